@@ -1,0 +1,162 @@
+// What a backend is asked to compute: one plain struct per operator and direction.
+//
+// Buffers are dense and row-major. They are opaque here: a host or device pointer, or an
+// OpenCL memory object. A buffer marked "wide" holds the accumulation type (float64 for
+// float64 data, float32 otherwise); masks hold one byte per entry; the rest hold the data type.
+// No size is zero, and only buffers marked "optional" may be null.
+#pragma once
+
+#include <cstdint>
+#include <variant>
+
+namespace torch_ginar::kernels {
+
+using Index = std::int64_t;
+
+enum class DataType : std::uint8_t { kFloat32, kFloat64, kFloat16, kBFloat16 };
+
+constexpr Index ceil_div(Index value, Index divisor) { return (value + divisor - 1) / divisor; }
+constexpr Index round_up(Index value, Index step) { return ceil_div(value, step) * step; }
+
+// An [outer, length, inner] tensor cut along `length` into windows of `period` entries that lie
+// `dilation` apart.
+struct Windows {
+  Index outer, length, inner, period, dilation;
+
+  [[nodiscard]] constexpr Index per_series() const {
+    const Index span = period * dilation;
+    const Index rest = length % span;
+    return length / span * dilation + (rest < dilation ? rest : dilation);
+  }
+  [[nodiscard]] constexpr Index count() const { return outer * per_series() * inner; }
+};
+
+struct LocalSoftmaxForward {
+  Windows groups;
+  const void* x;
+  const void* mask;  // optional
+  void* y;
+};
+
+struct LocalSoftmaxBackward {
+  Windows groups;
+  const void* y;
+  const void* grad_y;
+  void* grad_x;
+};
+
+struct AttentionInputs {
+  Index samples, nodes, in_channels, channels;
+  double negative_slope;
+  const void* x;
+  const void* projection;  // wide [channels + 2, in_channels]: yields h, then both scores
+  const void* graph;       // optional
+  const void* mask;        // optional
+};
+
+struct AttentionForward {
+  AttentionInputs in;
+  void* out;
+  void* statistics;  // wide [samples, 2, nodes]: each row's shift and reciprocal total
+};
+
+struct AttentionBackward {
+  AttentionInputs in;
+  const void* out;
+  const void* statistics;
+  const void* grad_out;
+  void* grad_x;
+  void* grad_projection;  // wide
+  void* grad_graph;       // optional
+};
+
+struct GraphConvInputs {
+  Index samples, nodes, channels, features;
+  const void* x;
+  const void* embedding;
+};
+
+struct GraphConvForward {
+  GraphConvInputs in;
+  void* out;
+  void* statistics;  // wide [samples, 2, nodes]: each row's shift and reciprocal total
+};
+
+struct GraphConvBackward {
+  GraphConvInputs in;
+  const void* out;
+  const void* statistics;
+  const void* grad_out;
+  void* grad_x;
+  void* grad_embedding;
+};
+
+struct ScanInputs {
+  Index batch, steps, width;
+  const void* candidate;
+  const void* forget;
+  const void* reset;
+  const void* skip;
+  const void* state;  // optional
+};
+
+struct ScanForward {
+  ScanInputs in;
+  void* hidden;
+  void* final_state;
+};
+
+struct ScanBackward {
+  ScanInputs in;
+  const void* grad_hidden;       // optional
+  const void* grad_final_state;  // optional
+  void* grad_candidate;
+  void* grad_forget;
+  void* grad_reset;
+  void* grad_skip;
+  void* grad_state;  // optional
+};
+
+struct CellInputs {
+  Index batch, steps, nodes, channels;
+  double eps;
+  const void* x;
+  const void* fixed;
+  const void* adaptive;
+  const void* weight;  // [3 channels, 2 channels]
+  const void* bias;
+  const void* norm_weight;
+  const void* norm_bias;
+  const void* state;  // optional
+};
+
+struct CellForward {
+  CellInputs in;
+  void* hidden;
+  void* final_state;
+};
+
+struct CellBackward {
+  CellInputs in;
+  const void* grad_hidden;       // optional
+  const void* grad_final_state;  // optional
+  void* grad_x;
+  void* grad_fixed;
+  void* grad_adaptive;
+  void* grad_weight;
+  void* grad_bias;
+  void* grad_norm_weight;
+  void* grad_norm_bias;
+  void* grad_state;  // optional
+};
+
+using Call = std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, AttentionForward,
+                          AttentionBackward, GraphConvForward, GraphConvBackward, ScanForward,
+                          ScanBackward, CellForward, CellBackward>;
+
+// The gradient for a zero graph entry grows as exp(score difference). Capping that exponent
+// keeps it finite, so that a softmax behind the graph turns it into 0 and not into NaN.
+inline constexpr double kExponentCap32 = 60;
+inline constexpr double kExponentCap64 = 600;
+
+}  // namespace torch_ginar::kernels

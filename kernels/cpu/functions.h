@@ -1,0 +1,96 @@
+// Elementary functions on vectors, within about two units in the last place. NaN propagates.
+#pragma once
+
+#include <numbers>
+
+#include "kernels/cpu/simd.h"
+
+namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
+
+// exp(-limit) comes out as exactly 0, and exp(limit) is still finite.
+template <class T>
+inline constexpr T kExponentLimit = kIsFloat<T> ? T(88) : T(709);
+
+// exp(x) = scale * (1 + fraction), with a power of two for scale.
+template <class V>
+struct ExpParts {
+  V scale, fraction;
+};
+
+template <class V>
+TORCH_GINAR_INLINE ExpParts<V> exp_parts(V x) {
+  using T = Element<V>;
+  constexpr int kMantissa = std::numeric_limits<T>::digits - 1;
+  constexpr int kBias = std::numeric_limits<T>::max_exponent - 1;
+  // Adding this rounds to an integer and leaves the biased exponent in the lowest bits.
+  constexpr T kRounder = T(3) * T(Integer<T>{1} << (kMantissa - 1)) + kBias;
+  constexpr T kLn2High = T(0.693359375);  // 355/512: its product with the exponent is exact
+  constexpr T kLn2Low = T(-2.1219444005469058277e-4);
+  constexpr int kDegree = kIsFloat<T> ? 6 : 13;
+
+  x = max(splat(-kExponentLimit<T>), x);
+  const V rounded = x * std::numbers::log2e_v<T> + kRounder;
+  const V power = rounded - kRounder;
+  const V rest = x - power * kLn2High - power * kLn2Low;
+
+  double factorial = 1;
+  for (int term = 2; term <= kDegree; ++term) factorial *= term;
+  V series = splat(static_cast<T>(1 / factorial));
+  unrolled<kDegree - 1>([&](int step) {
+    factorial /= kDegree - step;
+    series = series * rest + static_cast<T>(1 / factorial);
+  });
+  return {(V)((Vec<std::make_unsigned_t<Integer<T>>>)rounded << kMantissa), series * rest};
+}
+
+// For x up to kExponentLimit.
+template <class V>
+TORCH_GINAR_INLINE V exp(V x) {
+  const auto [scale, fraction] = exp_parts(x);
+  return scale * fraction + scale;
+}
+
+// For x up to kExponentLimit.
+template <class V>
+TORCH_GINAR_INLINE V expm1(V x) {
+  const auto [scale, fraction] = exp_parts(x);
+  return scale * fraction + (scale - 1);
+}
+
+template <class V>
+TORCH_GINAR_INLINE V sigmoid(V x) {
+  return 1 / (1 + exp(min(splat(kExponentLimit<Element<V>>), -x)));
+}
+
+template <class V>
+TORCH_GINAR_INLINE V elu(V x) {
+  return x > 0 ? x : expm1(min(V{}, x));
+}
+
+template <class V>
+TORCH_GINAR_INLINE V leaky_relu(V x, Element<V> slope) {
+  return x > 0 ? x : x * slope;
+}
+
+// The build turns off errno, so this loop is one instruction.
+template <class V>
+TORCH_GINAR_INLINE V sqrt(V x) {
+  using T = Element<V>;
+  T items[kLanes<T>];
+  store(items, x);
+  for (T& item : items) {
+    if constexpr (kIsFloat<T>) {
+      item = __builtin_sqrtf(item);
+    } else {
+      item = __builtin_sqrt(item);
+    }
+  }
+  return load(items);
+}
+
+template <class V>
+TORCH_GINAR_INLINE V reciprocal_or_zero(V x) {
+  return x == 0 ? V{} : 1 / x;
+}
+
+}  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

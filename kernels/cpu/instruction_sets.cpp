@@ -1,0 +1,79 @@
+#include <atomic>
+#include <stdexcept>
+
+#include "kernels/cpu/cpu.h"
+
+namespace torch_ginar::kernels::cpu {
+
+using EntryPoint = void(const Call&, DataType, const ThreadPool&);
+
+namespace portable {
+EntryPoint dispatch;
+}
+#ifdef __x86_64__
+namespace avx2 {
+EntryPoint dispatch;
+}
+namespace avx512 {
+EntryPoint dispatch;
+}
+#endif
+
+namespace {
+
+struct InstructionSet {
+  const char* name;
+  EntryPoint* dispatch;
+};
+
+const std::vector<InstructionSet>& supported() {
+  static const std::vector<InstructionSet> sets = [] {
+    std::vector<InstructionSet> found;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+      found.push_back({"avx512", avx512::dispatch});
+    }
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+      found.push_back({"avx2", avx2::dispatch});
+    }
+#endif
+    found.push_back({"portable", portable::dispatch});
+    return found;
+  }();
+  return sets;
+}
+
+std::atomic<const InstructionSet*>& chosen() {
+  static std::atomic<const InstructionSet*> set{supported().data()};
+  return set;
+}
+
+}  // namespace
+
+void run(const Call& call, DataType type, const ThreadPool& pool) {
+  chosen().load()->dispatch(call, type, pool);
+}
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : supported()) names.emplace_back(set.name);
+  return names;
+}
+
+std::string instruction_set() { return chosen().load()->name; }
+
+void set_instruction_set(const std::string& name) {
+  std::string choices;
+  for (const InstructionSet& set : supported()) {
+    if (name == set.name) {
+      chosen() = &set;
+      return;
+    }
+    choices += (choices.empty() ? "" : ", ") + std::string(set.name);
+  }
+  throw std::invalid_argument("instruction set '" + name +
+                              "' cannot run on this processor; choose from " + choices);
+}
+
+}  // namespace torch_ginar::kernels::cpu

@@ -1,0 +1,129 @@
+// Scratch memory, and the division of work among threads.
+#pragma once
+
+#include <new>
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/simd.h"
+
+namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
+
+template <class T>
+const T* as(const void* buffer) {
+  return static_cast<const T*>(buffer);
+}
+
+template <class T>
+T* as(void* buffer) {
+  return static_cast<T*>(buffer);
+}
+
+// Zeroed and aligned to a cache line. Not std::vector: the linker would keep one copy of its
+// code for all instruction sets, perhaps one that this processor cannot run.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(Index size)
+      : bytes_(size * sizeof(T)), data_(static_cast<T*>(::operator new(bytes_, kAlignment))) {
+    clear();
+  }
+  ~Scratch() { ::operator delete(data_, kAlignment); }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  void clear() { std::memset(data_, 0, bytes_); }
+  // NOLINTNEXTLINE(google-explicit-constructor): it stands in for an array.
+  operator T*() const { return data_; }
+  [[nodiscard]] T* data() const { return data_; }
+
+ private:
+  static constexpr std::align_val_t kAlignment{64};
+  std::size_t bytes_;
+  T* data_;
+};
+
+// Scratch rows, each padded to whole vectors.
+template <class T>
+class Matrix {
+ public:
+  Matrix(Index rows, Index columns) : stride_(padded<T>(columns)), items_(rows * stride_) {}
+
+  void clear() { items_.clear(); }
+  T* operator[](Index row) const { return items_.data() + row * stride_; }
+  [[nodiscard]] Index stride() const { return stride_; }
+
+ private:
+  Index stride_;
+  Scratch<T> items_;
+};
+
+// Gives each task a fixed run of items, so that sums repeat bit for bit at one thread count.
+class Partition {
+ public:
+  // `cost` is a rough count of scalar operations per item.
+  Partition(const ThreadPool& pool, Index items, Index cost)
+      : pool_(pool),
+        items_(items),
+        tasks_(most(1, least(pool.threads, items / ceil_div(kWorthAThread, most(cost, 1))))) {}
+
+  [[nodiscard]] Index tasks() const { return tasks_; }
+
+  // Calls `body(task, begin, end)` for each task.
+  void run(const auto& body) const {
+    const auto task = [&](Index index) {
+      [[maybe_unused]] const FlushDenormals flush;
+      body(index, items_ * index / tasks_, items_ * (index + 1) / tasks_);
+    };
+    if (tasks_ == 1) {
+      task(0);
+      return;
+    }
+    pool_.run(
+        tasks_,
+        [](const void* context, Index index) { (*static_cast<decltype(&task)>(context))(index); },
+        &task);
+  }
+
+ private:
+  static constexpr Index kWorthAThread = 100'000;
+  const ThreadPool& pool_;
+  Index items_;
+  Index tasks_;
+};
+
+// Into how many parts to cut each sample, of at most `limit`, to keep every thread busy.
+inline Index parts_per_sample(const ThreadPool& pool, Index samples, Index limit) {
+  return samples >= pool.threads ? 1 : least(limit, ceil_div(pool.threads, samples));
+}
+
+// target = the sum of `parts` arrays of `size` items that lie `stride` apart, in order.
+template <class T>
+void sum_parts(const T* source, Index parts, Index stride, Index size, T* target) {
+  for (Index i = 0; i < size; i += kLanes<T>) {
+    Vec<T> total{};
+    for (Index part = 0; part < parts; ++part) total += load(source + part * stride + i, size - i);
+    store(target + i, total, size - i);
+  }
+}
+
+// An output that is the sum of several parts, each written whole by one thread.
+template <class T>
+class SummedOutput {
+ public:
+  SummedOutput(void* target, Index size, Index parts)
+      : target_(as<T>(target)), size_(size), parts_(parts), copies_(parts > 1 ? parts * size : 0) {}
+
+  [[nodiscard]] T* part(Index index) const {
+    return parts_ > 1 ? copies_.data() + index * size_ : target_;
+  }
+  void finish() const {
+    if (parts_ > 1) sum_parts(copies_.data(), parts_, size_, size_, target_);
+  }
+
+ private:
+  T* target_;
+  Index size_, parts_;
+  Scratch<T> copies_;
+};
+
+}  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA
