@@ -1,0 +1,80 @@
+cmake_minimum_required(VERSION 3.25)
+file(STRINGS torch_ginar/_version.py version_line REGEX "__version__")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(torch_ginar VERSION ${version} LANGUAGES CXX)
+
+set(TORCH_GINAR_TORCH_ROOT "" CACHE PATH "LibTorch, or the torch package's folder")
+option(TORCH_GINAR_PYTHON "Build the Python module" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+include_directories("${PROJECT_SOURCE_DIR}")
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE}")
+  set(CMAKE_CUDA_COMPILER_LAUNCHER "${CCACHE}")
+endif()
+
+if(NOT TORCH_GINAR_TORCH_ROOT)
+  execute_process(
+    COMMAND python3 -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    OUTPUT_VARIABLE TORCH_GINAR_TORCH_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+if(NOT EXISTS "${TORCH_GINAR_TORCH_ROOT}/include/torch/headeronly/version.h")
+  message(FATAL_ERROR "Set TORCH_GINAR_TORCH_ROOT to LibTorch 2.11 or newer, or to the torch package's folder")
+endif()
+include(cmake/LibTorch.cmake)
+torch_ginar_read_torch_version("${TORCH_GINAR_TORCH_ROOT}" TORCH_GINAR_TORCH_VERSION)
+
+# Files that include torch cost 15 s each however short they are, so they compile in batches.
+file(GLOB torch_sources CONFIGURE_DEPENDS csrc/ops/*.cpp csrc/nn/*.cpp)
+add_library(torch_ginar SHARED
+  ${torch_sources} csrc/backends/registry.cpp csrc/backends/cpu.cpp kernels/cpu/instruction_sets.cpp)
+option(TORCH_GINAR_UNITY "Compile the files that include torch in batches" ON)
+set_target_properties(torch_ginar PROPERTIES UNITY_BUILD ${TORCH_GINAR_UNITY} UNITY_BUILD_MODE GROUP)
+foreach(folder IN ITEMS ops nn)
+  set(group ${torch_sources})
+  list(FILTER group INCLUDE REGEX "csrc/${folder}/[^/]*$")
+  set_source_files_properties(${group} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+target_compile_options(torch_ginar PRIVATE $<$<CONFIG:Release>:-O2>)
+target_include_directories(torch_ginar PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include> $<INSTALL_INTERFACE:include>)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+target_link_libraries(torch_ginar PUBLIC torch_ginar::torch PRIVATE OpenMP::OpenMP_CXX)
+
+# The portable objects link first, so that any inline code they share is taken from them.
+function(add_instruction_set name vector_bytes)
+  add_library(kernels_${name} OBJECT kernels/cpu/dispatch.cpp)
+  target_compile_definitions(kernels_${name} PRIVATE
+    TORCH_GINAR_ISA=${name} TORCH_GINAR_VECTOR_BYTES=${vector_bytes})
+  target_compile_options(kernels_${name} PRIVATE
+    -ffp-contract=fast -fno-math-errno -fvisibility=hidden -Wno-psabi ${ARGN})
+  target_sources(torch_ginar PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+endfunction()
+add_instruction_set(portable 16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(avx2 32 -mavx2 -mfma)
+  add_instruction_set(avx512 64 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+endif()
+
+set_target_properties(torch_ginar PROPERTIES
+  INSTALL_RPATH "$ORIGIN/../../torch/lib" INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS torch_ginar EXPORT torch_ginar LIBRARY DESTINATION lib)
+install(DIRECTORY csrc/include/ DESTINATION include)
+
+if(TORCH_GINAR_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  Python_add_library(_C MODULE WITH_SOABI csrc/python/module.cpp)  # torch ships pybind11
+  target_link_libraries(_C PRIVATE torch_ginar)
+  set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
+  install(TARGETS _C LIBRARY DESTINATION .)
+endif()

@@ -1,0 +1,57 @@
+// What a backend implements: turning tensors into the buffers of a kernel call, and running it.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "kernels/calls.h"
+
+namespace torch_ginar {
+
+inline constexpr std::string_view kAuto = "auto";
+inline constexpr std::string_view kReference = "reference";
+
+// Serves one kernel call. An undefined tensor gives a null buffer.
+class Session {
+ public:
+  virtual ~Session() = default;
+
+  const void* read(const at::Tensor& tensor) {
+    return tensor.defined() ? input_buffer(tensor) : nullptr;
+  }
+  // `tensor` is contiguous and fresh.
+  void* write(const at::Tensor& tensor) {
+    return tensor.defined() ? output_buffer(tensor) : nullptr;
+  }
+  // Afterwards the written tensors hold the results, in order with the device's current stream.
+  virtual void run(const kernels::Call& call) = 0;
+
+ private:
+  virtual const void* input_buffer(const at::Tensor& tensor) = 0;
+  virtual void* output_buffer(const at::Tensor& tensor) = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  [[nodiscard]] virtual std::optional<std::string> why_unavailable() const { return {}; }
+  [[nodiscard]] virtual bool accepts(at::Device device) const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Session> open(at::Device device,
+                                                      kernels::DataType type) const = 0;
+};
+
+// Each backend's file calls this while the library loads.
+bool register_backend(const std::string& name, std::unique_ptr<Backend> backend);
+
+// What "auto" stands for on this device; any other name is returned as it is.
+std::string_view resolve_backend(std::string_view name, at::Device device);
+
+// Throws, with the reason, if the backend cannot serve tensors like this one.
+std::unique_ptr<Session> open_session(std::string_view name, const at::Tensor& like);
+
+}  // namespace torch_ginar

@@ -1,0 +1,133 @@
+#include "csrc/nn/ginar_functional.h"
+
+#include "csrc/ops/formulas.h"
+#include "csrc/ops/ginar_cell.h"
+
+namespace torch_ginar::functional {
+namespace {
+
+constexpr double kLayerNormEps = 1e-5;
+
+// I + D^-1/2 A D^-1/2, where a variable without neighbours keeps only itself.
+at::Tensor propagation_matrix(const at::Tensor& adjacency) {
+  const at::Tensor degree = adjacency.sum(-1);
+  const at::Tensor scale = at::where(degree > 0, at::where(degree > 0, degree, 1).rsqrt(), 0);
+  return at::eye_symint(adjacency.sym_size(0), adjacency.options()) +
+         scale.unsqueeze(-1) * adjacency * scale;
+}
+
+}  // namespace
+
+at::Tensor interposition_attention_layer(const at::Tensor& x, const OptionalTensor& mask,
+                                         const at::Tensor& weight, const at::Tensor& score,
+                                         const at::Tensor& source, const at::Tensor& target,
+                                         double negative_slope, std::string_view backend) {
+  check_features("InterpositionAttention", x, source.sym_size(0), weight.sym_size(1));
+  check_input("InterpositionAttention", x, weight);
+  const at::Tensor graph =
+      at::eye_symint(source.sym_size(0), source.options()) + source.mm(target).relu().softmax(-1);
+  return interposition_attention(x, weight, score, graph, mask, negative_slope, backend);
+}
+
+at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
+                                     const at::Tensor& embedding,
+                                     const at::Tensor& embedding_weight, const at::Tensor& bias,
+                                     std::string_view backend) {
+  check_features("AdaptiveGraphConv", x, embedding.sym_size(0), weight.sym_size(1));
+  check_input("AdaptiveGraphConv", x, weight);
+  return adaptive_graph_conv(
+      x, at::linear(x, weight) + at::linear(embedding, embedding_weight, bias), backend);
+}
+
+at::Tensor ginar_restore(const at::Tensor& x, const at::Tensor& attended,
+                         const OptionalTensor& mask, bool replace_missing, bool keep_masked) {
+  if (!mask) return x + attended;
+  const at::Tensor rows = mask->unsqueeze(-1);
+  if (replace_missing) return at::where(rows, x, attended);
+  return (keep_masked ? x : at::where(rows, x, 0)) + attended;
+}
+
+TensorPair ginar_recur(const at::Tensor& x, const at::Tensor& adaptive,
+                       const OptionalTensor& adjacency, const OptionalTensor& state,
+                       const at::Tensor& weight, const at::Tensor& bias,
+                       const at::Tensor& norm_weight, const at::Tensor& norm_bias,
+                       std::string_view gate, std::string_view backend) {
+  TORCH_CHECK(x.dim() == 4, "GinARLayer: x must be [B, T, N, C], got shape ", x.sym_sizes());
+  at::Tensor fixed = x;
+  if (adjacency) {
+    const Shape square{x.sym_size(2), x.sym_size(2)};
+    TORCH_CHECK(adjacency->sym_sizes() == c10::SymIntArrayRef(square),
+                "GinARLayer: adjacency must have shape ", c10::SymIntArrayRef(square), ", got ",
+                adjacency->sym_sizes());
+    const at::Tensor dense =
+        adjacency->layout() == at::kStrided ? *adjacency : adjacency->to_dense();
+    fixed = propagation_matrix(dense.to(weight.scalar_type())).matmul(x);
+  }
+  if (gate == "sigmoid") {
+    return ginar_cell(x, fixed, adaptive, weight, bias, norm_weight, norm_bias, state,
+                      kLayerNormEps, backend);
+  }
+  TORCH_CHECK(gate == "gelu", "GinARLayer: gate must be 'sigmoid' or 'gelu', got '", gate, "'");
+  const Tensors gates =
+      normalised_gates(fixed, adaptive, weight, bias, norm_weight, norm_bias, kLayerNormEps);
+  return gated_scan(gates[0], at::gelu(gates[1]), at::gelu(gates[2]), x, state, backend);
+}
+
+TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
+                        const at::Tensor& embedding) {
+  const c10::SymInt in_channels = weight.sym_size(1) - 1;
+  const at::Tensor series = x.dim() == 3 ? x.unsqueeze(-1) : x;
+  TORCH_CHECK(series.dim() == 4 && series.sym_size(1) > 0 &&
+                  series.sym_size(2) == embedding.sym_size(0) && series.sym_size(3) == in_channels,
+              "GinAR: x must be [B, T, num_nodes=", embedding.sym_size(0),
+              ", in_channels=", in_channels,
+              "] with T >= 1 (one channel may be left out), got shape ", x.sym_sizes());
+  check_input("GinAR", x, weight);
+  const at::Tensor values = series.select(-1, 0);
+  const at::Tensor seen = observed("GinAR", values, mask);
+  const at::Tensor features = at::cat({zero_where_masked(values, seen).unsqueeze(-1),
+                                       seen.to(x.scalar_type()).unsqueeze(-1), series.slice(-1, 1)},
+                                      -1);
+  return {at::linear(features, weight) + embedding, seen};
+}
+
+at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
+                        const at::Tensor& hidden_bias, const at::Tensor& output_weight,
+                        const at::Tensor& output_bias, double dropout, bool training) {
+  Tensors last;
+  for (const at::Tensor& sequence : hidden) last.push_back(sequence.select(1, -1));
+  const at::Tensor features = at::linear(at::cat(last, -1), hidden_weight, hidden_bias).relu();
+  return at::linear(at::dropout(features, dropout, training), output_weight, output_bias)
+      .transpose(1, 2)
+      .contiguous();
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
+  define_composite(library, "_interposition_attention_layer",
+                   "(Tensor x, Tensor? mask, Tensor weight, Tensor score, Tensor source, "
+                   "Tensor target, float negative_slope, str backend) -> Tensor",
+                   interposition_attention_layer);
+  define_composite(library, "_adaptive_graph_conv_layer",
+                   "(Tensor x, Tensor weight, Tensor embedding, Tensor embedding_weight, "
+                   "Tensor bias, str backend) -> Tensor",
+                   adaptive_graph_conv_layer);
+  define_composite(library, "_ginar_restore",
+                   "(Tensor x, Tensor attended, Tensor? mask, bool replace_missing, "
+                   "bool keep_masked) -> Tensor",
+                   ginar_restore);
+  define_composite(library, "_ginar_recur",
+                   "(Tensor x, Tensor adaptive, Tensor? adjacency, Tensor? state, Tensor weight, "
+                   "Tensor bias, Tensor norm_weight, Tensor norm_bias, str gate, str backend) "
+                   "-> (Tensor, Tensor)",
+                   ginar_recur);
+  define_composite(library, "_ginar_encode",
+                   "(Tensor x, Tensor? mask, Tensor weight, Tensor embedding) -> (Tensor, Tensor)",
+                   ginar_encode);
+  define_composite(library, "_ginar_decode",
+                   "(Tensor[] hidden, Tensor hidden_weight, Tensor hidden_bias, "
+                   "Tensor output_weight, Tensor output_bias, float dropout, bool training) "
+                   "-> Tensor",
+                   ginar_decode);
+}
+
+}  // namespace torch_ginar::functional

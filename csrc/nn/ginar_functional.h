@@ -1,0 +1,38 @@
+// The arithmetic of GinAR and its layers. docs/models.md gives the formulas.
+#pragma once
+
+#include "csrc/nn/composite.h"
+
+namespace torch_ginar::functional {
+
+at::Tensor interposition_attention_layer(const at::Tensor& x, const OptionalTensor& mask,
+                                         const at::Tensor& weight, const at::Tensor& score,
+                                         const at::Tensor& source, const at::Tensor& target,
+                                         double negative_slope, std::string_view backend);
+
+at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
+                                     const at::Tensor& embedding,
+                                     const at::Tensor& embedding_weight, const at::Tensor& bias,
+                                     std::string_view backend);
+
+// Combines a layer's input with its attention output.
+at::Tensor ginar_restore(const at::Tensor& x, const at::Tensor& attended,
+                         const OptionalTensor& mask, bool replace_missing, bool keep_masked);
+
+// Returns (hidden, state).
+TensorPair ginar_recur(const at::Tensor& x, const at::Tensor& adaptive,
+                       const OptionalTensor& adjacency, const OptionalTensor& state,
+                       const at::Tensor& weight, const at::Tensor& bias,
+                       const at::Tensor& norm_weight, const at::Tensor& norm_bias,
+                       std::string_view gate, std::string_view backend);
+
+// Returns (features [B, T, N, C], mask [B, T, N]).
+TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
+                        const at::Tensor& embedding);
+
+// From every layer's hidden sequence to the forecast [B, horizon, N].
+at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
+                        const at::Tensor& hidden_bias, const at::Tensor& output_weight,
+                        const at::Tensor& output_bias, double dropout, bool training);
+
+}  // namespace torch_ginar::functional

@@ -1,0 +1,45 @@
+// Pieces that several operators share.
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <limits>
+
+#include "kernels/calls.h"
+
+namespace torch_ginar {
+
+inline constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+
+inline at::Tensor zero_where_masked(const at::Tensor& x, const at::Tensor& mask) {
+  return mask.defined() ? at::where(mask, x, 0) : x;
+}
+
+// 1 / x, with the value 0 and no gradient at 0.
+inline at::Tensor reciprocal_or_zero(const at::Tensor& x) {
+  const at::Tensor zero = x == 0;
+  return at::where(zero, 0, at::where(zero, 1, x).reciprocal());
+}
+
+// The constant to subtract before exp: each row's maximum, or 0 for a row with nothing in it.
+inline at::Tensor softmax_shift(const at::Tensor& scores) {
+  if (scores.sym_size(-1) == 0) return scores.detach();
+  const at::Tensor top = scores.detach().amax(-1, /*keepdim=*/true);
+  return at::where(top == kMinusInfinity, 0, top);
+}
+
+// Windows along `dim` of a non-empty tensor. Sizes past the end change nothing, and are capped
+// so that their product cannot overflow.
+inline kernels::Windows windows_along(const at::Tensor& x, int64_t dim, int64_t period,
+                                      int64_t dilation) {
+  const int64_t length = x.dim() > 0 ? x.size(dim) : 1;
+  const int64_t outer = c10::multiply_integers(x.sizes().slice(0, dim));
+  dilation = std::min(dilation, length);
+  return {.outer = outer,
+          .length = length,
+          .inner = x.numel() / (outer * length),
+          .period = std::min(period, kernels::ceil_div(length, dilation)),
+          .dilation = dilation};
+}
+
+}  // namespace torch_ginar

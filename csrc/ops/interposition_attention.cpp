@@ -1,0 +1,116 @@
+#include <ATen/OpMathType.h>
+
+#include "csrc/ops/formulas.h"
+#include "csrc/ops/operator.h"
+
+namespace torch_ginar {
+namespace {
+
+class InterpositionAttentionOperator final : public Operator {
+ public:
+  InterpositionAttentionOperator()
+      : Operator({.name = "interposition_attention",
+                  .inputs = "Tensor x, Tensor weight, Tensor score, Tensor? graph=None, "
+                            "Tensor? mask=None",
+                  .options = "float negative_slope=0.01",
+                  .outputs = {"out"},
+                  .has_statistics = true,
+                  .saved_outputs = {"out"},
+                  .costly_gradient = "graph"}) {}
+
+  [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
+    arguments.require_dims("x", 2, "[..., N, Cin]");
+    arguments.require_dims("weight", 2, "[C, Cin]");
+    const at::Tensor x = arguments.tensor("x");
+    const c10::SymInt nodes = x.sym_size(-2);
+    const c10::SymInt channels = arguments.tensor("weight").sym_size(0);
+    arguments.require_shape("weight", {channels, x.sym_size(-1)});
+    arguments.require_shape("score", {2, channels});
+    arguments.require_shape("graph", {nodes, nodes});
+    arguments.require_mask(shape_of(x, 1));
+    std::ignore = arguments.non_negative("negative_slope");
+    return {shape_of(x, 1, {channels}), shape_of(x, 2, {2, nodes})};
+  }
+
+  [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
+    const at::Tensor x = arguments.tensor("x");
+    const at::Tensor score = arguments.tensor("score");
+    const at::Tensor mask = arguments.mask(shape_of(x, 1));
+    const double slope = arguments["negative_slope"].toDouble();
+    const at::Tensor h = at::linear(mask.defined() ? at::where(mask.unsqueeze(-1), x, 0) : x,
+                                    arguments.tensor("weight"));
+    const at::Tensor scores =
+        at::leaky_relu(h.matmul(score[0]).unsqueeze(-1) + h.matmul(score[1]).unsqueeze(-2), slope);
+    at::Tensor edges = arguments.optional("graph").value_or(at::ones({}, x.options()));
+    if (mask.defined()) edges = at::where(mask.unsqueeze(-2), edges, 0);
+
+    const at::Tensor shift = softmax_shift(at::where(edges != 0, scores, kMinusInfinity));
+    const double cap =
+        x.scalar_type() == at::kDouble ? kernels::kExponentCap64 : kernels::kExponentCap32;
+    const at::Tensor weights = edges * (scores - shift).clamp_max(cap).exp();
+    const at::Tensor scale = reciprocal_or_zero(weights.sum(-1, /*keepdim=*/true));
+    return {at::leaky_relu(weights.matmul(h) * scale, slope)};
+  }
+
+  void forward(Session& session, const Arguments& arguments,
+               const Tensors& results) const override {
+    session.run(kernels::AttentionForward{.in = inputs(session, arguments),
+                                          .out = session.write(results[0]),
+                                          .statistics = session.write(results[1])});
+  }
+
+  void backward(Session& session, const Arguments& arguments,
+                const Tensors& gradients) const override {
+    const at::Tensor weight = wide(arguments.tensor("weight"));
+    const int64_t channels = weight.size(0);
+    const at::Tensor grad_projection = weight.new_empty({channels + 2, weight.size(1)});
+    session.run(
+        kernels::AttentionBackward{.in = inputs(session, arguments),
+                                   .out = session.read(arguments.tensor("out")),
+                                   .statistics = session.read(arguments.tensor("statistics")),
+                                   .grad_out = session.read(arguments.tensor("grad_out")),
+                                   .grad_x = session.write(gradients[0]),
+                                   .grad_projection = session.write(grad_projection),
+                                   .grad_graph = session.write(gradients[3])});
+    const at::Tensor grad_score_rows = grad_projection.narrow(0, channels, 2);
+    gradients[1].copy_(at::addmm(grad_projection.narrow(0, 0, channels),
+                                 wide(arguments.tensor("score")).t(), grad_score_rows));
+    gradients[2].copy_(grad_score_rows.mm(weight.t()));
+  }
+
+ private:
+  static at::Tensor wide(const at::Tensor& tensor) {
+    return tensor.to(at::toOpMathType(tensor.scalar_type()));
+  }
+
+  static kernels::AttentionInputs inputs(Session& session, const Arguments& arguments) {
+    const at::Tensor x = arguments.tensor("x");
+    const at::Tensor weight = wide(arguments.tensor("weight"));
+    // The scores are linear in x, so one product yields them together with h.
+    const at::Tensor projection = at::cat({weight, wide(arguments.tensor("score")).mm(weight)});
+    return {.samples = x.numel() / (x.size(-2) * x.size(-1)),
+            .nodes = x.size(-2),
+            .in_channels = x.size(-1),
+            .channels = weight.size(0),
+            .negative_slope = arguments["negative_slope"].toDouble(),
+            .x = session.read(x),
+            .projection = session.read(projection),
+            .graph = session.read(arguments.tensor("graph")),
+            .mask = session.read(arguments.mask(shape_of(x, 1)))};
+  }
+};
+
+const c10::OperatorHandle kInterpositionAttention =
+    register_operator(std::make_unique<InterpositionAttentionOperator>());
+
+}  // namespace
+
+at::Tensor interposition_attention(const at::Tensor& x, const at::Tensor& weight,
+                                   const at::Tensor& score, const OptionalTensor& graph,
+                                   const OptionalTensor& mask, double negative_slope,
+                                   std::string_view backend) {
+  return call_operator(kInterpositionAttention,
+                       {x, weight, score, graph, mask, negative_slope, backend})[0];
+}
+
+}  // namespace torch_ginar
