@@ -1,0 +1,146 @@
+"""Inputs for every operator, and the comparison with its float64 formula."""
+
+from dataclasses import dataclass, field, replace
+
+import formulas
+import torch
+
+from torch_ginar import ops
+
+# The largest error allowed, as a share of the largest expected value (or of 1).
+TOLERANCE = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+
+
+def randn(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def rand(*shape):
+    return torch.rand(shape, dtype=torch.float64)
+
+
+def as_tuple(outputs):
+    return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    tensors: dict
+    options: dict = field(default_factory=dict)
+
+    @property
+    def floating(self):
+        return {name: tensor for name, tensor in self.tensors.items() if name != "mask"}
+
+    def replacing(self, **tensors):
+        merged = {**self.tensors, **tensors}
+        return replace(self, tensors={k: v for k, v in merged.items() if v is not None})
+
+    def to(self, dtype, device="cpu"):
+        """Fresh leaves that require gradients."""
+        moved = {name: tensor.to(device) for name, tensor in self.tensors.items()}
+        leaves = {name: moved[name].detach().to(dtype).requires_grad_() for name in self.floating}
+        return replace(self, tensors=moved | leaves)
+
+    def call(self, module=ops):
+        return as_tuple(getattr(module, self.name)(**self.tensors, **self.options))
+
+    def as_function(self):
+        """(function of the floating tensors, those tensors), as gradcheck wants them."""
+
+        def function(*tensors):
+            return self.replacing(**dict(zip(self.floating, tensors, strict=True))).call()
+
+        return function, tuple(self.floating.values())
+
+    def gradients(self, outputs, upstream):
+        used = [i for i, output in enumerate(outputs) if output.requires_grad]
+        return torch.autograd.grad(
+            [outputs[i] for i in used],
+            list(self.floating.values()),
+            [upstream[i].to(outputs[i]) for i in used],
+            materialize_grads=True,
+        )
+
+
+def local_softmax(size, channels=3, batch=(2,), **options):
+    x = 3 * randn(*batch, channels, size)
+    return Case("local_softmax", {"x": x, "mask": torch.rand(x.shape) < 0.7}, options)
+
+
+def interposition_attention(size, channels=5, batch=(2,), in_channels=None, **options):
+    in_channels = channels if in_channels is None else in_channels
+    tensors = {
+        "x": randn(*batch, size, in_channels),
+        "weight": randn(channels, in_channels) / max(in_channels, 1) ** 0.5,
+        "score": randn(2, channels) / max(channels, 1) ** 0.5,
+        "graph": rand(size, size) + 0.05,
+        "mask": torch.rand(*batch, size) < 0.7,
+    }
+    return Case("interposition_attention", tensors, options)
+
+
+def adaptive_graph_conv(size, channels=5, batch=(2,), features=None):
+    features = channels if features is None else features
+    embedding = randn(*batch, size, features) / max(features, 1) ** 0.25
+    return Case("adaptive_graph_conv", {"x": randn(*batch, size, channels), "embedding": embedding})
+
+
+def gated_scan(size, channels=5, batch=(2,), steps=4):
+    shape = (batch[0], steps, *batch[1:], size, channels)
+    tensors = {
+        "candidate": randn(*shape),
+        "forget": rand(*shape),
+        "reset": rand(*shape),
+        "skip": randn(*shape),
+        "state": randn(*batch, size, channels),
+    }
+    return Case("gated_scan", tensors)
+
+
+def ginar_cell(size, channels=5, batch=(2,), steps=3):
+    tensors = {name: randn(batch[0], steps, size, channels) for name in ("x", "fixed", "adaptive")}
+    tensors["weight"] = randn(3 * channels, 2 * channels) / max(channels, 1) ** 0.5
+    tensors |= {name: randn(3 * channels) for name in ("bias", "norm_weight", "norm_bias")}
+    tensors["state"] = randn(batch[0], size, channels)
+    return Case("ginar_cell", tensors, {"eps": 1e-2})
+
+
+BUILDERS = [local_softmax, interposition_attention, adaptive_graph_conv, gated_scan, ginar_cell]
+
+
+def assert_near(actual, expected, tolerance, label=""):
+    scale = max(expected.abs().max().item(), 1) if expected.numel() else 1
+    torch.testing.assert_close(
+        actual.detach().cpu().double(),
+        expected.detach().cpu().double(),
+        rtol=0,
+        atol=tolerance * scale,
+        msg=lambda message: f"{label}: {message}",
+    )
+
+
+def assert_matches_formula(case, target, dtype=torch.float32, tolerance=None, ignore=()):
+    """Compares outputs and gradients. The formula gets the inputs as rounded to `dtype`."""
+    tolerance = tolerance or TOLERANCE[dtype]
+    ours = case.to(dtype, target.device)
+    exact = ours.to(torch.float64)
+    outputs, expected = ours.call(), exact.call(formulas)
+    upstream = [torch.randn(output.shape).to(dtype) for output in expected]
+    for index, (output, wanted) in enumerate(zip(outputs, expected, strict=True)):
+        assert output.dtype == dtype
+        assert output.device.type == target.device
+        assert_near(output, wanted, tolerance, f"output {index}")
+    pairs = zip(ours.gradients(outputs, upstream), exact.gradients(expected, upstream), strict=True)
+    for name, (gradient, wanted) in zip(case.floating, pairs, strict=True):
+        assert gradient.isfinite().all(), name
+        if name not in ignore:
+            assert_near(gradient, wanted, tolerance, f"gradient of {name}")
+
+
+def run_both_ways(case):
+    """Outputs, then gradients for an upstream gradient that depends only on the shapes."""
+    outputs = case.call()
+    upstream = [torch.arange(output.numel()).cos().view(output.shape) for output in outputs]
+    return [*outputs, *case.gradients(outputs, upstream)]

@@ -1,0 +1,35 @@
+import cases
+import pytest
+import torch
+from cases import assert_matches_formula, run_both_ways
+
+MASKED = [build for build in cases.BUILDERS if "mask" in build(1).tensors]
+pytestmark = pytest.mark.parametrize("build", MASKED, ids=lambda build: build.__name__)
+
+
+@pytest.mark.parametrize("size", [6, 70])
+@pytest.mark.parametrize("filler", [torch.nan, torch.inf, 1e30])
+def test_nothing_under_the_mask_matters(build, target, filler, size):
+    case = build(size)
+    x, mask = case.tensors["x"], case.tensors["mask"]
+    spoiled = case.replacing(
+        x=torch.where(mask if mask.dim() == x.dim() else mask[..., None], x, filler)
+    )
+    results = (run_both_ways(each.to(torch.float32, target.device)) for each in (case, spoiled))
+    assert all(map(torch.equal, *results))
+
+
+@pytest.mark.parametrize("size", [6, 70])
+def test_a_wholly_masked_sample(build, target, size):
+    case = build(size)
+    case.tensors["mask"][0] = False
+    assert_matches_formula(case, target)
+    case = case.to(torch.float32, target.device)
+    outputs = case.call()
+    assert not outputs[0][0].any()
+    assert not case.gradients(outputs, [torch.randn_like(output) for output in outputs])[0][0].any()
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (9,)], ids=str)
+def test_masks_broadcast(build, target, shape):
+    assert_matches_formula(build(9).replacing(mask=torch.rand(shape) < 0.8), target)

@@ -1,0 +1,82 @@
+"""The operators as the dispatcher, torch.compile and torch.func see them."""
+
+import threading
+
+import cases
+import pytest
+import torch
+from torch.autograd import forward_ad
+
+import torch_ginar
+
+each_operator = pytest.mark.parametrize("build", cases.BUILDERS, ids=lambda build: build.__name__)
+
+
+@each_operator
+def test_opcheck(build, target):
+    if target.name in torch_ginar.instruction_sets()[1:]:
+        pytest.skip("the instruction set makes no difference to registration")
+    case = build(6).to(torch.float32, target.device)
+    operator = getattr(torch.ops.torch_ginar, case.name).default
+    results = torch.library.opcheck(
+        operator, tuple(case.tensors.values()), {**case.options, "backend": target.backend}
+    )
+    assert set(results.values()) == {"SUCCESS"}
+
+
+@each_operator
+def test_meta_tensors(build):
+    real, meta = (cases.run_both_ways(build(6).to(torch.float32, on)) for on in ("cpu", "meta"))
+    assert [(t.shape, t.stride()) for t in meta] == [(t.shape, t.stride()) for t in real]
+
+
+@each_operator
+def test_torch_func_needs_the_reference_backend(build):
+    function, inputs = build(5).to(torch.float64).as_function()
+
+    def loss(first):
+        return function(first, *inputs[1:])[0].square().sum()
+
+    with pytest.raises(RuntimeError, match=r'use_backend\("reference"\)'):
+        torch.func.grad(loss)(inputs[0])
+    with pytest.raises(RuntimeError, match=r'use_backend\("reference"\)'), forward_ad.dual_level():
+        loss(forward_ad.make_dual(inputs[0], torch.ones_like(inputs[0])))
+
+    (expected,) = torch.autograd.grad(loss(inputs[0]), inputs[0])
+    with torch_ginar.use_backend("reference"):
+        batched = torch.func.vmap(torch.func.grad(loss))(torch.stack([inputs[0], 2 * inputs[0]]))
+        _, slope = torch.func.jvp(loss, (inputs[0],), (expected,))
+    torch.testing.assert_close(batched[0], expected)
+    torch.testing.assert_close(slope, expected.square().sum())
+
+
+@each_operator
+def test_autocast_promotes_mixed_types(build):
+    case = build(6).to(torch.float32)
+    name, first = next(iter(case.tensors.items()))
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = case.replacing(**{name: first.bfloat16()}).call()
+    expected = case.replacing(**{name: first.bfloat16().float()}).call()
+    torch.testing.assert_close(outputs, tuple(tensor.to(outputs[0].dtype) for tensor in expected))
+
+
+def test_the_backend_is_per_thread_and_restored():
+    seen = []
+    with torch_ginar.use_backend("reference"):
+        thread = threading.Thread(target=lambda: seen.append(torch_ginar.current_backend()))
+        thread.start()
+        thread.join()
+        seen.append(torch_ginar.current_backend())
+    assert [*seen, torch_ginar.current_backend()] == ["auto", "reference", "auto"]
+
+
+def test_unknown_names_are_refused():
+    with pytest.raises(RuntimeError, match=r"backend must be .* got 'metal'"):
+        torch_ginar.use_backend("metal")
+    with pytest.raises(RuntimeError, match=r"backend must be .* got 'metal'"):
+        torch.ops.torch_ginar.local_softmax(torch.ones(2), backend="metal")
+    with (
+        pytest.raises(ValueError, match="'mmx' cannot run"),
+        torch_ginar.use_instruction_set("mmx"),
+    ):
+        pass

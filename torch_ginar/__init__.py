@@ -1,0 +1,42 @@
+"""Fused operators and models for forecasting many series when some have stopped reporting."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import graphs, models, nn, ops
+from ._version import __version__
+from .backends import (
+    available_backends,
+    current_backend,
+    instruction_set,
+    instruction_sets,
+    use_backend,
+    use_instruction_set,
+    why_unavailable,
+)
+
+if TYPE_CHECKING:
+    from .forecast import Forecaster
+
+__all__ = [
+    "Forecaster",
+    "__version__",
+    "available_backends",
+    "current_backend",
+    "graphs",
+    "instruction_set",
+    "instruction_sets",
+    "models",
+    "nn",
+    "ops",
+    "use_backend",
+    "use_instruction_set",
+    "why_unavailable",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use only, so that the layers alone never import pandas.
+    if name in ("Forecaster",):
+        return getattr(importlib.import_module(".forecast", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,79 @@
+"""Choosing where the operators run."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import TracebackType
+
+import torch
+
+from ._native import native
+
+
+class _Choice(threading.local):
+    def __init__(self) -> None:
+        self.backend = "auto"
+
+
+_choice = _Choice()
+
+
+def available_backends() -> list[str]:
+    """The names that can run here, out of "cpu", "cuda", "opencl" and "reference"."""
+    return native.available_backends()
+
+
+def why_unavailable(name: str) -> str | None:
+    """The reason that a backend cannot run here, or None if it can."""
+    return native.why_unavailable(name)
+
+
+def current_backend() -> str:
+    """This thread's backend; "auto" follows the tensors' device."""
+    return _choice.backend
+
+
+class use_backend:  # noqa: N801 (named like torch.no_grad)
+    """Runs the operators called in this block, and their backward passes, on one backend."""
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"backend name must be a string, got {name!r}")
+        # While tracing, the operator itself raises when the graph runs.
+        if not torch.compiler.is_compiling() and (reason := why_unavailable(name)):
+            raise RuntimeError(reason)
+        self._name = name
+        self._outer: list[str] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(_choice.backend)
+        _choice.backend = self._name
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        _choice.backend = self._outer.pop()
+
+
+def instruction_sets() -> list[str]:
+    """The CPU kernels' instruction sets that this processor can run, fastest first."""
+    return native.instruction_sets()
+
+
+def instruction_set() -> str:
+    """The instruction set in use."""
+    return native.instruction_set()
+
+
+@contextmanager
+def use_instruction_set(name: str) -> Iterator[None]:
+    """Forces one instruction set for the whole process, in both directions, within the block."""
+    previous = native.instruction_set()
+    native.set_instruction_set(name)
+    try:
+        yield
+    finally:
+        native.set_instruction_set(previous)

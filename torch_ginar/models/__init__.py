@@ -1,0 +1,5 @@
+"""Whole forecasting models."""
+
+from .ginar import GinAR
+
+__all__ = ["GinAR"]
