@@ -21,7 +21,7 @@ def local_softmax(
 def interposition_attention(
     x: Tensor, weight: Tensor, score: Tensor, graph: Tensor, mask: Tensor | None = None
 ) -> Tensor:
-    """Uses the kernels' own factorisation of exp(LeakyReLU(s + t)), without their underflow guard."""
+    """With the kernels' factorisation of exp(LeakyReLU(s + t)), but not their underflow guard."""
     h = F.linear(x if mask is None else torch.where(mask[..., None], x, 0), weight)
     query, key = F.linear(h, score).unbind(-1)
     top = key.detach().amax(-1, keepdim=True)

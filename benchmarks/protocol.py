@@ -1,0 +1,56 @@
+"""What the accuracy scripts share: chronological splits, hidden sets and scoring."""
+
+import argparse
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from torch_ginar import Forecaster
+from torch_ginar.forecast.windows import Batch, Windows
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder that holds the data set")
+    parser.add_argument("--seed", type=int, default=0)
+    return parser
+
+
+def split_rows(frame: pd.DataFrame) -> tuple[int, int]:
+    """Where training and validation end: 70% and 80% of the rows."""
+    return int(0.7 * len(frame)), int(0.8 * len(frame))
+
+
+def fit(forecaster: Forecaster, frame: pd.DataFrame, training_end: int, test_start: int) -> None:
+    started = time.perf_counter()
+    forecaster.fit(frame.iloc[:training_end], frame.iloc[training_end:test_start])
+    state = forecaster.fitted.state
+    print(
+        f"trained in {time.perf_counter() - started:.0f} s on {torch.get_num_threads()} threads; "
+        f"kept epoch {state.best_epoch} of {len(state.history)}, "
+        f"validation loss {state.best_loss:.4f}"
+    )
+
+
+def hidden_set(variables: int, share: float, seed: int) -> Tensor:
+    return torch.tensor(
+        np.random.default_rng(seed).permutation(variables)[: round(variables * share)]
+    )
+
+
+def errors(windows: Windows, first: int, predict: Callable[[Batch, Tensor], Tensor]) -> Tensor:
+    """Of every window with its targets from row `first` on; NaN where there is no target."""
+    found = []
+    for starts in windows.starts(first, len(windows.values)).split(64):
+        batch = windows.batch(starts)
+        found.append(predict(batch, starts) - batch.target)
+    return torch.cat(found)
+
+
+def model_errors(forecaster: Forecaster, windows: Windows, first: int) -> Tensor:
+    return errors(windows, first, lambda batch, _: forecaster.fitted.network.forecast(batch).mean)

@@ -1,0 +1,5 @@
+"""From a table to a forecast: calendars, scaling and training."""
+
+from .forecaster import Forecaster
+
+__all__ = ["Forecaster"]

@@ -1,0 +1,76 @@
+"""A made-up sensor network with half its sensors down, from training to a picture."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from .forecaster import Forecaster
+
+INPUT_LEN = HORIZON = 12
+
+
+def sensor_network(sensors: int = 60, days: int = 28, seed: int = 0) -> pd.DataFrame:
+    """Speeds on a ring road every 15 minutes: rush hours, and jams that spread to neighbours."""
+    random = np.random.default_rng(seed)
+    index = pd.date_range("2024-01-01", periods=96 * days, freq="15min", name="time")
+    hour = np.asarray(index.hour + index.minute / 60)[:, None]
+    rush = sum(
+        random.uniform(4, 16, sensors) * np.exp(-(((hour - peak) / 1.6) ** 2)) for peak in (8, 17.5)
+    )
+    place = np.arange(sensors) / sensors
+    apart = np.abs(place[:, None] - np.arange(6) / 6)
+    reach = np.exp(-((np.minimum(apart, 1 - apart) / 0.12) ** 2))
+    jams = np.zeros((len(index), 6))
+    for step in range(1, len(index)):
+        jams[step] = 0.975 * jams[step - 1] + random.normal(0, 1.5, 6)
+    weekday = np.where(index.weekday < 5, 1.0, 0.3)[:, None]
+    speed = random.uniform(55, 70, sensors) - weekday * rush - jams @ reach.T
+    speed += random.normal(0, 1, speed.shape)
+    return pd.DataFrame(speed, index, [f"sensor {number:02}" for number in range(sensors)])
+
+
+def run_demo(plot: Path = Path("demo.png"), epochs: int = 22, **options: object) -> None:
+    speeds = sensor_network()
+    split = int(0.8 * len(speeds))
+    training = speeds.iloc[:split]
+    hidden = speeds.columns[np.random.default_rng(0).permutation(speeds.shape[1])[::2]]
+    reported = speeds.drop(columns=hidden)
+    print(f"Training on {speeds.shape[1]} sensors; {len(hidden)} of them then stop reporting.")
+    forecaster = Forecaster("ginar", INPUT_LEN, HORIZON, epochs=epochs, **options)  # type: ignore[arg-type]
+    forecaster.fit(training)
+
+    starts = range(split, len(speeds) - HORIZON + 1, HORIZON // 2)
+    forecasts = [forecaster.predict(reported.iloc[start - INPUT_LEN : start]) for start in starts]
+    usual = training.groupby(pd.DatetimeIndex(training.index).time).median()
+    naive = []
+    for start, forecast in zip(starts, forecasts, strict=True):
+        guess = usual.loc[pd.DatetimeIndex(forecast.index).time].set_axis(forecast.index)
+        naive.append(guess.assign(**reported.iloc[start - 1].to_dict()))
+    print(f"\n{'Mean absolute error, mph':46}{'reporting':>10}{'hidden':>8}")
+    for name, guesses in (
+        ("GinAR", forecasts),
+        ("Naive: last value, else usual for the hour", naive),
+    ):
+        error = pd.concat([(guess - speeds.loc[guess.index]).abs() for guess in guesses]).mean()
+        print(f"{name:46}{error.drop(hidden).mean():10.2f}{error[hidden].mean():8.2f}")
+
+    shown = slice(0, 48, 2)
+    _draw(speeds, pd.concat(forecasts[shown]), pd.concat(naive[shown]), hidden[:3]).savefig(plot)
+    print(f"\nSaved {plot}")
+
+
+def _draw(truth: pd.DataFrame, model: pd.DataFrame, naive: pd.DataFrame, names: pd.Index) -> Figure:
+    figure = Figure((10, 7), layout="constrained")
+    for axes, name in zip(figure.subplots(len(names), sharex=True), names, strict=True):
+        axes.plot(truth.loc[model.index, name], color="0.6", label="truth, unseen by the model")
+        axes.plot(naive[name], color="tab:orange", linestyle=":", label="naive")
+        axes.plot(model[name], color="tab:blue", label="GinAR, up to 3 hours ahead")
+        axes.set(title=f"{name} (not reporting)", ylabel="mph")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure
+
+
+if __name__ == "__main__":
+    run_demo()

@@ -1,0 +1,103 @@
+"""Between the user's units and the model's, in float64.
+
+A *level* is standardised by its training mean and spread. A *walk*, such as a price, has no
+mean to return to: the model sees its changes, in units of the window's own typical change, and
+forecasts the distance from its last value. Both follow any shift or stretch of the data.
+"""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from .cycles import Floats, autocorrelation, rebound
+
+
+@dataclass
+class Scaled:
+    """A batch in the model's units. A forecast f means `origin + unit * f`."""
+
+    inputs: Tensor  # [B, T, N], NaN where missing
+    origin: Tensor  # [B, 1, N]
+    unit: Tensor  # [B, 1, N], 0 for a series that does not move
+
+
+@dataclass
+class Scaling:
+    """Per variable. `mean` and `last` are NaN for one that was never observed."""
+
+    mean: Tensor
+    spread: Tensor
+    is_walk: Tensor
+    usual_change: Tensor
+    last: Tensor
+
+    @classmethod
+    def fit(cls, frame: pd.DataFrame, changes: bool | None) -> "Scaling":
+        """`changes` forces all variables to be walks, or levels; None decides from the data."""
+        moves = (frame.max() > frame.min()).to_numpy()
+        walks = find_walks(frame.to_numpy()) if changes is None else np.full(len(moves), changes)
+        filled = frame.ffill()
+        steps = frame - filled.shift()
+        columns = {
+            "mean": frame.mean(),
+            "spread": frame.std(ddof=0).where(moves, 0),
+            "is_walk": walks | ~moves,  # a constant is forecast by its last value
+            "usual_change": steps.abs().mean().fillna(0),
+            "last": filled.iloc[-1],
+        }
+        return cls(**{name: torch.tensor(np.asarray(column)) for name, column in columns.items()})
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def scale(self, history: Tensor, latest: Tensor) -> Scaled:
+        """history [B, T, N]; latest [B, 1, N] is each variable's last value, however old."""
+        levels = (history - self.mean) / self.spread
+        if not self.is_walk.any():
+            return Scaled(levels, self.mean.expand_as(latest), self.spread.expand_as(latest))
+        changes = _changes(history)
+        # The floor stops a quiet window from blowing up the next ordinary move.
+        typical = changes.abs().nanmean(1, keepdim=True) + 0.01 * self.usual_change
+        typical = torch.where(typical.isnan(), self.usual_change, typical)
+        changes = changes / torch.where(typical > 0, typical, 1)
+        changes = torch.where(history.isnan(), torch.nan, changes.nan_to_num(0))
+        return Scaled(
+            torch.where(self.is_walk, changes, levels),
+            torch.where(self.is_walk, latest, self.mean),
+            torch.where(self.is_walk, typical, self.spread),
+        )
+
+
+def _changes(history: Tensor) -> Tensor:
+    """Each observation less the one before it in the window, across gaps; NaN for the first."""
+    steps = torch.arange(history.shape[1])[:, None]
+    newest = torch.where(history.isnan(), 0, steps).cummax(1).values
+    before = history.gather(1, newest)[:, :-1]
+    return torch.cat([torch.full_like(history[:, :1], torch.nan), history[:, 1:] - before], 1)
+
+
+def find_walks(values: Floats) -> NDArray[np.bool_]:
+    """Tables are mostly of one kind, so a clear majority settles the doubtful columns."""
+    evidence = np.array([_walk_evidence(column[~np.isnan(column)]) for column in values.T])
+    judged = evidence[~np.isnan(evidence)]
+    if len(judged) and np.mean(judged < 60) > 0.6:
+        return ~(evidence > 400) | (np.mean(judged < 60) > 0.85)
+    return evidence < 15
+
+
+def _walk_evidence(series: Floats) -> float:
+    """Rows x mean squared change / variance: near 6 for a random walk of any length.
+
+    It grows with the length for a series that returns to its mean. A smooth or cyclic one gets
+    infinity, and one that is too short or constant NaN.
+    """
+    if len(series) < 30 or series.min() == series.max():
+        return np.nan
+    change = np.mean(np.diff(series) ** 2)
+    is_smooth = np.mean((series[8:] - series[:-8]) ** 2) > 2.5 * 8 * change
+    is_cyclic = rebound(autocorrelation(series[:, None])[: len(series) // 3]).max() > 1.1
+    return np.inf if is_smooth or is_cyclic else float(len(series) * change / series.var())

@@ -1,0 +1,209 @@
+"""The training loop: one-cycle Adam, random hiding, early stopping, and a resumable state."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from .networks import Network
+from .windows import Windows
+
+MAX_STEPS_PER_EPOCH = 500  # a long table is sampled afresh in each epoch
+MAX_VALIDATION_WINDOWS = 2048
+GRADIENT_CLIP = 5.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    epochs: int | None
+    batch_size: int
+    learning_rate: float
+    max_hidden: float
+    patience: int | None
+    seed: int
+    progress: bool
+
+
+@dataclass
+class Split:
+    windows: Windows
+    starts: Tensor
+
+
+@dataclass
+class State:
+    """Training as it stood after its last whole epoch."""
+
+    epochs: int
+    history: list[dict[str, float]] = field(default_factory=list)
+    best_epoch: int = 0
+    best_loss: float = math.inf
+    finished: bool = False
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    optimizer: dict[str, Tensor] = field(default_factory=dict)
+
+
+def join_process_group(device: torch.device) -> torch.device:
+    """Under torchrun, joins the other processes and picks this one's GPU."""
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and "LOCAL_RANK" in os.environ:
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+            torch.cuda.set_device(device)
+        if not dist.is_initialized():
+            dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    return device
+
+
+def rank_and_world() -> tuple[int, int]:
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return 0, 1
+
+
+def _summed_over_ranks(*numbers: float) -> list[float]:
+    totals = torch.tensor(numbers, dtype=torch.float64)
+    if rank_and_world()[1] > 1:
+        dist.all_reduce(totals)
+    return totals.tolist()
+
+
+def one_cycle(done: float) -> float:
+    """The share of the peak rate: up over the first fifth of training, then a cosine down."""
+    if done < 0.2:
+        return 0.04 + 0.96 * done / 0.2
+    return 0.5 + 0.5 * math.cos(math.pi * (done - 0.2) / 0.8)
+
+
+class Trainer:
+    def __init__(
+        self, network: Network, settings: Settings, training: Split, validation: Split | None
+    ) -> None:
+        self.network, self.settings = network, settings
+        self.training, self.validation = training, validation
+        self.rank, self.world = rank_and_world()
+        self.steps = min(math.ceil(len(training.starts) / settings.batch_size), MAX_STEPS_PER_EPOCH)
+        self.optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
+
+    def default_epochs(self) -> int:
+        return min(max(round(2500 / self.steps), 8), 40)
+
+    def run(self, state: State, after_epoch: Callable[[], None] = lambda: None) -> None:
+        """Trains to the end. However it ends, the network is left with the best weights so far."""
+        best = self._weights()
+        if state.weights:
+            self._restore(state)
+        elif self.validation is not None and state.epochs > 0:
+            state.best_loss = self._validation_loss(self.validation)
+        replica: nn.Module = self.network
+        if self.world > 1:
+            replica = nn.parallel.DistributedDataParallel(replica)
+        patience = self.settings.patience or max(5, state.epochs // 2)
+        bar = tqdm(
+            desc="training",
+            total=state.epochs * self.steps,
+            initial=len(state.history) * self.steps,
+            unit="step",
+            disable=not self.settings.progress or self.rank != 0,
+        )
+        try:
+            while not state.finished:
+                epoch = len(state.history) + 1
+                losses = {"training": self._train_epoch(replica, epoch, state.epochs, bar)}
+                if self.validation is not None:
+                    losses["validation"] = self._validation_loss(self.validation)
+                weights = self._weights()
+                if losses.get("validation", -math.inf) <= state.best_loss:
+                    best, state.best_epoch = weights, epoch
+                    state.best_loss = losses.get("validation", math.inf)
+                state.history.append(losses)
+                state.weights, state.optimizer = weights, self._optimizer_tensors()
+                state.finished = epoch >= state.epochs or epoch - state.best_epoch >= patience
+                bar.set_postfix(epoch=epoch, **{name: f"{x:.4f}" for name, x in losses.items()})
+                self.network.load_state_dict(best)
+                after_epoch()
+                self.network.load_state_dict(weights)
+            state.weights, state.optimizer = {}, {}
+        finally:
+            bar.close()
+            self.network.load_state_dict(best)
+            self.network.eval()
+
+    def _train_epoch(self, replica: nn.Module, epoch: int, epochs: int, bar: Any) -> float:
+        # Seeded by the epoch alone, so that neither resuming nor sharding changes the samples.
+        generator = torch.Generator().manual_seed(hash((self.settings.seed, epoch)) % 2**63)
+        torch.manual_seed(generator.initial_seed() + 1 + self.rank)  # dropout
+        starts = self.training.starts
+        order = starts[torch.randperm(len(starts), generator=generator)]
+        total = count = 0.0
+        self.network.train()
+        for step, chosen in enumerate(order.split(self.settings.batch_size)[: self.steps]):
+            done = (epoch - 1 + step / self.steps) / epochs
+            self.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * one_cycle(done)
+            hidden = self._hidden(len(chosen), generator)
+            mine = slice(self.rank, None, self.world)
+            loss, targets = replica(
+                self.training.windows.batch(chosen[mine]), None if hidden is None else hidden[mine]
+            )
+            step_loss, step_targets = _summed_over_ranks(loss.item(), targets.item())
+            self.optimizer.zero_grad()
+            (loss * (self.world / max(step_targets, 1))).backward()
+            norm = nn.utils.clip_grad_norm_(self.network.parameters(), GRADIENT_CLIP, foreach=True)
+            _require_finite(step_loss + norm.item(), f"in epoch {epoch}")
+            self.optimizer.step()
+            total, count = total + step_loss, count + step_targets
+            bar.update()
+        return total / max(count, 1)
+
+    @torch.no_grad()
+    def _validation_loss(self, split: Split) -> float:
+        generator = torch.Generator().manual_seed(self.settings.seed)  # the same in every epoch
+        starts = split.starts[:: math.ceil(len(split.starts) / MAX_VALIDATION_WINDOWS)]
+        total = count = 0.0
+        self.network.eval()
+        for index, chosen in enumerate(starts.split(self.settings.batch_size)):
+            hidden = self._hidden(len(chosen), generator)
+            if index % self.world == self.rank:
+                loss, targets = self.network(split.windows.batch(chosen), hidden)
+                total, count = total + loss.item(), count + targets.item()
+        total, count = _summed_over_ranks(total, count)
+        _require_finite(total, "on the validation rows")
+        return total / max(count, 1)
+
+    def _hidden(self, samples: int, generator: torch.Generator) -> Tensor | None:
+        """Each sample hides its own random share of the variables: [samples, 1, N]."""
+        if self.settings.max_hidden == 0:
+            return None
+        share = self.settings.max_hidden * torch.rand(samples, 1, 1, generator=generator)
+        variables = self.training.windows.values.shape[1]
+        return torch.rand(samples, 1, variables, generator=generator) < share
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {name: value.clone() for name, value in self.network.state_dict().items()}
+
+    def _optimizer_tensors(self) -> dict[str, Tensor]:
+        return {
+            f"{index}.{name}": value.clone()
+            for index, entry in self.optimizer.state_dict()["state"].items()
+            for name, value in entry.items()
+        }
+
+    def _restore(self, state: State) -> None:
+        self.network.load_state_dict(state.weights)
+        saved = self.optimizer.state_dict()
+        for key, value in state.optimizer.items():
+            index, name = key.split(".")
+            saved["state"].setdefault(int(index), {})[name] = value.clone()
+        self.optimizer.load_state_dict(saved)
+
+
+def _require_finite(loss: float, where: str) -> None:
+    if not math.isfinite(loss):
+        raise FloatingPointError(
+            f"the loss became NaN or infinite {where}; try a lower learning_rate"
+        )

@@ -1,0 +1,62 @@
+"""Sliding windows over one table. Only the batch in use is ever copied out of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from .covariates import feature_values
+
+
+@dataclass
+class Batch:
+    history: Tensor  # [B, input_len, N], float64
+    latest: Tensor  # [B, 1, N]: each variable's last value, however old
+    covariates: Tensor  # [B, input_len, features]
+    target: Tensor  # [B, horizon, N]; NaN past the table's end
+
+
+class Windows:
+    """A window is named by its *start*: the row of its first target."""
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        input_len: int,
+        horizon: int,
+        features: list[str],
+        fallback: Tensor,
+    ) -> None:
+        """`fallback` is the last value of each variable before the table begins."""
+        self.input_len, self.horizon = input_len, horizon
+        self.values = torch.tensor(frame.to_numpy()).contiguous()
+        self.targets = self.values
+        self.fallback = fallback
+        latest = torch.tensor(frame.ffill().to_numpy())
+        self.latest = torch.where(latest.isnan(), fallback, latest).contiguous()
+        self.covariates = torch.from_numpy(feature_values(frame.index, features))
+
+    def hide(self, variables: Tensor) -> None:
+        """Removes the whole history of these variables; they remain targets."""
+        self.values = self.values.index_fill(1, variables, torch.nan)
+        self.latest[:, variables] = self.fallback[variables]
+
+    def starts(self, first: int, end: int) -> Tensor:
+        """The windows whose targets lie in rows [first, end) and are not all missing."""
+        first = max(first, self.input_len)
+        starts = torch.arange(first, max(first, end - self.horizon + 1))
+        seen = torch.cat([torch.zeros(1), (~self.targets.isnan()).any(1).cumsum(0)])
+        return starts[seen[starts + self.horizon] > seen[starts]]
+
+    def batch(self, starts: Tensor) -> Batch:
+        past = starts[:, None] + torch.arange(-self.input_len, 0)
+        future = starts[:, None] + torch.arange(self.horizon)
+        rows = len(self.values)
+        target = self.targets[future.clamp_max(rows - 1)]
+        target[future >= rows] = torch.nan
+        return Batch(self.values[past], self.latest[past[:, -1:]], self.covariates[past], target)
+
+    def batches(self, starts: Tensor, size: int) -> Iterator[Batch]:
+        return map(self.batch, starts.split(size))
