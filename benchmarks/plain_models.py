@@ -40,3 +40,74 @@ def ginar(
         last.append(x[:, -1])
     hidden = F.linear(torch.cat(last, -1), model.hidden_weight, model.hidden_bias).relu()
     return F.linear(hidden, model.output_weight, model.output_bias).transpose(1, 2)
+
+
+def _scnn_layer(layer: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    """x [B, T, C, N]. It takes every algebraic short cut that our own layer takes."""
+    channels, cycle, recent, horizon = (
+        layer.channels,
+        layer.cycle,
+        layer.short_period,
+        layer.horizon,
+    )
+    steps = x.shape[1]
+    long_y, long_mean, long_std = plain_ops.period_norm(x, None, 1, 1e-2)
+    seasonal_y, seasonal_mean, seasonal_std = plain_ops.period_norm(
+        long_y.unflatten(1, (-1, cycle)), None, 1, 1e-2
+    )
+    seasonal_y = seasonal_y.flatten(1, 2)
+    if layer.last:
+        seasonal_y = seasonal_y[:, 1 - 2 * recent :]
+    short_y, short_mean, short_std = plain_ops.sliding_norm(seasonal_y, recent, 1e-2)
+    scores = layer.embedding @ layer.embedding.T
+    itself = torch.eye(len(scores), dtype=torch.bool, device=x.device)
+    spatial_y, spatial_mean, spatial_std = plain_ops.spatial_norm(
+        short_y[:, -recent:] if layer.last else short_y,
+        scores.masked_fill(itself, -torch.inf).softmax(-1),
+        1e-2,
+    )
+    parts = [x, long_y, seasonal_y, short_y, spatial_y]
+    parts += [short_mean, short_std, spatial_mean, spatial_std]
+
+    varying, held, seasonal = layer.weight.split([9 * channels, 2 * channels, 2 * channels], -1)
+    phases = torch.cat([seasonal_mean, seasonal_std], -2)[:, 0]
+    periodic = (seasonal[0] @ phases).roll(1, 1) + seasonal[1] @ phases
+    periodic = periodic + (held.sum(0) @ torch.cat([long_mean, long_std], -2) + layer.bias[:, None])
+
+    def fold(maps: Tensor) -> Tensor:
+        taps = varying[..., channels:].unflatten(-1, (8, channels))
+        before, now = torch.einsum("tgkc,khci->thgki", taps, maps).flatten(-2)
+        return (F.pad(before, (0, 0, 0, 0, 1, -1)) + now).flatten(0, 1)
+
+    tails = torch.stack([part[:, -recent:] for part in parts], 1)
+    gates = fold(layer.extrapolation) @ tails[:, 1:].flatten(1, 3)
+    gates = gates + fold(layer.extrapolation_bias[..., None]).sum(-1, keepdim=True)
+    first = (varying[0] @ tails[:, :, -1].flatten(1, 2))[:, None]
+    gates = gates.unflatten(1, (horizon, -1)) + F.pad(first, (0, 0, 0, 0, 0, horizon - 1))
+    left, right = (gates + periodic[:, (steps + torch.arange(horizon)) % cycle]).chunk(2, -2)
+    future = left * right
+    if layer.last:
+        return x, future
+
+    def mapped(weight: Tensor, features: Tensor) -> Tensor:
+        flat = features.flatten(0, 1)
+        return torch.bmm(weight.expand(len(flat), -1, -1), flat).unflatten(0, features.shape[:2])
+
+    before, now = mapped(varying.flatten(0, 1), torch.cat(parts, -2)).chunk(2, -2)
+    gates = (F.pad(before, (0, 0, 0, 0, 1, -1)) + now).unflatten(1, (-1, cycle)) + periodic[:, None]
+    left, right = gates.flatten(1, 2).chunk(2, -2)
+    return x + mapped(layer.mix, left * right) + layer.mix_bias[:, None], future
+
+
+def scnn(model: Any, x: Tensor) -> Tensor:
+    """x [B, T, N] without gaps, and T a multiple of the cycle: less general than our model."""
+    y, mean, std = plain_ops.period_norm(x, None, 1, model.eps)
+    x = torch.addcmul(model.input_bias[:, None], y[:, :, None], model.input_weight[:, None])
+    futures = []
+    for layer in model.layers:
+        x, future = _scnn_layer(layer, x)
+        futures.append(future)
+    heads = (sum(futures) * model.output_weight[0, :, :, None]).sum(2) + model.output_bias[
+        0, :, None
+    ]
+    return torch.addcmul(mean, std, heads)

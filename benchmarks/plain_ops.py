@@ -61,3 +61,40 @@ def gated_scan(
         state = torch.lerp(step_candidate, state, step_forget)
         states.append(state)
     return torch.lerp(skip, F.elu(torch.stack(states, 1)), reset), state
+
+
+def period_norm(
+    x: Tensor, mask: Tensor | None, dims: int | tuple[int, ...], eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Disjoint windows, which the caller has laid out along `dims`."""
+    if mask is None:
+        mean = x.mean(dims, keepdim=True)
+        centred = x - mean
+        std = (centred.square().mean(dims, keepdim=True) + eps).sqrt()
+    else:
+        count = mask.sum(dims, keepdim=True).clamp_min(1)
+        mean = torch.where(mask, x, 0).sum(dims, keepdim=True) / count
+        centred = torch.where(mask, x - mean, 0)
+        std = (centred.square().sum(dims, keepdim=True) / count + eps).sqrt()
+    return centred * std.reciprocal(), mean, std
+
+
+def _from_moments(
+    x: Tensor, mean: Tensor, square: Tensor, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """E[x^2] - E[x]^2: quick, and safe only on the normalised data that SCNN gives it."""
+    std = (torch.addcmul(square, mean, mean, value=-1).relu() + eps).sqrt()
+    return (x - mean) / std, mean, std
+
+
+def sliding_norm(x: Tensor, period: int, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Along dimension 1, as a banded product, which beats pooling and running sums."""
+    band = x.new_ones(x.shape[1], x.shape[1]).tril().triu(1 - period)
+    band = band / band.sum(1, keepdim=True)
+    flat = x.flatten(2)
+    return _from_moments(x, (band @ flat).view_as(x), (band @ flat.square()).view_as(x), eps)
+
+
+def spatial_norm(x: Tensor, shares: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """x [..., N], with the variables last so that each moment is one product. Rows sum to 1."""
+    return _from_moments(x, F.linear(x, shares), F.linear(x.square(), shares), eps)

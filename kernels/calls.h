@@ -6,6 +6,7 @@
 // No size is zero, and only buffers marked "optional" may be null.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <variant>
 
@@ -28,6 +29,10 @@ struct Windows {
     const Index rest = length % span;
     return length / span * dilation + (rest < dilation ? rest : dilation);
   }
+  // The same series, each as one window per residue of the dilation.
+  [[nodiscard]] constexpr Windows whole_series() const {
+    return {outer, length, inner, ceil_div(length, dilation), dilation};
+  }
   [[nodiscard]] constexpr Index count() const { return outer * per_series() * inner; }
 };
 
@@ -43,6 +48,56 @@ struct LocalSoftmaxBackward {
   const void* y;
   const void* grad_y;
   void* grad_x;
+};
+
+struct PeriodNormInputs {
+  Windows windows;
+  bool sliding;
+  double eps;
+  const void* x;
+  const void* mask;  // optional
+};
+
+struct PeriodNormForward {
+  PeriodNormInputs in;
+  void* y;
+  void* mean;
+  void* std;
+};
+
+struct PeriodNormBackward {
+  PeriodNormInputs in;
+  const void* grad_y;     // optional
+  const void* grad_mean;  // optional
+  const void* grad_std;   // optional
+  void* grad_x;
+};
+
+struct SpatialNormInputs {
+  Index samples, nodes, channels;
+  double eps;
+  const void* x;
+  const void* weights;
+  const void* mask;  // optional
+};
+
+struct SpatialNormForward {
+  SpatialNormInputs in;
+  void* y;
+  void* mean;
+  void* std;
+  void* statistics;  // wide, shaped like x: the mean less a pivot of the backend's choosing
+};
+
+struct SpatialNormBackward {
+  SpatialNormInputs in;
+  const void* std;
+  const void* statistics;
+  const void* grad_y;     // optional
+  const void* grad_mean;  // optional
+  const void* grad_std;   // optional
+  void* grad_x;
+  void* grad_weights;  // optional
 };
 
 struct AttentionInputs {
@@ -150,9 +205,39 @@ struct CellBackward {
   void* grad_state;  // optional
 };
 
-using Call = std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, AttentionForward,
-                          AttentionBackward, GraphConvForward, GraphConvBackward, ScanForward,
-                          ScanBackward, CellForward, CellBackward>;
+inline constexpr Index kFusionParts = 9;
+
+struct FusionInputs {
+  Index batch, steps, nodes, channels, cycle;
+  std::array<const void*, kFusionParts> parts;  // the first is the residual stream
+  const void* periodic;                         // [batch, cycle, nodes, 2 channels]
+  const void* weight;  // [previous and current step, 2 channels, parts x channels]
+  const void* mix;
+  const void* mix_bias;
+};
+
+struct FusionForward {
+  FusionInputs in;
+  void* out;
+  void* statistics;  // wide [batch, steps, nodes, 2 channels]: both factors of the product
+};
+
+struct FusionBackward {
+  FusionInputs in;
+  const void* statistics;
+  const void* grad_out;
+  std::array<void*, kFusionParts> grad_parts;
+  void* grad_periodic;
+  void* grad_weight;
+  void* grad_mix;
+  void* grad_mix_bias;
+};
+
+using Call =
+    std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, PeriodNormForward, PeriodNormBackward,
+                 SpatialNormForward, SpatialNormBackward, AttentionForward, AttentionBackward,
+                 GraphConvForward, GraphConvBackward, ScanForward, ScanBackward, CellForward,
+                 CellBackward, FusionForward, FusionBackward>;
 
 // The gradient for a zero graph entry grows as exp(score difference). Capping that exponent
 // keeps it finite, so that a softmax behind the graph turns it into 0 and not into NaN.

@@ -107,7 +107,47 @@ def ginar_cell(size, channels=5, batch=(2,), steps=3):
     return Case("ginar_cell", tensors, {"eps": 1e-2})
 
 
-BUILDERS = [local_softmax, interposition_attention, adaptive_graph_conv, gated_scan, ginar_cell]
+def period_norm(size, channels=3, batch=(2,), **options):
+    x = randn(*batch, channels, size)
+    tensors = {"x": x, "mask": torch.rand(x.shape) < 0.7}
+    return Case("period_norm", tensors, {"period": 4, "eps": 1e-2} | options)
+
+
+def sliding_norm(size, channels=3, batch=(2,), **options):
+    return period_norm(size, channels, batch, sliding=True, **options)
+
+
+def spatial_norm(size, channels=5, batch=(2,), eps=1e-2):
+    tensors = {
+        "x": randn(*batch, size, channels),
+        "weights": rand(size, size) + 0.05,
+        "mask": torch.rand(*batch, size) < 0.7,
+    }
+    return Case("spatial_norm", tensors, {"eps": eps})
+
+
+def scnn_fusion(size, channels=5, batch=(2,), steps=3, cycle=2):
+    names = ["x", "long_y", "seasonal_y", "short_y", "spatial_y"]
+    names += ["short_mean", "short_std", "spatial_mean", "spatial_std"]
+    tensors = {name: randn(batch[0], steps, size, channels) for name in names}
+    tensors["periodic"] = randn(batch[0], cycle, size, 2 * channels)
+    tensors["weight"] = randn(2, 2 * channels, 9 * channels) / (18 * channels) ** 0.5
+    tensors["mix"] = randn(channels, channels) / channels**0.5
+    tensors["mix_bias"] = randn(channels)
+    return Case("scnn_fusion", tensors)
+
+
+BUILDERS = [
+    local_softmax,
+    period_norm,
+    sliding_norm,
+    spatial_norm,
+    interposition_attention,
+    adaptive_graph_conv,
+    gated_scan,
+    ginar_cell,
+    scnn_fusion,
+]
 
 
 def assert_near(actual, expected, tolerance, label=""):

@@ -50,3 +50,41 @@ def ginar_cell(x, fixed, adaptive, weight, bias, norm_weight, norm_bias, state=N
         )
     )
     return gated_scan(candidate, forget.sigmoid(), reset.sigmoid(), x, state)
+
+
+def weighted_moments(values, weights, eps):
+    """values [..., K], weights [..., W, K] -> mean and std [..., W]"""
+    shares = normalise(weights)
+    mean = (shares * values[..., None, :]).sum(-1)
+    return mean, ((shares * (values[..., None, :] - mean[..., None]) ** 2).sum(-1) + eps).sqrt()
+
+
+def period_norm(x, period, mask=None, *, dim=-1, sliding=False, dilation=1, eps=1e-5):
+    seen = torch.ones_like(x, dtype=torch.bool) if mask is None else mask.expand(x.shape)
+    x, seen = torch.where(seen, x, 0).movedim(dim, -1), seen.movedim(dim, -1)
+    steps = torch.arange(x.shape[-1])
+    if sliding:
+        lag = steps[:, None] - steps
+        window, members = steps, (lag >= 0) & (lag % dilation == 0) & (lag // dilation < period)
+    else:
+        numbers = [t // (period * dilation) * dilation + t % dilation for t in steps.tolist()]
+        window = torch.tensor(numbers, dtype=torch.long)
+        members = torch.arange(max(numbers, default=-1) + 1)[:, None] == window
+    mean, std = weighted_moments(x, (members & seen[..., None, :]).double(), eps)
+    y = seen * (x - mean[..., window]) / std[..., window]
+    return tuple(output.movedim(-1, dim) for output in (y, mean, std))
+
+
+def spatial_norm(x, weights, mask=None, *, eps=1e-5):
+    seen = torch.ones(x.shape[:-1], dtype=torch.bool) if mask is None else mask.expand(x.shape[:-1])
+    x = torch.where(seen[..., None], x, 0)
+    mean, std = weighted_moments(x.mT, weights * seen[..., None, None, :], eps)
+    return seen[..., None] * (x - mean.mT) / std.mT, mean.mT, std.mT
+
+
+def scnn_fusion(periodic, weight, mix, mix_bias, **parts):
+    now = torch.cat(list(parts.values()), -1)
+    before = torch.cat([0 * now[:, :1], now[:, :-1]], 1)
+    phases = torch.arange(now.shape[1]) % periodic.shape[1]
+    left, right = (before @ weight[0].T + now @ weight[1].T + periodic[:, phases]).chunk(2, -1)
+    return parts["x"] + (left * right) @ mix.T + mix_bias

@@ -11,6 +11,9 @@ __all__ = [
     "ginar_cell",
     "interposition_attention",
     "local_softmax",
+    "period_norm",
+    "scnn_fusion",
+    "spatial_norm",
 ]
 
 
@@ -24,6 +27,42 @@ def local_softmax(
     return operators.local_softmax(
         x, mask, dim=dim, group_size=group_size, backend=current_backend()
     )
+
+
+def period_norm(
+    x: Tensor,
+    period: int,
+    mask: Tensor | None = None,
+    *,
+    dim: int = -1,
+    sliding: bool = False,
+    dilation: int = 1,
+    eps: float = 1e-5,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalises windows of `period` steps, `dilation` apart, along `dim` -> (y, mean, std).
+
+    Disjoint windows have one mean and std each. Sliding ones end at each step, and are causal.
+    """
+    return operators.period_norm(
+        x,
+        period,
+        mask,
+        dim=dim,
+        sliding=sliding,
+        dilation=dilation,
+        eps=eps,
+        backend=current_backend(),
+    )
+
+
+def spatial_norm(
+    x: Tensor, weights: Tensor, mask: Tensor | None = None, *, eps: float = 1e-5
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalises variable i by the observed variables j, in proportion to weights[i, j].
+
+    x [..., N, C], weights [N, N] >= 0, mask [..., N] -> (y, mean, std), each shaped like x
+    """
+    return operators.spatial_norm(x, weights, mask, eps=eps, backend=current_backend())
 
 
 def interposition_attention(
@@ -83,4 +122,31 @@ def ginar_cell(
     parameters = (weight, bias, norm_weight, norm_bias)
     return operators.ginar_cell(
         x, fixed, adaptive, *parameters, state, eps=eps, backend=current_backend()
+    )
+
+
+def scnn_fusion(
+    x: Tensor,
+    long_y: Tensor,
+    seasonal_y: Tensor,
+    short_y: Tensor,
+    spatial_y: Tensor,
+    short_mean: Tensor,
+    short_std: Tensor,
+    spatial_mean: Tensor,
+    spatial_std: Tensor,
+    periodic: Tensor,
+    weight: Tensor,
+    mix: Tensor,
+    mix_bias: Tensor,
+) -> Tensor:
+    """x plus a linear map of the product of two causal convolutions over nine parts.
+
+    The parts [B, T, N, C], periodic [B, cycle, N, 2C], weight [2, 2C, 9C], mix [C, C],
+    mix_bias [C] -> [B, T, N, C]
+    """
+    residuals = (long_y, seasonal_y, short_y, spatial_y)
+    moments = (short_mean, short_std, spatial_mean, spatial_std)
+    return operators.scnn_fusion(
+        x, *residuals, *moments, periodic, weight, mix, mix_bias, backend=current_backend()
     )

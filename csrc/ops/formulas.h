@@ -28,6 +28,26 @@ inline at::Tensor softmax_shift(const at::Tensor& scores) {
   return at::where(top == kMinusInfinity, 0, top);
 }
 
+// The weighted mean and deviation along `dim`, in two passes around a pivot. Both are 0 where
+// the weights are.
+struct Moments {
+  Moments(const at::Tensor& values, const at::Tensor& weights, int64_t dim, double eps) {
+    const at::Tensor shares = weights * reciprocal_or_zero(weights.sum(dim, /*keepdim=*/true));
+    const auto average = [&](const at::Tensor& terms) { return terms.sum(dim, /*keepdim=*/true); };
+    pivot = average(shares * values).detach();
+    offset = average(shares * (values - pivot));
+    const at::Tensor deviations = values - pivot - offset;
+    std = (average(shares * deviations * deviations) + eps).sqrt();
+  }
+
+  [[nodiscard]] at::Tensor mean() const { return pivot + offset; }
+  [[nodiscard]] at::Tensor normalised(const at::Tensor& x) const {
+    return (x - pivot - offset) / std;
+  }
+
+  at::Tensor pivot, offset, std;
+};
+
 // Windows along `dim` of a non-empty tensor. Sizes past the end change nothing, and are capped
 // so that their product cannot overflow.
 inline kernels::Windows windows_along(const at::Tensor& x, int64_t dim, int64_t period,

@@ -4,6 +4,9 @@
 #include "kernels/cpu/ginar_cell.h"
 #include "kernels/cpu/interposition_attention.h"
 #include "kernels/cpu/local_softmax.h"
+#include "kernels/cpu/period_norm.h"
+#include "kernels/cpu/scnn_fusion.h"
+#include "kernels/cpu/spatial_norm.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 

@@ -31,7 +31,7 @@ class Scratch {
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
-  void clear() { std::memset(data_, 0, bytes_); }
+  void clear() { std::memset(static_cast<void*>(data_), 0, bytes_); }
   // NOLINTNEXTLINE(google-explicit-constructor): it stands in for an array.
   operator T*() const { return data_; }
   [[nodiscard]] T* data() const { return data_; }

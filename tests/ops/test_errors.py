@@ -95,6 +95,11 @@ def test_none_for_a_required_tensor(build):
         (cases.interposition_attention, "negative_slope", -0.1),
         (cases.interposition_attention, "negative_slope", float("nan")),
         (cases.ginar_cell, "eps", -1.0),
+        (cases.period_norm, "period", 0),
+        (cases.period_norm, "dilation", -1),
+        (cases.period_norm, "dim", 5),
+        (cases.period_norm, "eps", float("inf")),
+        (cases.spatial_norm, "eps", -1e-5),
     ],
 )
 def test_options_out_of_range(build, option, value):

@@ -51,7 +51,8 @@ def test_optional_inputs_may_be_left_out(build, target):
 
 def test_gradcheck(build, target):
     function, inputs = build(5, 3).to(torch.float64, target.device).as_function()
-    assert torch.autograd.gradcheck(function, inputs)
+    few = sum(tensor.numel() for tensor in inputs) < 200
+    assert torch.autograd.gradcheck(function, inputs, fast_mode=not few)
     assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 

@@ -6,7 +6,7 @@ from cases import assert_matches_formula
 from torch_ginar import ops
 
 
-@pytest.mark.parametrize("build", [cases.gated_scan, cases.ginar_cell])
+@pytest.mark.parametrize("build", [cases.gated_scan, cases.ginar_cell, cases.scnn_fusion])
 @pytest.mark.parametrize("steps", [0, 1, 60, 257])
 def test_sequence_lengths(target, build, steps):
     assert_matches_formula(build(3, steps=steps), target)

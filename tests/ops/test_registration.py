@@ -19,7 +19,7 @@ def test_opcheck(build, target):
     case = build(6).to(torch.float32, target.device)
     operator = getattr(torch.ops.torch_ginar, case.name).default
     results = torch.library.opcheck(
-        operator, tuple(case.tensors.values()), {**case.options, "backend": target.backend}
+        operator, (), case.tensors | case.options | {"backend": target.backend}
     )
     assert set(results.values()) == {"SUCCESS"}
 

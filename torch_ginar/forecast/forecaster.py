@@ -2,10 +2,10 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from numbers import Real
+from statistics import NormalDist
 from typing import Any
 
 import pandas as pd
@@ -13,20 +13,15 @@ import torch
 
 from .._checks import require_choice, require_counts, require_numbers
 from ..backends import use_backend
-from ..graphs import checked_adjacency, correlation_graph
-from ..models import GinAR
 from . import limits, splits
 from .calendars import Calendar, infer_calendar
 from .covariates import choose_features, feature_values
 from .frames import as_wide, listed
-from .networks import GinARNetwork, Network
+from .networks import NETWORKS, Network, Task
 from .scaling import Scaling
 from .training import Settings, Split, State, Trainer, join_process_group
-from .windows import Windows
+from .windows import Batch, Windows
 
-_MODELS: dict[str, tuple[Callable[..., torch.nn.Module], type[Network]]] = {
-    "ginar": (GinAR, GinARNetwork),
-}
 _SET_FROM_DATA = {"num_nodes", "input_len", "horizon", "in_channels", "adjacency", "device"}
 
 
@@ -67,9 +62,9 @@ class Forecaster:
         progress: bool = True,
         **model_options: Any,
     ) -> None:
-        require_choice("model", model, tuple(_MODELS))
+        require_choice("model", model, tuple(NETWORKS))
         require_choice("changes", changes, (None, True, False))
-        model_class, network_class = _MODELS[model]
+        network_class = NETWORKS[model]
         given = {"batch_size": batch_size, "learning_rate": learning_rate, "max_hidden": max_hidden}
         chosen = network_class.defaults | {k: v for k, v in given.items() if v is not None}
         optional = {k: v for k, v in (("epochs", epochs), ("patience", patience)) if v is not None}
@@ -79,9 +74,11 @@ class Forecaster:
         require_counts(seed=seed, least=0)
         require_numbers(learning_rate=chosen["learning_rate"])
         require_numbers(max_hidden=chosen["max_hidden"], most=1)
-        known = inspect.signature(model_class).parameters.keys() - _SET_FROM_DATA
+        known = inspect.signature(network_class.model_class).parameters.keys() - _SET_FROM_DATA
         if unknown := model_options.keys() - known:
             raise TypeError(f"model {model!r} has no option {listed(sorted(unknown))}")
+        if adjacency is not None and model != "ginar":
+            raise ValueError(f"adjacency is for model 'ginar'; {model!r} learns its own graph")
         self.model_name, self.input_len, self.horizon = model, int(input_len), int(horizon)
         self.adjacency, self.changes, self.model_options = adjacency, changes, model_options
         self.settings = Settings(
@@ -129,14 +126,38 @@ class Forecaster:
 
     def predict(self, history: Any) -> pd.DataFrame:
         """The `horizon` rows after `history`, in its units. Absent columns count as missing."""
+        return self._forecast(history)[0]
+
+    def predict_interval(
+        self, history: Any, level: float = 0.9
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """(lower, upper), meant to hold the truth with probability `level`."""
+        require_numbers(level=level, most=1)
+        if level in (0, 1):
+            raise ValueError(f"level must lie strictly between 0 and 1, got {level}")
+        mean, scale = self._forecast(history)
+        if scale is None:
+            raise ValueError("intervals need Forecaster(model='scnn', probabilistic=True)")
+        width = NormalDist().inv_cdf(0.5 + level / 2) * scale
+        return mean - width, mean + width
+
+    def last_window(self, history: Any) -> tuple[pd.DataFrame, Batch]:
+        """The prepared history, and the batch that forecasts from its end."""
         table = self.prepare(history, "history")
         if len(table) < self.input_len:
             raise ValueError(f"history has {len(table)} rows, but input_len is {self.input_len}")
-        batch = self.windows(table).batch(torch.tensor([len(table)]))
+        return table, self.windows(table).batch(torch.tensor([len(table)]))
+
+    def _forecast(self, history: Any) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+        table, batch = self.last_window(history)
         with self._backend_scope():
             forecast = self.fitted.network.forecast(batch)
         index = self.fitted.calendar.following(table.index, self.horizon).rename(table.index.name)
-        return pd.DataFrame(forecast.mean[0].numpy(), index, self.fitted.columns)
+
+        def as_frame(values: torch.Tensor) -> pd.DataFrame:
+            return pd.DataFrame(values[0].numpy(), index, self.fitted.columns)
+
+        return as_frame(forecast.mean), None if forecast.scale is None else as_frame(forecast.scale)
 
     def prepare(self, data: Any, name: str = "frame") -> pd.DataFrame:
         """`data` as the model sees it: its columns in their order, and no row absent."""
@@ -174,32 +195,13 @@ class Forecaster:
         scaling = Scaling.fit(training, self.changes)
         scaling.last = torch.tensor(rows.table.ffill().iloc[-1].to_numpy())
         features = choose_features(training.index)
-        model = GinAR(
-            training.shape[1],
-            self.horizon,
-            in_channels=1 + feature_values(training.index[:1], features).shape[1],
-            adjacency=self._graph(training, scaling),
-            **self.model_options,
-        )
-        network = GinARNetwork(model.to(self.device), scaling)
+        covariates = feature_values(training.index[:1], features).shape[1]
+        task = Task(training, scaling, self.input_len, self.horizon, covariates, self.adjacency)
+        network_class = NETWORKS[self.model_name]
+        model = network_class.build(task, self.model_options)
+        network = network_class(model.to(self.device), scaling)
         last_row = rows.table.index[-1]
         return Fitted(network, training.columns, calendar, features, last_row, State(epochs=0))
-
-    def _graph(self, training: pd.DataFrame, scaling: Scaling) -> torch.Tensor:
-        adjacency = self.adjacency
-        if adjacency is None:
-            # Unrelated walks correlate by chance; their changes do not.
-            values = torch.tensor(training.to_numpy())
-            changes = values.diff(dim=0, prepend=values[:1])
-            return correlation_graph(changes.where(scaling.is_walk, values))
-        if isinstance(adjacency, pd.DataFrame):
-            names = [str(column) for column in training.columns]
-            labelled = adjacency.rename(index=str, columns=str)
-            if set(names) <= set(labelled.columns):
-                by_name = set(names) <= set(labelled.index)
-                adjacency = labelled if by_name else labelled.set_axis(labelled.columns)
-                adjacency = adjacency.loc[names, names]
-        return checked_adjacency(adjacency, training.shape[1])
 
     def _trainer(self, fitted: Fitted, rows: splits.Rows, settings: Settings) -> Trainer:
         windows = self.windows(rows.table, fitted)

@@ -4,9 +4,14 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from .._native import operators
+from ..graphs import checked_adjacency, correlation_graph
+from ..models import SCNN, GinAR
+from .cycles import estimate_cycle
 from .scaling import Scaled, Scaling
 from .windows import Batch
 
@@ -19,12 +24,35 @@ class Forecast:
     scale: Tensor | None = None
 
 
+@dataclass
+class Task:
+    """What a model is built for."""
+
+    training: pd.DataFrame
+    scaling: Scaling
+    input_len: int
+    horizon: int
+    covariates: int
+    adjacency: Any
+
+    def stationary(self) -> Tensor:
+        """The training values, with walks as changes: unrelated walks correlate by chance."""
+        values = torch.tensor(self.training.to_numpy())
+        return values.diff(dim=0, prepend=values[:1]).where(self.scaling.is_walk, values)
+
+
 class Network(nn.Module, ABC):
+    model_class: ClassVar[type[nn.Module]]
     defaults: ClassVar[dict[str, Any]]
+    steps_wanted: ClassVar[int]  # sets the default number of epochs
 
     def __init__(self, model: nn.Module, scaling: Scaling) -> None:
         super().__init__()
         self.model, self.scaling = model, scaling
+
+    @staticmethod
+    @abstractmethod
+    def build(task: Task, options: dict[str, Any]) -> nn.Module: ...
 
     @abstractmethod
     def run(self, inputs: Tensor, covariates: Tensor) -> Forecast:
@@ -69,11 +97,33 @@ class Network(nn.Module, ABC):
 
 
 class GinARNetwork(Network):
+    model_class = GinAR
+    steps_wanted = 2500
     defaults: ClassVar[dict[str, Any]] = {
         "batch_size": 16,
         "learning_rate": 0.006,
         "max_hidden": 0.95,
     }
+
+    @staticmethod
+    def build(task: Task, options: dict[str, Any]) -> nn.Module:
+        names = [str(column) for column in task.training.columns]
+        adjacency = task.adjacency
+        if adjacency is None:
+            adjacency = correlation_graph(task.stationary())
+        elif isinstance(adjacency, pd.DataFrame) and set(names) <= set(map(str, adjacency.columns)):
+            labelled = adjacency.rename(index=str, columns=str)
+            if not set(names) <= set(labelled.index):  # rows in the order of the columns
+                checked_adjacency(labelled, labelled.shape[1])
+                labelled = labelled.set_axis(labelled.columns)
+            adjacency = labelled.loc[names, names]
+        return GinAR(
+            len(names),
+            task.horizon,
+            in_channels=1 + task.covariates,
+            adjacency=adjacency,
+            **options,
+        )
 
     @staticmethod
     def model_input(inputs: Tensor, covariates: Tensor) -> Tensor:
@@ -85,3 +135,40 @@ class GinARNetwork(Network):
 
     def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor:
         return (self.run(inputs, covariates).mean - target).abs()
+
+
+class SCNNNetwork(Network):
+    model_class = SCNN
+    steps_wanted = 2000
+    defaults: ClassVar[dict[str, Any]] = {"batch_size": 32, "learning_rate": 0.002, "max_hidden": 0}
+
+    @staticmethod
+    def build(task: Task, options: dict[str, Any]) -> nn.Module:
+        # Inputs are in training deviations here, so a window's spread can have a real floor.
+        options = {"eps": 1e-4} | options
+        if options.get("cycle") is None:
+            options["cycle"] = estimate_cycle(task.stationary().numpy(), task.input_len)
+        return SCNN(task.training.shape[1], task.input_len, task.horizon, **options)
+
+    def run(self, inputs: Tensor, covariates: Tensor, structured_only: bool = False) -> Forecast:
+        has_scale = bool(self.model.probabilistic)
+        output = self.model(inputs, structured_only=structured_only, return_scale=has_scale)
+        mean, scale = output if has_scale else (output, None)
+        return Forecast(self.accumulated(mean), scale)
+
+    def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor:
+        def of_pass(structured_only: bool) -> Tensor:
+            forecast = self.run(inputs, covariates, structured_only)
+            if forecast.scale is None:
+                return _LOSS(forecast.mean, target)
+            return operators._scnn_errors(target, forecast.mean, forecast.scale)
+
+        weight = self.model.regulariser if self.training else 0
+        return of_pass(False) + weight * of_pass(True) if weight else of_pass(False)
+
+
+def _LOSS(mean: Tensor, target: Tensor) -> Tensor:
+    return (mean - target).square()
+
+
+NETWORKS: dict[str, type[Network]] = {"ginar": GinARNetwork, "scnn": SCNNNetwork}

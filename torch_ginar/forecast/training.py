@@ -91,7 +91,7 @@ class Trainer:
         self.optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
 
     def default_epochs(self) -> int:
-        return min(max(round(2500 / self.steps), 8), 40)
+        return min(max(round(self.network.steps_wanted / self.steps), 8), 40)
 
     def run(self, state: State, after_epoch: Callable[[], None] = lambda: None) -> None:
         """Trains to the end. However it ends, the network is left with the best weights so far."""

@@ -1,5 +1,6 @@
 """Whole forecasting models."""
 
 from .ginar import GinAR
+from .scnn import SCNN
 
-__all__ = ["GinAR"]
+__all__ = ["SCNN", "GinAR"]

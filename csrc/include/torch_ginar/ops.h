@@ -13,6 +13,19 @@ namespace torch_ginar {
 
 using OptionalTensor = std::optional<at::Tensor>;
 
+// (y, mean, std)
+using Normalised = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
+
+// Normalises disjoint or sliding windows of `period` steps, `dilation` apart, along `dim`.
+Normalised period_norm(const at::Tensor& x, int64_t period, const OptionalTensor& mask = {},
+                       int64_t dim = -1, bool sliding = false, int64_t dilation = 1,
+                       double eps = 1e-5, std::string_view backend = current_backend());
+
+// Normalises x [..., N, C] by the observed variables, weighted by `weights` [N, N].
+Normalised spatial_norm(const at::Tensor& x, const at::Tensor& weights,
+                        const OptionalTensor& mask = {}, double eps = 1e-5,
+                        std::string_view backend = current_backend());
+
 // Softmax within consecutive groups of `group_size` entries along `dim`.
 at::Tensor local_softmax(const at::Tensor& x, const OptionalTensor& mask = {}, int64_t dim = -1,
                          std::optional<int64_t> group_size = {},
@@ -41,5 +54,10 @@ std::tuple<at::Tensor, at::Tensor> ginar_cell(const at::Tensor& x, const at::Ten
                                               const at::Tensor& norm_bias,
                                               const OptionalTensor& state = {}, double eps = 1e-5,
                                               std::string_view backend = current_backend());
+
+// SCNN's gated causal convolution of nine [B, T, N, C] parts, added to the first of them.
+at::Tensor scnn_fusion(at::TensorList parts, const at::Tensor& periodic, const at::Tensor& weight,
+                       const at::Tensor& mix, const at::Tensor& mix_bias,
+                       std::string_view backend = current_backend());
 
 }  // namespace torch_ginar

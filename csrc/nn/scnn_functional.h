@@ -1,0 +1,49 @@
+// The arithmetic of SCNN and its layers. docs/models.md gives the formulas.
+#pragma once
+
+#include "csrc/nn/composite.h"
+
+namespace torch_ginar::functional {
+
+// The components that a layer extends by a learned map, and those that it holds or repeats.
+inline constexpr int64_t kExtrapolatedParts = 8;
+inline constexpr int64_t kPeriodicParts = 4;
+
+// softmax(E E^T) without its diagonal. Fewer than three variables leave nothing to learn, and
+// then there is no embedding.
+at::Tensor coevolving_graph(const OptionalTensor& embedding, const at::Tensor& x, int64_t nodes,
+                            std::string_view backend);
+
+Normalised spatial_norm_layer(const at::Tensor& x, const OptionalTensor& mask,
+                              const OptionalTensor& embedding, int64_t nodes, double eps,
+                              std::string_view backend);
+
+// Returns (history, future). Without `mix`, the history is x itself and is not computed.
+TensorPair scnn_layer(const at::Tensor& x, const OptionalTensor& mask,
+                      const OptionalTensor& embedding, const at::Tensor& extrapolation,
+                      const at::Tensor& extrapolation_bias, const at::Tensor& weight,
+                      const at::Tensor& bias, const OptionalTensor& mix,
+                      const OptionalTensor& mix_bias, int64_t nodes, int64_t cycle,
+                      bool structured_only, bool keep_masked, std::string_view backend);
+
+// Returns (features [B, T, N, C], mask [B, T, N], and each window's mean and std [B, 1, N]).
+std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> scnn_encode(
+    const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
+    const at::Tensor& bias, int64_t nodes, int64_t input_len, double eps, std::string_view backend);
+
+// From every layer's future to [mean] or [mean, scale], each [B, horizon, N].
+std::vector<at::Tensor> scnn_decode(at::TensorList futures, const at::Tensor& mean,
+                                    const at::Tensor& std, const at::Tensor& weight,
+                                    const at::Tensor& bias);
+
+// Each target's squared error, or with a scale its Gaussian negative log-likelihood; 0 for NaN.
+at::Tensor scnn_errors(const at::Tensor& target, const at::Tensor& mean,
+                       const OptionalTensor& scale);
+
+// Long-term, seasonal, short-term, co-evolving and residual parts that add up to x [B, T, N].
+std::vector<at::Tensor> scnn_decompose(const at::Tensor& x, const OptionalTensor& mask,
+                                       const OptionalTensor& embedding, int64_t nodes,
+                                       int64_t input_len, int64_t cycle, int64_t short_period,
+                                       double eps, std::string_view backend);
+
+}  // namespace torch_ginar::functional

@@ -1,0 +1,128 @@
+#include <c10/util/safe_numerics.h>
+
+#include "csrc/ops/formulas.h"
+#include "csrc/ops/operator.h"
+
+namespace torch_ginar {
+namespace {
+
+class PeriodNormOperator final : public Operator {
+ public:
+  PeriodNormOperator()
+      : Operator({.name = "period_norm",
+                  .inputs = "Tensor x, int period, Tensor? mask=None",
+                  .options = "int dim=-1, bool sliding=False, int dilation=1, float eps=1e-05",
+                  .outputs = {"y", "mean", "std"}}) {}
+
+  [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
+    arguments.require_dims("x", 1, "[..., T, ...]");
+    const Shape shape = shape_of(arguments.tensor("x"));
+    const int64_t dim = arguments.dim();
+    for (const char* name : {"period", "dilation"}) {
+      const int64_t value = arguments[name].toInt();
+      arguments.require(value >= 1, name, " must be at least 1, got ", value);
+    }
+    arguments.require_mask(shape);
+    std::ignore = arguments.non_negative("eps");
+    Shape windows = shape;
+    if (!arguments["sliding"].toBool()) windows[dim] = window_count(arguments, shape[dim]);
+    return {shape, windows, windows};
+  }
+
+  [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
+    const int64_t dim = arguments.dim();
+    const at::Tensor mask = arguments.mask(arguments.tensor("x").sym_sizes());
+    const at::Tensor x = zero_where_masked(arguments.tensor("x"), mask).movedim(dim, -1);
+    const at::Tensor seen =
+        mask.defined() ? mask.movedim(dim, -1) : at::ones_like(x, at::dtype(at::kBool));
+    const int64_t length = x.sym_size(-1).guard_int(__FILE__, __LINE__);
+    if (length == 0)
+      return {x.movedim(-1, dim) * 1, x.movedim(-1, dim) * 1, x.movedim(-1, dim) * 1};
+    const int64_t dilation = std::min(arguments["dilation"].toInt(), length);
+    const int64_t period =
+        std::min(arguments["period"].toInt(), kernels::ceil_div(length, dilation));
+    const double eps = arguments["eps"].toDouble();
+
+    Tensors outputs;
+    if (arguments["sliding"].toBool()) {
+      const int64_t reach = (period - 1) * dilation;
+      const at::Tensor steps = at::arange(length, x.options().dtype(at::kLong));
+      const at::Tensor members = steps.unsqueeze(-1) + steps.slice(0, 0, reach + 1, dilation);
+      const auto windows = [&](const at::Tensor& series) {
+        return at::constant_pad_nd(series, {reach, 0})
+            .index_select(-1, members.flatten())
+            .unflatten(-1, {length, period});
+      };
+      const at::Tensor counted = windows(seen);
+      const Moments moments(windows(x), counted.to(x.scalar_type()), -1, eps);
+      outputs = {moments.normalised(x.unsqueeze(-1)).squeeze(-1), moments.mean().squeeze(-1),
+                 moments.std.squeeze(-1)};
+    } else {
+      const int64_t segments = kernels::ceil_div(length, period * dilation);
+      const auto windows = [&](const at::Tensor& series) {
+        return at::constant_pad_nd(series, {0, segments * period * dilation - length})
+            .unflatten(-1, {segments, period, dilation});
+      };
+      const at::Tensor values = windows(x);
+      const Moments moments(values, windows(seen).to(x.scalar_type()), -2, eps);
+      const c10::SymInt count = window_count(arguments, length);
+      outputs = {moments.normalised(values).flatten(-3).narrow(-1, 0, length),
+                 moments.mean().flatten(-3).narrow_symint(-1, 0, count),
+                 moments.std.flatten(-3).narrow_symint(-1, 0, count)};
+    }
+    outputs[0] = zero_where_masked(outputs[0], seen);
+    for (at::Tensor& output : outputs) output = output.movedim(-1, dim);
+    return outputs;
+  }
+
+  void forward(Session& session, const Arguments& arguments,
+               const Tensors& results) const override {
+    session.run(kernels::PeriodNormForward{.in = inputs(session, arguments),
+                                           .y = session.write(results[0]),
+                                           .mean = session.write(results[1]),
+                                           .std = session.write(results[2])});
+  }
+
+  void backward(Session& session, const Arguments& arguments,
+                const Tensors& gradients) const override {
+    session.run(
+        kernels::PeriodNormBackward{.in = inputs(session, arguments),
+                                    .grad_y = session.read(arguments.tensor("grad_y")),
+                                    .grad_mean = session.read(arguments.tensor("grad_mean")),
+                                    .grad_std = session.read(arguments.tensor("grad_std")),
+                                    .grad_x = session.write(gradients[0])});
+  }
+
+ private:
+  static c10::SymInt window_count(const Arguments& arguments, const c10::SymInt& length) {
+    const int64_t dilation = arguments["dilation"].toInt();
+    int64_t span = 0;
+    if (c10::mul_overflows(arguments["period"].toInt(), dilation, &span) || length <= span) {
+      return length < dilation ? length : dilation;
+    }
+    return length / span * dilation + (length % span).min(dilation);
+  }
+
+  static kernels::PeriodNormInputs inputs(Session& session, const Arguments& arguments) {
+    const at::Tensor x = arguments.tensor("x");
+    return {.windows = windows_along(x, arguments.dim(), arguments["period"].toInt(),
+                                     arguments["dilation"].toInt()),
+            .sliding = arguments["sliding"].toBool(),
+            .eps = arguments["eps"].toDouble(),
+            .x = session.read(x),
+            .mask = session.read(arguments.mask(x.sym_sizes()))};
+  }
+};
+
+const c10::OperatorHandle kPeriodNorm = register_operator(std::make_unique<PeriodNormOperator>());
+
+}  // namespace
+
+Normalised period_norm(const at::Tensor& x, int64_t period, const OptionalTensor& mask, int64_t dim,
+                       bool sliding, int64_t dilation, double eps, std::string_view backend) {
+  const Tensors results =
+      call_operator(kPeriodNorm, {x, period, mask, dim, sliding, dilation, eps, backend});
+  return {results[0], results[1], results[2]};
+}
+
+}  // namespace torch_ginar

@@ -1,0 +1,121 @@
+#include <array>
+
+#include "csrc/ops/formulas.h"
+#include "csrc/ops/operator.h"
+
+namespace torch_ginar {
+namespace {
+
+constexpr std::array<const char*, kernels::kFusionParts> kPartNames = {
+    "x",          "long_y",    "seasonal_y",   "short_y",    "spatial_y",
+    "short_mean", "short_std", "spatial_mean", "spatial_std"};
+
+class ScnnFusion final : public Operator {
+ public:
+  ScnnFusion()
+      : Operator({.name = "scnn_fusion",
+                  .inputs = declared_parts() +
+                            "Tensor periodic, Tensor weight, Tensor mix, Tensor mix_bias",
+                  .outputs = {"out"},
+                  .has_statistics = true,
+                  .cpu_only = true}) {}
+
+  [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
+    const at::Tensor x = arguments.tensor("x");
+    const at::Tensor periodic = arguments.tensor("periodic");
+    arguments.require(x.dim() == 4, "x must be [B, T, N, C], got shape ", x.sym_sizes());
+    arguments.require(periodic.dim() == 4 && periodic.sym_size(1) > 0,
+                      "periodic must be [B, cycle >= 1, N, 2C], got shape ", periodic.sym_sizes());
+    const c10::SymInt channels = x.sym_size(3);
+    for (const char* name : kPartNames) arguments.require_shape(name, x.sym_sizes());
+    arguments.require_shape("periodic",
+                            {x.sym_size(0), periodic.sym_size(1), x.sym_size(2), channels * 2});
+    arguments.require_shape("weight", {2, channels * 2, channels * kernels::kFusionParts});
+    arguments.require_shape("mix", {channels, channels});
+    arguments.require_shape("mix_bias", {channels});
+    return {shape_of(x), shape_of(x, 1, {channels * 2})};
+  }
+
+  [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
+    Tensors parts;
+    for (const char* name : kPartNames) parts.push_back(arguments.tensor(name));
+    const at::Tensor periodic = arguments.tensor("periodic");
+    const c10::SymInt steps = parts[0].sym_size(1);
+    const c10::SymInt channels = parts[0].sym_size(3);
+    const Tensors taps = at::linear(at::cat(parts, -1), arguments.tensor("weight").flatten(0, 1))
+                             .unflatten_symint(-1, {2, channels * 2})
+                             .unbind(-2);
+    const c10::SymInt cycles = steps / periodic.sym_size(1) + 1;
+    const Tensors gates =
+        (at::constant_pad_nd(taps[0], {0, 0, 0, 0, 1, 0}).narrow_symint(1, 0, steps) + taps[1] +
+         periodic.repeat_symint({1, cycles, 1, 1}).narrow_symint(1, 0, steps))
+            .unflatten_symint(-1, {2, channels})
+            .unbind(-2);
+    return {parts[0] +
+            at::linear(gates[0] * gates[1], arguments.tensor("mix"), arguments.tensor("mix_bias"))};
+  }
+
+  void forward(Session& session, const Arguments& arguments,
+               const Tensors& results) const override {
+    session.run(kernels::FusionForward{.in = inputs(session, arguments),
+                                       .out = session.write(results[0]),
+                                       .statistics = session.write(results[1])});
+  }
+
+  void backward(Session& session, const Arguments& arguments,
+                const Tensors& gradients) const override {
+    constexpr size_t kParts = kernels::kFusionParts;
+    kernels::FusionBackward call{.in = inputs(session, arguments),
+                                 .statistics = session.read(arguments.tensor("statistics")),
+                                 .grad_out = session.read(arguments.tensor("grad_out")),
+                                 .grad_parts = {},
+                                 .grad_periodic = session.write(gradients[kParts]),
+                                 .grad_weight = session.write(gradients[kParts + 1]),
+                                 .grad_mix = session.write(gradients[kParts + 2]),
+                                 .grad_mix_bias = session.write(gradients[kParts + 3])};
+    for (size_t part = 0; part < kParts; ++part)
+      call.grad_parts[part] = session.write(gradients[part]);
+    session.run(call);
+  }
+
+ private:
+  static std::string declared_parts() {
+    std::string text;
+    for (const char* name : kPartNames) text += "Tensor " + std::string(name) + ", ";
+    return text;
+  }
+
+  static kernels::FusionInputs inputs(Session& session, const Arguments& arguments) {
+    const at::Tensor x = arguments.tensor("x");
+    kernels::FusionInputs in{.batch = x.size(0),
+                             .steps = x.size(1),
+                             .nodes = x.size(2),
+                             .channels = x.size(3),
+                             .cycle = arguments.tensor("periodic").size(1),
+                             .parts = {},
+                             .periodic = session.read(arguments.tensor("periodic")),
+                             .weight = session.read(arguments.tensor("weight")),
+                             .mix = session.read(arguments.tensor("mix")),
+                             .mix_bias = session.read(arguments.tensor("mix_bias"))};
+    for (size_t part = 0; part < kPartNames.size(); ++part) {
+      in.parts[part] = session.read(arguments.tensor(kPartNames[part]));
+    }
+    return in;
+  }
+};
+
+const c10::OperatorHandle kScnnFusion = register_operator(std::make_unique<ScnnFusion>());
+
+}  // namespace
+
+at::Tensor scnn_fusion(at::TensorList parts, const at::Tensor& periodic, const at::Tensor& weight,
+                       const at::Tensor& mix, const at::Tensor& mix_bias,
+                       std::string_view backend) {
+  TORCH_CHECK(parts.size() == kPartNames.size(), "scnn_fusion: parts must hold ", kPartNames.size(),
+              " tensors, got ", parts.size());
+  torch::jit::Stack stack(parts.begin(), parts.end());
+  torch::jit::push(stack, periodic, weight, mix, mix_bias, backend);
+  return call_operator(kScnnFusion, std::move(stack))[0];
+}
+
+}  // namespace torch_ginar

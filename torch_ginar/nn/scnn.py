@@ -1,0 +1,91 @@
+"""SCNN's layer. Its arithmetic is in csrc/nn/scnn_functional.cpp."""
+
+import torch
+from torch import Tensor, nn
+
+from .._checks import require_counts
+from .._native import operators
+from ..backends import current_backend
+from ._module import Device, Module, ParameterFactory, init_linear
+from .norms import graph_embedding, init_graph_embedding
+
+_EXTRAPOLATED_PARTS = 8
+_PARTS = 13  # the input, and a residual, mean and deviation from each of four normalisations
+
+
+class SCNNLayer(Module):
+    """Splits its input into components, extends each by `horizon`, and fuses them.
+
+    A `last` layer skips the history output, which nothing would read, and returns x in its place.
+    Masked rows of x count as zeros, unless `keep_masked` says that they hold usable features.
+    """
+
+    _shown = ("num_nodes", "horizon", "cycle", "short_period", "channels", "last", "keep_masked")
+    embedding: nn.Parameter | None
+    mix: nn.Parameter | None
+    mix_bias: nn.Parameter | None
+
+    def __init__(
+        self,
+        num_nodes: int,
+        horizon: int,
+        *,
+        cycle: int,
+        short_period: int = 8,
+        channels: int = 8,
+        graph_size: int = 16,
+        last: bool = False,
+        keep_masked: bool = False,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        require_counts(num_nodes=num_nodes, horizon=horizon, cycle=cycle)
+        require_counts(short_period=short_period, channels=channels, graph_size=graph_size)
+        self.num_nodes, self.horizon, self.cycle = num_nodes, horizon, cycle
+        self.short_period, self.channels = short_period, channels
+        self.last, self.keep_masked = last, keep_masked
+        parameter = ParameterFactory(device, dtype)
+        self.register_parameter("embedding", graph_embedding(parameter, num_nodes, graph_size))
+        self.extrapolation = parameter(
+            _EXTRAPOLATED_PARTS, horizon, channels, short_period * channels
+        )
+        self.extrapolation_bias = parameter(_EXTRAPOLATED_PARTS, horizon, channels)
+        self.weight = parameter(2, 2 * channels, _PARTS * channels)
+        self.bias = parameter(2 * channels)
+        self.register_parameter("mix", None if last else parameter(channels, channels))
+        self.register_parameter("mix_bias", None if last else parameter(channels))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        init_graph_embedding(self.embedding)
+        init_linear(self.extrapolation, self.extrapolation_bias)
+        init_linear(self.weight, self.bias)
+        # One factor of the product starts near 1, so that the layer starts out linear.
+        nn.init.ones_(self.bias[self.channels :])
+        if self.mix is not None and self.mix_bias is not None:
+            init_linear(self.mix, self.mix_bias)
+
+    def forward(
+        self, x: Tensor, mask: Tensor | None = None, *, structured_only: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """x [B, T, N, C], mask [B, T, N] -> history [B, T, N, C], future [B, horizon, N, C].
+
+        With `structured_only`, the fusion sees the means and deviations alone.
+        """
+        return operators._scnn_layer(
+            x,
+            mask,
+            self.embedding,
+            self.extrapolation,
+            self.extrapolation_bias,
+            self.weight,
+            self.bias,
+            self.mix,
+            self.mix_bias,
+            self.num_nodes,
+            self.cycle,
+            structured_only,
+            self.keep_masked,
+            current_backend(),
+        )
