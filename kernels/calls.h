@@ -208,7 +208,7 @@ struct CellBackward {
 inline constexpr Index kFusionParts = 9;
 
 struct FusionInputs {
-  Index batch, steps, nodes, channels, cycle;
+  Index batch, steps, nodes, channels, cycle, recent;
   std::array<const void*, kFusionParts> parts;  // the first is the residual stream
   const void* periodic;                         // [batch, cycle, nodes, 2 channels]
   const void* weight;  // [previous and current step, 2 channels, parts x channels]
@@ -219,6 +219,7 @@ struct FusionInputs {
 struct FusionForward {
   FusionInputs in;
   void* out;
+  void* tails;       // [batch, nodes, recent, parts x channels]
   void* statistics;  // wide [batch, steps, nodes, 2 channels]: both factors of the product
 };
 
@@ -226,6 +227,7 @@ struct FusionBackward {
   FusionInputs in;
   const void* statistics;
   const void* grad_out;
+  const void* grad_tails;  // optional
   std::array<void*, kFusionParts> grad_parts;
   void* grad_periodic;
   void* grad_weight;

@@ -134,7 +134,7 @@ def scnn_fusion(size, channels=5, batch=(2,), steps=3, cycle=2):
     tensors["weight"] = randn(2, 2 * channels, 9 * channels) / (18 * channels) ** 0.5
     tensors["mix"] = randn(channels, channels) / channels**0.5
     tensors["mix_bias"] = randn(channels)
-    return Case("scnn_fusion", tensors)
+    return Case("scnn_fusion", tensors, {"recent": min(2, steps)})
 
 
 BUILDERS = [

@@ -82,9 +82,11 @@ def spatial_norm(x, weights, mask=None, *, eps=1e-5):
     return seen[..., None] * (x - mean.mT) / std.mT, mean.mT, std.mT
 
 
-def scnn_fusion(periodic, weight, mix, mix_bias, **parts):
+def scnn_fusion(periodic, weight, mix, mix_bias, recent, **parts):
     now = torch.cat(list(parts.values()), -1)
     before = torch.cat([0 * now[:, :1], now[:, :-1]], 1)
     phases = torch.arange(now.shape[1]) % periodic.shape[1]
     left, right = (before @ weight[0].T + now @ weight[1].T + periodic[:, phases]).chunk(2, -1)
-    return parts["x"] + (left * right) @ mix.T + mix_bias
+    return parts["x"] + (left * right) @ mix.T + mix_bias, now[
+        :, now.shape[1] - recent :
+    ].transpose(1, 2)

@@ -139,14 +139,24 @@ def scnn_fusion(
     weight: Tensor,
     mix: Tensor,
     mix_bias: Tensor,
-) -> Tensor:
+    *,
+    recent: int = 1,
+) -> tuple[Tensor, Tensor]:
     """x plus a linear map of the product of two causal convolutions over nine parts.
 
     The parts [B, T, N, C], periodic [B, cycle, N, 2C], weight [2, 2C, 9C], mix [C, C],
-    mix_bias [C] -> [B, T, N, C]
+    mix_bias [C] -> [B, T, N, C], and the parts' last steps [B, N, recent, 9C]
     """
     residuals = (long_y, seasonal_y, short_y, spatial_y)
     moments = (short_mean, short_std, spatial_mean, spatial_std)
     return operators.scnn_fusion(
-        x, *residuals, *moments, periodic, weight, mix, mix_bias, backend=current_backend()
+        x,
+        *residuals,
+        *moments,
+        periodic,
+        weight,
+        mix,
+        mix_bias,
+        recent=recent,
+        backend=current_backend(),
     )

@@ -70,36 +70,32 @@ at::Tensor periodic_gates(const Components& parts, const at::Tensor& weight,
   const at::Tensor held =
       at::linear(at::cat({parts.long_term.mean, parts.long_term.std}, -1), halves[0].sum(0), bias);
   const at::Tensor seasonal = at::cat({parts.seasonal.mean, parts.seasonal.std}, -1);
-  return at::linear(seasonal, halves[1][0]).roll(1, 1) + at::linear(seasonal, halves[1][1]) + held;
+  return at::linear(at::cat({seasonal.roll(1, 1), seasonal}, -1), at::cat(halves[1].unbind(), -1)) +
+         held;
 }
 
 // The extrapolation and the convolution after it are both linear, so they fold into one matrix
 // and the extended components are never formed. Returns the gates [B, N, horizon, 2C].
-at::Tensor future_gates(const Tensors& varying, const at::Tensor& extrapolation,
+at::Tensor future_gates(const at::Tensor& tails, const at::Tensor& extrapolation,
                         const at::Tensor& extrapolation_bias, const at::Tensor& weight) {
   const c10::SymInt horizon = extrapolation.sym_size(1);
   const c10::SymInt channels = extrapolation.sym_size(2);
-  const c10::SymInt recent = extrapolation.sym_size(3) / channels;
+  const c10::SymInt recent = tails.sym_size(2);
   const at::Tensor taps = weight.narrow_symint(-1, channels, channels * kExtrapolatedParts)
                               .unflatten_symint(-1, {kExtrapolatedParts, channels});
   const auto fold = [&](const at::Tensor& maps) {
-    const at::Tensor both = at::einsum("tgkc,khci->thgki", {taps, maps}).flatten(-2);
-    return at::constant_pad_nd(both[0], {0, 0, 0, 0, 1, -1}) + both[1];
+    const Tensors both = at::einsum("tgkc,khcpi->thgpki", {taps, maps}).flatten(-2).unbind();
+    return at::constant_pad_nd(both[0], {0, 0, 0, 0, 0, 0, 1, -1}) + both[1];
   };
-  Tensors history;
-  Tensors edge;
-  for (const at::Tensor& part : varying) {
-    const at::Tensor tail = last_steps(part, recent);
-    if (!edge.empty()) history.push_back(tail.transpose(1, 2));
-    edge.push_back(tail.select(1, -1));
-  }
-  const at::Tensor gates =
-      at::linear(at::cat(history, 2).flatten(2), fold(extrapolation).flatten(0, 1),
-                 fold(extrapolation_bias.unsqueeze(-1)).sum(-1).flatten())
-          .unflatten_symint(-1, {horizon, channels * 2});
-  // The first future step also sees the last step of the history.
-  const at::Tensor first = at::linear(at::cat(edge, -1), weight[0]).unsqueeze(2);
-  return gates + at::constant_pad_nd_symint(first, {0, 0, 0, horizon - 1});
+  // The layer's input is not extended, but the first future step sees the history's last.
+  const at::Tensor matrix =
+      at::constant_pad_nd_symint(fold(extrapolation.unflatten_symint(-1, {recent, channels})),
+                                 {channels, 0}) +
+      at::constant_pad_nd_symint(weight[0].unsqueeze(1).unsqueeze(0),
+                                 {0, 0, recent - 1, 0, 0, 0, 0, horizon - 1});
+  const at::Tensor bias = fold(extrapolation_bias.unsqueeze(-1).unsqueeze(-1)).sum(-1).flatten();
+  return at::linear(tails.flatten(2), matrix.flatten(2).flatten(0, 1), bias)
+      .unflatten_symint(-1, {horizon, channels * 2});
 }
 
 struct Standardised {
@@ -153,7 +149,7 @@ TensorPair scnn_layer(const at::Tensor& x, const OptionalTensor& mask,
 
   const Components parts(input, seen, coevolving_graph(embedding, x, nodes, backend), cycle,
                          short_period, !mix, backend);
-  const Tensors varying = parts.varying(input);
+  Tensors varying = parts.varying(input);
   const int64_t varying_columns = kernels::kFusionParts * channels;
   at::Tensor varying_weight = weight.slice(-1, 0, varying_columns);
   if (structured_only) {
@@ -162,13 +158,20 @@ TensorPair scnn_layer(const at::Tensor& x, const OptionalTensor& mask,
   }
   const at::Tensor periodic = periodic_gates(parts, weight.slice(-1, varying_columns), bias);
 
+  at::Tensor history = input;
+  at::Tensor tails;
+  if (mix && mix_bias) {
+    std::tie(history, tails) =
+        scnn_fusion(varying, periodic, varying_weight, *mix, *mix_bias, short_period, backend);
+  } else {
+    for (at::Tensor& part : varying) part = last_steps(part, short_period).transpose(1, 2);
+    tails = at::cat(varying, -1);
+  }
   const Tensors gates =
       (by_phase(periodic, x.sym_size(1), extrapolation.sym_size(1)) +
-       future_gates(varying, extrapolation, extrapolation_bias, varying_weight).transpose(1, 2))
+       future_gates(tails, extrapolation, extrapolation_bias, varying_weight).transpose(1, 2))
           .chunk(2, -1);
-  const at::Tensor future = gates[0] * gates[1];
-  if (!mix || !mix_bias) return {input, future};
-  return {scnn_fusion(varying, periodic, varying_weight, *mix, *mix_bias, backend), future};
+  return {history, gates[0] * gates[1]};
 }
 
 std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> scnn_encode(

@@ -16,7 +16,8 @@ class ScnnFusion final : public Operator {
       : Operator({.name = "scnn_fusion",
                   .inputs = declared_parts() +
                             "Tensor periodic, Tensor weight, Tensor mix, Tensor mix_bias",
-                  .outputs = {"out"},
+                  .options = "int recent=1",
+                  .outputs = {"out", "tails"},
                   .has_statistics = true,
                   .cpu_only = true}) {}
 
@@ -33,7 +34,12 @@ class ScnnFusion final : public Operator {
     arguments.require_shape("weight", {2, channels * 2, channels * kernels::kFusionParts});
     arguments.require_shape("mix", {channels, channels});
     arguments.require_shape("mix_bias", {channels});
-    return {shape_of(x), shape_of(x, 1, {channels * 2})};
+    const int64_t recent = arguments["recent"].toInt();
+    arguments.require(recent >= 0 && x.sym_size(1) >= recent && (recent > 0 || x.sym_size(1) == 0),
+                      "recent must be between 1 and T, got ", recent);
+    return {shape_of(x),
+            {x.sym_size(0), x.sym_size(2), recent, channels * kernels::kFusionParts},
+            shape_of(x, 1, {channels * 2})};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
@@ -42,7 +48,9 @@ class ScnnFusion final : public Operator {
     const at::Tensor periodic = arguments.tensor("periodic");
     const c10::SymInt steps = parts[0].sym_size(1);
     const c10::SymInt channels = parts[0].sym_size(3);
-    const Tensors taps = at::linear(at::cat(parts, -1), arguments.tensor("weight").flatten(0, 1))
+    const at::Tensor joined = at::cat(parts, -1);
+    const int64_t recent = arguments["recent"].toInt();
+    const Tensors taps = at::linear(joined, arguments.tensor("weight").flatten(0, 1))
                              .unflatten_symint(-1, {2, channels * 2})
                              .unbind(-2);
     const c10::SymInt cycles = steps / periodic.sym_size(1) + 1;
@@ -51,23 +59,28 @@ class ScnnFusion final : public Operator {
          periodic.repeat_symint({1, cycles, 1, 1}).narrow_symint(1, 0, steps))
             .unflatten_symint(-1, {2, channels})
             .unbind(-2);
-    return {parts[0] +
-            at::linear(gates[0] * gates[1], arguments.tensor("mix"), arguments.tensor("mix_bias"))};
+    return {parts[0] + at::linear(gates[0] * gates[1], arguments.tensor("mix"),
+                                  arguments.tensor("mix_bias")),
+            joined.narrow_symint(1, steps - recent, recent).transpose(1, 2)};
   }
 
   void forward(Session& session, const Arguments& arguments,
                const Tensors& results) const override {
     session.run(kernels::FusionForward{.in = inputs(session, arguments),
                                        .out = session.write(results[0]),
-                                       .statistics = session.write(results[1])});
+                                       .tails = session.write(results[1]),
+                                       .statistics = session.write(results[2])});
   }
 
   void backward(Session& session, const Arguments& arguments,
                 const Tensors& gradients) const override {
     constexpr size_t kParts = kernels::kFusionParts;
+    at::Tensor grad_out = arguments.tensor("grad_out");
+    if (!grad_out.defined()) grad_out = at::zeros_like(arguments.tensor("x"));
     kernels::FusionBackward call{.in = inputs(session, arguments),
                                  .statistics = session.read(arguments.tensor("statistics")),
-                                 .grad_out = session.read(arguments.tensor("grad_out")),
+                                 .grad_out = session.read(grad_out),
+                                 .grad_tails = session.read(arguments.tensor("grad_tails")),
                                  .grad_parts = {},
                                  .grad_periodic = session.write(gradients[kParts]),
                                  .grad_weight = session.write(gradients[kParts + 1]),
@@ -92,6 +105,7 @@ class ScnnFusion final : public Operator {
                              .nodes = x.size(2),
                              .channels = x.size(3),
                              .cycle = arguments.tensor("periodic").size(1),
+                             .recent = arguments["recent"].toInt(),
                              .parts = {},
                              .periodic = session.read(arguments.tensor("periodic")),
                              .weight = session.read(arguments.tensor("weight")),
@@ -108,14 +122,16 @@ const c10::OperatorHandle kScnnFusion = register_operator(std::make_unique<ScnnF
 
 }  // namespace
 
-at::Tensor scnn_fusion(at::TensorList parts, const at::Tensor& periodic, const at::Tensor& weight,
-                       const at::Tensor& mix, const at::Tensor& mix_bias,
-                       std::string_view backend) {
+std::tuple<at::Tensor, at::Tensor> scnn_fusion(at::TensorList parts, const at::Tensor& periodic,
+                                               const at::Tensor& weight, const at::Tensor& mix,
+                                               const at::Tensor& mix_bias, int64_t recent,
+                                               std::string_view backend) {
   TORCH_CHECK(parts.size() == kPartNames.size(), "scnn_fusion: parts must hold ", kPartNames.size(),
               " tensors, got ", parts.size());
   torch::jit::Stack stack(parts.begin(), parts.end());
-  torch::jit::push(stack, periodic, weight, mix, mix_bias, backend);
-  return call_operator(kScnnFusion, std::move(stack))[0];
+  torch::jit::push(stack, periodic, weight, mix, mix_bias, recent, backend);
+  const Tensors results = call_operator(kScnnFusion, std::move(stack));
+  return {results[0], results[1]};
 }
 
 }  // namespace torch_ginar

@@ -100,6 +100,11 @@ TORCH_GINAR_INLINE void copy_row(const T* source, Index count, T* target) {
 template <class T>
 void copy_rows(const T* source, Index source_stride, Index rows, Index columns, T* target,
                Index target_stride) {
+  if (columns == kLanes<T>) {
+    for (Index row = 0; row < rows; ++row)
+      store(target + row * target_stride, load(source + row * source_stride));
+    return;
+  }
   for (Index row = 0; row < rows; ++row) {
     copy_row(source + row * source_stride, columns, target + row * target_stride);
   }

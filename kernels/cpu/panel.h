@@ -11,11 +11,11 @@ namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 template <class T>
 class Panel {
  public:
-  static constexpr Index kMostGroups = 8;
+  static constexpr Index kMostGroups = 16;
 
   // Wide panels read whole cache lines; narrow ones keep long windows in cache.
   static Index groups_for(const Windows& windows) {
-    return most(1, least(kMostGroups, 2048 / windows.period));
+    return most(1, least(kMostGroups, 3072 / windows.period));
   }
 
   Panel(const Windows& windows, Index arrays)
@@ -65,6 +65,7 @@ class Panel {
       std::memset(steps(array, 0), 0, groups() * windows_.period * sizeof(Vec<T>));
     }
     if (source == nullptr) return;
+    const Index ahead = kRowsAhead * stride_;
     const auto read = [source](Index at, Index count) {
       if constexpr (std::is_same_v<Source, T>) {
         return load(source + at, count);
@@ -73,7 +74,11 @@ class Panel {
       }
     };
     walk(
-        array, [&](Vec<T>& step, Index at, Index count) { step = read(at, count); },
+        array,
+        [&](Vec<T>& step, Index at, Index count) {
+          __builtin_prefetch(source + at + ahead);
+          step = read(at, count);
+        },
         [&](Vec<T>* steps, Index count, const Index* offset, const Index* length, Index lanes,
             Index start) {
           Vec<T> square[kLanes<T>];
@@ -107,8 +112,13 @@ class Panel {
   }
 
   void scatter(Index array, T* target) const {
+    const Index ahead = kRowsAhead * stride_;
     walk(
-        array, [&](Vec<T>& step, Index at, Index count) { store(target + at, step, count); },
+        array,
+        [&](Vec<T>& step, Index at, Index count) {
+          __builtin_prefetch(target + at + ahead, 1);
+          store(target + at, step, count);
+        },
         [&](Vec<T>* steps, Index count, const Index* offset, const Index* length, Index lanes,
             Index start) {
           Vec<T> square[kLanes<T>];
@@ -122,6 +132,9 @@ class Panel {
   }
 
  private:
+  // Steps lie pages apart, which the hardware prefetcher does not follow.
+  static constexpr Index kRowsAhead = 6;
+
   // Whether these windows have one length and start at consecutive addresses.
   [[nodiscard]] bool adjacent(Index begin, Index count) const {
     bool same = true;

@@ -100,6 +100,7 @@ def test_none_for_a_required_tensor(build):
         (cases.period_norm, "dim", 5),
         (cases.period_norm, "eps", float("inf")),
         (cases.spatial_norm, "eps", -1e-5),
+        (cases.scnn_fusion, "recent", 4),
     ],
 )
 def test_options_out_of_range(build, option, value):

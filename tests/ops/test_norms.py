@@ -84,9 +84,8 @@ def test_a_window_with_nothing_observed(target, sliding):
 def assert_y_and_gradient_match(case, target):
     """With y alone, whose scale is 1 whatever the level of x."""
     results = []
-    for each, module in ((case.to(torch.float32, target.device), ops),) + (
-        (case.to(torch.float32).to(torch.float64), cases.formulas),
-    ):
+    ours = case.to(torch.float32, target.device)
+    for each, module in ((ours, ops), (ours.to(torch.float64), cases.formulas)):
         y, mean, std = each.call(module)
         grad = each.gradients([y], [torch.arange(y.numel()).cos().view(y.shape)])[0]
         results.append([tensor.detach().cpu().double() for tensor in (y, mean, std, grad)])

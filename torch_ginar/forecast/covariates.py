@@ -10,7 +10,7 @@ def choose_features(index: pd.Index) -> list[str]:
     if not isinstance(index, pd.DatetimeIndex):
         return []
     days = (index[-1] - index[0]) / pd.Timedelta(days=1)
-    weekend = index.weekday >= 5
+    weekend = index.day_of_week >= 5
     covered = {
         "day": days >= 1 and index.hour.nunique() > 2,
         "weekend": weekend.any() and not weekend.all() and len(index) > days / 2,
@@ -27,12 +27,12 @@ def feature_values(index: pd.Index, features: list[str]) -> NDArray[np.float32]:
         times = pd.DatetimeIndex(index)
         day = np.asarray(times.hour * 3600 + times.minute * 60 + times.second) / 86400
         if name == "weekend":
-            columns.append(np.asarray(times.weekday >= 5, dtype=float))
+            columns.append(np.asarray(times.day_of_week >= 5, dtype=float))
             continue
         turns = {
             "day": [day, 2 * day],
-            "week": [(np.asarray(times.weekday) + day) / 7],
-            "year": [np.asarray(times.dayofyear) / 365.25],
+            "week": [(np.asarray(times.day_of_week) + day) / 7],
+            "year": [np.asarray(times.day_of_year) / 365.25],
         }[name]
         columns += [wave(2 * np.pi * turn) for turn in turns for wave in (np.sin, np.cos)]
     return np.array(columns, dtype=np.float32).reshape(len(columns), len(index)).T.copy()

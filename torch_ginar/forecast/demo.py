@@ -25,7 +25,7 @@ def sensor_network(sensors: int = 60, days: int = 28, seed: int = 0) -> pd.DataF
     jams = np.zeros((len(index), 6))
     for step in range(1, len(index)):
         jams[step] = 0.975 * jams[step - 1] + random.normal(0, 1.5, 6)
-    weekday = np.where(index.weekday < 5, 1.0, 0.3)[:, None]
+    weekday = np.where(index.day_of_week < 5, 1.0, 0.3)[:, None]
     speed = random.uniform(55, 70, sensors) - weekday * rush - jams @ reach.T
     speed += random.normal(0, 1, speed.shape)
     return pd.DataFrame(speed, index, [f"sensor {number:02}" for number in range(sensors)])

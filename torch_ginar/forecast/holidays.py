@@ -9,7 +9,7 @@ _LEAST = 2
 def _rules(days: pd.DatetimeIndex) -> list[pd.Index]:
     """Each day's name under each kind of rule, the most specific kind first."""
     easter = {year: pd.Timestamp(year, 1, 1) + pd.offsets.Easter() for year in set(days.year)}
-    month, weekday = days.month.astype(str), days.weekday.astype(str)
+    month, weekday = days.month.astype(str), days.day_of_week.astype(str)
     weeks_left = (days.days_in_month - days.day) // 7
     return [
         "date " + month + "-" + days.day.astype(str),

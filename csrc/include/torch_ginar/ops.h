@@ -56,8 +56,10 @@ std::tuple<at::Tensor, at::Tensor> ginar_cell(const at::Tensor& x, const at::Ten
                                               std::string_view backend = current_backend());
 
 // SCNN's gated causal convolution of nine [B, T, N, C] parts, added to the first of them.
-at::Tensor scnn_fusion(at::TensorList parts, const at::Tensor& periodic, const at::Tensor& weight,
-                       const at::Tensor& mix, const at::Tensor& mix_bias,
-                       std::string_view backend = current_backend());
+// Also returns the parts' last `recent` steps, as [B, N, recent, 9C].
+std::tuple<at::Tensor, at::Tensor> scnn_fusion(at::TensorList parts, const at::Tensor& periodic,
+                                               const at::Tensor& weight, const at::Tensor& mix,
+                                               const at::Tensor& mix_bias, int64_t recent = 1,
+                                               std::string_view backend = current_backend());
 
 }  // namespace torch_ginar
