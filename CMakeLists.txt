@@ -37,7 +37,8 @@ torch_ginar_read_torch_version("${TORCH_GINAR_TORCH_ROOT}" TORCH_GINAR_TORCH_VER
 # Files that include torch cost 15 s each however short they are, so they compile in batches.
 file(GLOB torch_sources CONFIGURE_DEPENDS csrc/ops/*.cpp csrc/nn/*.cpp)
 add_library(torch_ginar SHARED
-  ${torch_sources} csrc/backends/registry.cpp csrc/backends/cpu.cpp kernels/cpu/instruction_sets.cpp)
+  ${torch_sources} csrc/backends/registry.cpp csrc/backends/cpu.cpp kernels/cpu/instruction_sets.cpp
+  kernels/gpu/plans.cpp)
 option(TORCH_GINAR_UNITY "Compile the files that include torch in batches" ON)
 set_target_properties(torch_ginar PROPERTIES UNITY_BUILD ${TORCH_GINAR_UNITY} UNITY_BUILD_MODE GROUP)
 foreach(folder IN ITEMS ops nn)
@@ -66,10 +67,33 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx512 64 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
 endif()
 
+# Sets `name` to ON, OFF or AUTO, from -D or else from the environment.
+macro(torch_ginar_switch name)
+  if(NOT DEFINED ${name})
+    set(${name} "$ENV{${name}}")
+  endif()
+  if(${name} MATCHES "^(|AUTO|auto)$")
+    set(${name} AUTO)
+  elseif(${name})
+    set(${name} ON)
+  else()
+    set(${name} OFF)
+  endif()
+endmacro()
+include(cmake/Cuda.cmake)
+include(cmake/OpenCL.cmake)
+
 set_target_properties(torch_ginar PROPERTIES
   INSTALL_RPATH "$ORIGIN/../../torch/lib" INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS torch_ginar EXPORT torch_ginar LIBRARY DESTINATION lib)
 install(DIRECTORY csrc/include/ DESTINATION include)
+configure_file(cmake/torch_ginarConfig.cmake.in torch_ginarConfig.cmake @ONLY)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(torch_ginarConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(EXPORT torch_ginar FILE torch_ginarTargets.cmake NAMESPACE torch_ginar::
+  DESTINATION lib/cmake/torch_ginar)
+install(FILES cmake/LibTorch.cmake "${PROJECT_BINARY_DIR}/torch_ginarConfig.cmake"
+  "${PROJECT_BINARY_DIR}/torch_ginarConfigVersion.cmake" DESTINATION lib/cmake/torch_ginar)
 
 if(TORCH_GINAR_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)

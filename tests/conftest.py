@@ -1,11 +1,7 @@
-import contextlib
-from dataclasses import dataclass
-
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
-
-import torch_ginar
+from targets import TARGETS, default_targets
 
 settings.register_profile(
     "seeded",
@@ -18,36 +14,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@dataclass(frozen=True)
-class Target:
-    """One way to run the operators."""
-
-    name: str
-    backend: str
-    device: str = "cpu"
-
-    @contextlib.contextmanager
-    def active(self):
-        with contextlib.ExitStack() as stack:
-            if self.backend == "cpu":
-                stack.enter_context(torch_ginar.use_instruction_set(self.name))
-            stack.enter_context(torch_ginar.use_backend(self.backend))
-            yield self
-
-
-def targets():
-    found = [Target(name, "cpu") for name in torch_ginar.instruction_sets()]
-    return [*found, Target("reference", "reference")]
+def pytest_addoption(parser):
+    parser.addoption("--targets", help=f"comma-separated, out of {', '.join(TARGETS)}")
 
 
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
-        metafunc.parametrize("target", targets(), ids=lambda target: target.name, indirect=True)
+        chosen = metafunc.config.getoption("targets")
+        names = chosen.split(",") if chosen else default_targets()
+        metafunc.parametrize("target", names, indirect=True)
 
 
 @pytest.fixture
 def target(request):
-    with request.param.active() as active:
+    with TARGETS[request.param].active() as active:
         yield active
 
 

@@ -1,9 +1,10 @@
 """Fused operators and models for forecasting many series when some have stopped reporting."""
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import graphs, models, nn, ops
+from . import graphs, models, nn, opencl, ops
 from ._version import __version__
 from .backends import (
     available_backends,
@@ -22,17 +23,22 @@ __all__ = [
     "Forecaster",
     "__version__",
     "available_backends",
+    "cmake_prefix_path",
     "current_backend",
     "graphs",
     "instruction_set",
     "instruction_sets",
     "models",
     "nn",
+    "opencl",
     "ops",
     "use_backend",
     "use_instruction_set",
     "why_unavailable",
 ]
+
+# For CMAKE_PREFIX_PATH, so that find_package(torch_ginar) finds this installation.
+cmake_prefix_path = str(Path(__file__).parent / "lib" / "cmake")
 
 
 def __getattr__(name: str) -> Any:

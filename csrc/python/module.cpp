@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/cpu.h"
 #include "torch_ginar/backend.h"
+#include "torch_ginar/opencl.h"
 
 namespace {
 
@@ -18,6 +19,15 @@ std::optional<std::string> why_unavailable(const std::string& name) {
   return {};
 }
 
+auto opencl_devices() {
+  std::vector<std::tuple<std::string, std::string, bool, bool, bool>> rows;
+  for (const auto& device : torch_ginar::opencl::devices()) {
+    rows.emplace_back(device.name, device.platform, device.is_gpu, device.has_float64,
+                      device.shares_host_memory);
+  }
+  return rows;
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_C, module) {
@@ -27,4 +37,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("instruction_sets", cpu::instruction_sets);
   module.def("instruction_set", cpu::instruction_set);
   module.def("set_instruction_set", cpu::set_instruction_set);
+  module.def("opencl_devices", opencl_devices);
+  module.def("opencl_current_device", torch_ginar::opencl::current_device);
+  module.def("opencl_set_device", torch_ginar::opencl::set_device);
+  module.def("opencl_force_staging", torch_ginar::opencl::force_staging);
 }

@@ -99,7 +99,7 @@ def test_repeated_runs_give_the_same_bits(build, target, threads):
     threads(4)
     case = build(70, 16, (6,)).to(torch.float32, target.device)
     first = run_both_ways(case)
-    for _ in range(20):
+    for _ in range(target.repeats):
         assert all(map(torch.equal, run_both_ways(case), first))
 
 

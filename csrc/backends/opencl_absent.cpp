@@ -1,0 +1,18 @@
+// Stands in for the device functions in a build without the OpenCL headers.
+#include <stdexcept>
+
+#include "torch_ginar/opencl.h"
+
+namespace torch_ginar::opencl {
+namespace {
+
+[[noreturn]] void absent() { throw std::runtime_error("torch_ginar was built without OpenCL"); }
+
+}  // namespace
+
+std::vector<DeviceInfo> devices() { absent(); }
+int current_device() { absent(); }
+void set_device(int /*index*/) { absent(); }
+void force_staging(bool /*forced*/) { absent(); }
+
+}  // namespace torch_ginar::opencl

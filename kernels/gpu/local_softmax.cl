@@ -1,0 +1,38 @@
+// A team of threads takes each group.
+
+DEVICE real masked_score(GLOBAL const store_t* x, GLOBAL const flag_t* mask, index_t at) {
+  return is_observed(mask, at) ? load(x, at) : -INFINITY;
+}
+
+KERNEL softmax_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBAL store_t* y,
+                       WINDOW_PARAMETERS, index_t team_size) {
+  SHARED real exchange[BLOCK];
+  const int team = (int)team_size;
+  const Window group = window_at(thread_index() / team, WINDOW_ARGUMENTS);
+  real top = -INFINITY;
+  FOR_MY_ENTRIES (at, group, team) top = fmax(top, masked_score(x, mask, at));
+  const real shift = usable_shift(team_reduce(top, team, true, exchange));
+  real total = 0;
+  FOR_MY_ENTRIES (at, group, team) total += exp(masked_score(x, mask, at) - shift);
+  const real scale = 1 / team_reduce(total, team, false, exchange);
+  FOR_MY_ENTRIES (at, group, team) {
+    const real score = masked_score(x, mask, at);
+    store(y, at, score == -INFINITY ? 0 : exp(score - shift) * scale);
+  }
+}
+
+// An entry whose output is zero takes no part, whatever its upstream gradient holds.
+DEVICE real weighted(real y, real value) { return y == 0 ? 0 : y * value; }
+
+KERNEL softmax_backward(GLOBAL const store_t* y, GLOBAL const store_t* grad_y,
+                        GLOBAL store_t* grad_x, WINDOW_PARAMETERS, index_t team_size) {
+  SHARED real exchange[BLOCK];
+  const int team = (int)team_size;
+  const Window group = window_at(thread_index() / team, WINDOW_ARGUMENTS);
+  real total = 0;
+  FOR_MY_ENTRIES (at, group, team) total += weighted(load(y, at), load(grad_y, at));
+  const real average = team_reduce(total, team, false, exchange);
+  FOR_MY_ENTRIES (at, group, team) {
+    store(grad_x, at, weighted(load(y, at), load(grad_y, at) - average));
+  }
+}

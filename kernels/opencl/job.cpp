@@ -1,0 +1,103 @@
+#include "kernels/opencl/job.h"
+
+#include <functional>
+#include <stdexcept>
+
+namespace torch_ginar::kernels::opencl {
+
+Job::Job(DataType type)
+    : cl_(&api()),
+      device_(&chosen_device()),
+      lock_(device_->acquire()),
+      type_(type),
+      wraps_(device_->info().shares_host_memory && !is_staging_forced()) {
+  if (type == DataType::kFloat64 && !device_->info().has_float64) {
+    throw std::runtime_error("OpenCL device '" + device_->info().name +
+                             "' has no float64 (cl_khr_fp64); use float32 or another device");
+  }
+}
+
+Job::~Job() {
+  cl_->clFinish(device_->queue());  // after an error, kernels may still be using host memory
+  for (cl_mem buffer : buffers_) cl_->clReleaseMemObject(buffer);
+}
+
+cl_mem Job::create(cl_mem_flags flags, size_t bytes, void* host) {
+  cl_int status = CL_SUCCESS;
+  cl_mem buffer = cl_->clCreateBuffer(device_->context(), flags, bytes, host, &status);
+  check(status, "allocate " + std::to_string(bytes) + " bytes");
+  return buffers_.emplace_back(buffer);
+}
+
+cl_mem Job::input(const void* host, size_t bytes) {
+  char* const start = static_cast<char*>(const_cast<void*>(host));
+  // Two buffers over overlapping host memory are undefined: share the buffer, or else copy.
+  bool wrap = wraps_;
+  for (const Region& other : inputs_) {
+    if (other.host == start && other.bytes >= bytes) return other.buffer;
+    const std::less<> before;
+    wrap &= !(before(start, other.host + other.bytes) && before(other.host, start + bytes));
+  }
+  cl_mem buffer =
+      create(CL_MEM_READ_ONLY | (wrap ? CL_MEM_USE_HOST_PTR : 0), bytes, wrap ? start : nullptr);
+  if (!wrap) {
+    check(cl_->clEnqueueWriteBuffer(device_->queue(), buffer, CL_FALSE, 0, bytes, host, 0, nullptr,
+                                    nullptr),
+          "copy an input");
+  }
+  inputs_.push_back({start, bytes, buffer});
+  return buffer;
+}
+
+cl_mem Job::output(void* host, size_t bytes) {
+  cl_mem buffer = create(CL_MEM_READ_WRITE | (wraps_ ? CL_MEM_USE_HOST_PTR : 0), bytes,
+                         wraps_ ? host : nullptr);
+  outputs_.push_back({static_cast<char*>(host), bytes, buffer});
+  return buffer;
+}
+
+void* Job::scratch(Index count) {
+  return create(CL_MEM_READ_WRITE, count * (type_ == DataType::kFloat64 ? 8 : 4), nullptr);
+}
+
+void Job::launch(const gpu::Launch& launch, std::initializer_list<gpu::Argument> arguments) {
+  cl_kernel kernel = device_->kernel(launch, type_);
+  const std::string action = "launch " + std::string(launch.kernel);
+  cl_uint position = 0;
+  const auto set = [&](auto value) {
+    check(cl_->clSetKernelArg(kernel, position++, sizeof value, static_cast<const void*>(&value)),
+          action);
+  };
+  for (const gpu::Argument& argument : arguments) {
+    if (std::holds_alternative<double>(argument) && type_ != DataType::kFloat64) {
+      set(static_cast<float>(std::get<double>(argument)));
+    } else {
+      std::visit(set, argument);
+    }
+  }
+  const size_t block = gpu::kBlock;
+  const size_t threads = launch.blocks * block;
+  check(cl_->clEnqueueNDRangeKernel(device_->queue(), kernel, 1, nullptr, &threads, &block, 0,
+                                    nullptr, nullptr),
+        action);
+}
+
+void Job::finish() {
+  cl_command_queue queue = device_->queue();
+  for (const auto& [host, bytes, buffer] : outputs_) {
+    cl_int status = CL_SUCCESS;
+    if (wraps_) {  // only a map makes a wrapped buffer's contents visible to the host
+      void* mapped = cl_->clEnqueueMapBuffer(queue, buffer, CL_FALSE, CL_MAP_READ, 0, bytes, 0,
+                                             nullptr, nullptr, &status);
+      if (status == CL_SUCCESS)
+        status = cl_->clEnqueueUnmapMemObject(queue, buffer, mapped, 0, nullptr, nullptr);
+    } else {
+      status =
+          cl_->clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, bytes, host, 0, nullptr, nullptr);
+    }
+    check(status, "fetch a result");
+  }
+  check(cl_->clFinish(queue), "finish its kernels");
+}
+
+}  // namespace torch_ginar::kernels::opencl

@@ -1,0 +1,44 @@
+// One kernel call on an OpenCL device: its buffers, its launches and the return of its results.
+#pragma once
+
+#include <vector>
+
+#include "kernels/opencl/device.h"
+
+namespace torch_ginar::kernels::opencl {
+
+// Host memory given to a job must outlive it. Where the device shares host memory it is wrapped,
+// and otherwise copied.
+class Job final : public gpu::Launcher {
+ public:
+  explicit Job(DataType type);
+  ~Job() override;
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  cl_mem input(const void* host, size_t bytes);
+  cl_mem output(void* host, size_t bytes);
+  void* scratch(Index count) override;
+  void launch(const gpu::Launch& launch, std::initializer_list<gpu::Argument> arguments) override;
+  // Waits until every output is in host memory.
+  void finish();
+
+ private:
+  struct Region {
+    char* host;
+    size_t bytes;
+    cl_mem buffer;
+  };
+
+  cl_mem create(cl_mem_flags flags, size_t bytes, void* host);
+
+  const Api* cl_;
+  Device* device_;
+  std::unique_lock<std::mutex> lock_;
+  DataType type_;
+  bool wraps_;
+  std::vector<cl_mem> buffers_;
+  std::vector<Region> inputs_, outputs_;
+};
+
+}  // namespace torch_ginar::kernels::opencl

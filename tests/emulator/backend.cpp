@@ -1,0 +1,39 @@
+// Registers the real CUDA session, on the emulated runtime, as backends for CPU tensors.
+#include <limits>
+
+#include "csrc/backends/cuda_session.h"
+#include "schedule.h"
+
+namespace torch_ginar {
+namespace {
+
+// Fills outputs and scratch with NaN, so that anything read before it is written shows.
+class PoisoningSession final : public CudaSession {
+  using CudaSession::CudaSession;
+
+  void* output_buffer(const at::Tensor& tensor) override {
+    return CudaSession::output_buffer(tensor.fill_(std::numeric_limits<double>::quiet_NaN()));
+  }
+};
+
+class EmulatedBackend final : public Backend {
+ public:
+  explicit EmulatedBackend(Schedule::Order order) : schedule_{order} {}
+
+  [[nodiscard]] bool accepts(at::Device device) const override { return device.is_cpu(); }
+  [[nodiscard]] std::unique_ptr<Session> open(at::Device device,
+                                              kernels::DataType type) const override {
+    return std::make_unique<PoisoningSession>(device, type, &schedule_);
+  }
+
+ private:
+  mutable Schedule schedule_;
+};
+
+const bool kEmulatorRegistered =
+    register_backend("emulated-forward", std::make_unique<EmulatedBackend>(Schedule::kForward)) &&
+    register_backend("emulated-reverse", std::make_unique<EmulatedBackend>(Schedule::kReverse)) &&
+    register_backend("emulated-shuffled", std::make_unique<EmulatedBackend>(Schedule::kShuffled));
+
+}  // namespace
+}  // namespace torch_ginar

@@ -1,0 +1,145 @@
+// Runs a CUDA grid on one CPU thread. It checks arithmetic, indexing and barriers, and says
+// nothing about streams or speed.
+#include <cuda_runtime.h>
+#include <ucontext.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "schedule.h"
+
+namespace emulator {
+namespace {
+
+constexpr unsigned kWarp = 32;
+constexpr unsigned kMostThreads = 1024;
+constexpr size_t kStackBytes = size_t{64} * 1024;
+
+enum class State : std::uint8_t { kReady, kAtShuffle, kAtBarrier, kDone };
+
+struct Fiber {
+  ucontext_t context{};
+  std::vector<char> stack = std::vector<char>(kStackBytes);
+  State state = State::kReady;
+  double offered = 0;
+  double received = 0;
+  unsigned partner = 0;
+};
+
+struct Machine {
+  ucontext_t scheduler{};
+  std::vector<Fiber> fibers;
+  const std::function<void()>* kernel = nullptr;
+  cudaError_t status = cudaSuccess;
+  std::mt19937 random{0};  // NOLINT(bugprone-random-generator-seed): runs must repeat
+};
+
+Machine& machine() {
+  thread_local Machine instance;
+  return instance;
+}
+
+void pause_in(State state) {
+  Fiber& fiber = machine().fibers[threadIdx.x];
+  fiber.state = state;
+  swapcontext(&fiber.context, &machine().scheduler);
+}
+
+void run_thread() {
+  (*machine().kernel)();
+  pause_in(State::kDone);
+}
+
+std::vector<unsigned> turns(unsigned count, const Schedule& schedule) {
+  std::vector<unsigned> order(count);
+  std::iota(order.begin(), order.end(), 0U);  // NOLINT(modernize-use-ranges): that one is C++23
+  if (schedule.order == Schedule::kReverse) std::ranges::reverse(order);
+  if (schedule.order == Schedule::kShuffled) std::ranges::shuffle(order, machine().random);
+  return order;
+}
+
+bool all_in(std::span<Fiber> fibers, State state) {
+  return std::ranges::all_of(fibers, [&](const Fiber& fiber) { return fiber.state == state; });
+}
+
+// Wakes the warps that are all at a shuffle, or else a block that is all at a barrier.
+bool wake(std::span<Fiber> fibers) {
+  bool woken = false;
+  for (size_t first = 0; first < fibers.size(); first += kWarp) {
+    const std::span<Fiber> warp = fibers.subspan(first, kWarp);
+    if (!all_in(warp, State::kAtShuffle)) continue;
+    for (Fiber& fiber : warp) {
+      fiber.received = warp[fiber.partner].offered;
+      fiber.state = State::kReady;
+    }
+    woken = true;
+  }
+  if (!all_in(fibers, State::kAtBarrier)) return woken;
+  for (Fiber& fiber : fibers) fiber.state = State::kReady;
+  return true;
+}
+
+void run_block(const Schedule& schedule) {
+  std::vector<Fiber>& fibers = machine().fibers;
+  for (Fiber& fiber : fibers) {
+    // Capturing a context is a system call, so a fiber that has run keeps its own.
+    if (fiber.context.uc_stack.ss_sp == nullptr) getcontext(&fiber.context);
+    fiber.context.uc_stack.ss_sp = fiber.stack.data();
+    fiber.context.uc_stack.ss_size = kStackBytes;
+    makecontext(&fiber.context, run_thread, 0);
+    fiber.state = State::kReady;
+  }
+  for (bool runnable = true; runnable; runnable = wake(fibers)) {
+    for (const unsigned thread : turns(fibers.size(), schedule)) {
+      threadIdx.x = thread;
+      if (fibers[thread].state == State::kReady)
+        swapcontext(&machine().scheduler, &fibers[thread].context);
+    }
+  }
+  if (!all_in(fibers, State::kDone)) fail(cudaErrorLaunchFailure);
+}
+
+}  // namespace
+
+cudaError_t run_grid(dim3 grid, dim3 block, cudaStream_t stream,
+                     const std::function<void()>& kernel) {
+  if (grid.x == 0 || block.x == 0 || block.x > kMostThreads || block.x % kWarp != 0) {
+    return cudaErrorInvalidConfiguration;
+  }
+  machine().fibers.resize(block.x);
+  machine().kernel = &kernel;
+  machine().status = cudaSuccess;
+  for (const unsigned index : turns(grid.x, *stream)) {
+    blockIdx.x = index;
+    run_block(*stream);
+  }
+  return machine().status;
+}
+
+void wait_for_block() { pause_in(State::kAtBarrier); }
+
+double exchange(double value, int lane_mask) {
+  Fiber& fiber = machine().fibers[threadIdx.x];
+  fiber.offered = value;
+  fiber.partner = (threadIdx.x ^ lane_mask) % kWarp;
+  pause_in(State::kAtShuffle);
+  return fiber.received;
+}
+
+void fail(cudaError_t status) { machine().status = status; }
+
+}  // namespace emulator
+
+const char* cudaGetErrorString(cudaError_t status) {
+  switch (status) {
+    case cudaErrorMisalignedAddress:
+      return "a vector load was misaligned";
+    case cudaErrorLaunchFailure:
+      return "only some threads reached a barrier or a shuffle";
+    default:
+      return "invalid launch";
+  }
+}

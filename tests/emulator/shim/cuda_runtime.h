@@ -1,0 +1,58 @@
+// The device half: each CUDA thread is a fiber that runs until it has to wait for others.
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <functional>
+#include <utility>
+
+#include "cuda_runtime_api.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names.
+#define __global__
+#define __device__
+#define __forceinline__ [[maybe_unused]] inline
+#define __launch_bounds__(threads)
+#define __shared__ static thread_local
+#define __align__(bytes) __attribute__((aligned(bytes)))
+
+inline thread_local dim3 threadIdx;
+inline thread_local dim3 blockIdx;
+
+namespace emulator {
+cudaError_t run_grid(dim3 grid, dim3 block, cudaStream_t stream,
+                     const std::function<void()>& kernel);
+void wait_for_block();
+double exchange(double value, int lane_mask);
+void fail(cudaError_t status);
+}  // namespace emulator
+
+inline void __syncthreads() { emulator::wait_for_block(); }
+
+template <class Value>
+Value __shfl_xor_sync(unsigned /*all lanes*/, Value value, int lane_mask) {
+  return static_cast<Value>(emulator::exchange(value, lane_mask));
+}
+
+struct int4 {
+  int x, y, z, w;
+};
+
+inline int4 __ldg(const int4* address) {
+  if (reinterpret_cast<std::uintptr_t>(address) % 16 != 0)
+    emulator::fail(cudaErrorMisalignedAddress);
+  int4 value{};
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+template <class... Parameters>
+cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments,
+                             size_t /*dynamic shared memory*/, cudaStream_t stream) {
+  return emulator::run_grid(grid, block, stream, [&] {
+    [&]<size_t... Index>(std::index_sequence<Index...>) {
+      kernel(*static_cast<Parameters*>(arguments[Index])...);
+    }(std::index_sequence_for<Parameters...>{});
+  });
+}

@@ -1,0 +1,21 @@
+// The host half of the CUDA runtime, as far as kernels/cuda uses it.
+#pragma once
+
+#include <cstdint>
+
+using cudaStream_t = struct Schedule*;  // the emulator's stream says in which order threads run
+
+enum cudaError_t : std::uint8_t {
+  cudaSuccess,
+  cudaErrorInvalidValue,
+  cudaErrorInvalidConfiguration,
+  cudaErrorMisalignedAddress,
+  cudaErrorLaunchFailure,
+};
+
+const char* cudaGetErrorString(cudaError_t status);
+
+struct dim3 {
+  explicit dim3(unsigned count = 1) : x(count) {}
+  unsigned x;
+};

@@ -1,0 +1,63 @@
+"""Every way to run the operators. One suite runs on all of them."""
+
+import contextlib
+import functools
+from dataclasses import dataclass
+
+import torch
+from tools import ROOT, build_project, require
+
+import torch_ginar
+
+
+@functools.cache
+def load_emulator():
+    torch.ops.load_library(build_project(ROOT / "tests" / "emulator") / "libemulator.so")
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    backend: str
+    device: str = "cpu"
+    repeats: int = 20  # of the test for races
+
+    @contextlib.contextmanager
+    def active(self):
+        with contextlib.ExitStack() as stack:
+            if self.backend == "cpu":
+                stack.enter_context(torch_ginar.use_instruction_set(self.name))
+            if self.backend.startswith("emulated"):
+                load_emulator()
+            if self.device == "cuda":
+                # Whatever the kernels put on the default stream would race with the test.
+                stack.enter_context(torch.cuda.stream(torch.cuda.Stream()))
+            reason = torch_ginar.why_unavailable(self.backend)
+            require(reason is None, reason)
+            if self.name == "opencl-staged":
+                torch_ginar.opencl.force_staging(True)
+                stack.callback(torch_ginar.opencl.force_staging, False)
+            stack.enter_context(torch_ginar.use_backend(self.backend))
+            yield self
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        *(Target(name, "cpu") for name in torch_ginar.instruction_sets()),
+        Target("reference", "reference", repeats=2),
+        Target("opencl", "opencl", repeats=200),
+        Target("opencl-staged", "opencl"),
+        *(
+            Target(f"emulated-{order}", f"emulated-{order}", repeats=2)
+            for order in ("forward", "reverse", "shuffled")
+        ),
+        Target("cuda", "cuda", "cuda", repeats=200),
+        Target("opencl-on-cuda", "opencl", "cuda"),
+    )
+}
+
+
+def default_targets():
+    has_gpu = "cuda" in torch_ginar.available_backends()
+    return [name for name, target in TARGETS.items() if has_gpu or target.device == "cpu"]

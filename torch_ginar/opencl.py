@@ -1,0 +1,34 @@
+"""Listing and choosing OpenCL devices. Each call raises, with the reason, if OpenCL cannot run."""
+
+from dataclasses import dataclass
+
+from ._native import native
+
+
+@dataclass(frozen=True)
+class Device:
+    index: int
+    name: str
+    platform: str
+    is_gpu: bool
+    has_float64: bool
+    shares_host_memory: bool
+
+
+def devices() -> list[Device]:
+    return [Device(index, *fields) for index, fields in enumerate(native.opencl_devices())]
+
+
+def current_device() -> Device:
+    """The first GPU, or else the first device, until `set_device` chooses another."""
+    return devices()[native.opencl_current_device()]
+
+
+def set_device(device: int | Device) -> None:
+    """Chooses the device for the whole process."""
+    native.opencl_set_device(device.index if isinstance(device, Device) else device)
+
+
+def force_staging(forced: bool) -> None:
+    """Copies tensors to the device even where it could use them in place."""
+    native.opencl_force_staging(forced)
