@@ -11,7 +11,8 @@
 
 #include "kernels/gpu/launcher.h"
 
-#define KERNEL __global__ __launch_bounds__(BLOCK) void
+// Four blocks leave each thread all 255 registers; without a number, ptxas spills to save some.
+#define KERNEL __global__ __launch_bounds__(BLOCK, 4) void
 #define DEVICE __device__ __forceinline__
 #define GLOBAL
 #define LOCAL
@@ -27,6 +28,7 @@
 #else
 #define UNROLL
 #endif
+#define FOR_UNROLLED(i, count) UNROLL for (int i = 0; i < (count); ++i)
 
 // The fast paths that OpenCL C 1.2 lacks.
 #define WARP 32
@@ -62,11 +64,12 @@ template <int Count, class Item>
 DEVICE bool read_vectors(real* target, const Item* source) {
   if (reinterpret_cast<std::uintptr_t>(source) % sizeof(int4) != 0) return false;
   constexpr int kItems = sizeof(int4) / sizeof(Item);
-  UNROLL for (int first = 0; first < Count; first += kItems) {
+  FOR_UNROLLED (vector, Count / kItems) {
+    const int first = vector * kItems;
     const int4 bits = __ldg(reinterpret_cast<const int4*>(source + first));
     Item items[kItems];
     memcpy(static_cast<void*>(items), &bits, sizeof bits);
-    UNROLL for (int i = 0; i < kItems; ++i) target[first + i] = widen(items[i]);
+    FOR_UNROLLED (i, kItems) target[first + i] = widen(items[i]);
   }
   return true;
 }

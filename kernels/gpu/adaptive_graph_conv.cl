@@ -121,6 +121,7 @@ KERNEL graph_conv_backward(GLOBAL const store_t* x, GLOBAL const store_t* embedd
       scores[k] = score == 0 ? 0 : grad;
       incoming[k] = from_key;
     }
+    BARRIER();  // only so that nvcc reads the tiles again, instead of holding them in registers
     add_rows(key_sums, scores, keys);
     add_rows(value_sums, incoming, grads);
   }

@@ -30,13 +30,13 @@ KERNEL multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* wide,
           in_b ? b[(start + slow) * b_depth + (first_column + column) * b_column] : 0;
     }
     BARRIER();
-  UNROLL for (int k = 0; k < TILE; ++k) {
-      UNROLL for (int s = 0; s < TILE * TILE / BLOCK; ++s) {
+    FOR_UNROLLED (k, TILE) {
+      FOR_UNROLLED (s, TILE * TILE / BLOCK) {
         sums[s] += left[row + s * (BLOCK / TILE)][k] * right[k][column];
       }
     }
   }
-  UNROLL for (int s = 0; s < TILE * TILE / BLOCK; ++s) {
+  FOR_UNROLLED (s, TILE * TILE / BLOCK) {
     const index_t i = first_row + row + s * (BLOCK / TILE);
     const index_t at = (part * rows + i) * columns + first_column + column;
     if (i < rows && first_column + column < columns) {
@@ -47,8 +47,8 @@ KERNEL multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* wide,
 }
 
 // Adds partial results in a fixed order, which is what atomics would not do.
-KERNEL sum_parts(GLOBAL const real* partial, GLOBAL real* wide, GLOBAL store_t* narrow, index_t size,
-                 index_t parts) {
+KERNEL sum_parts(GLOBAL const real* partial, GLOBAL real* wide, GLOBAL store_t* narrow,
+                 index_t size, index_t parts) {
   const index_t at = thread_index();
   if (at >= size) return;
   real total = 0;

@@ -2,8 +2,8 @@
 // keeps WIDTH of its channels in registers; the others pass by in shared tiles of TILE rows,
 // which every thread reads at the same address. Wider tensors take several chunks of WIDTH.
 
-#define FOR_CHANNELS(c) UNROLL for (int c = 0; c < WIDTH; ++c)
-#define FOR_TILE(k) UNROLL for (int k = 0; k < TILE; ++k)
+#define FOR_CHANNELS(c) FOR_UNROLLED (c, WIDTH)
+#define FOR_TILE(k) FOR_UNROLLED (k, TILE)
 
 typedef struct {
   index_t node;   // may lie past the last one: such a thread only helps to fill tiles

@@ -15,6 +15,7 @@
 #else
 #define UNROLL
 #endif
+#define FOR_UNROLLED(i, count) UNROLL for (int i = 0; i < (count); ++i)
 
 typedef long index_t;
 typedef uchar flag_t;

@@ -12,7 +12,7 @@
 #define __global__
 #define __device__
 #define __forceinline__ [[maybe_unused]] inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __shared__ static thread_local
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
