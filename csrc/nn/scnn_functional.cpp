@@ -31,10 +31,12 @@ struct Component {
   at::Tensor y, mean, std;
 };
 
-// The four normalisations in a chain. With `recent`, the last two cover only that many steps.
+// The four normalisations in a chain. With `recent`, they keep only the steps that the
+// extrapolation reads.
 struct Components {
   Components(const at::Tensor& x, OptionalTensor mask, const at::Tensor& graph, int64_t cycle,
-             int64_t short_period, bool recent, std::string_view backend) {
+             int64_t short_period, bool recent, std::string_view backend)
+      : input(x) {
     OptionalTensor entries;
     if (mask) entries = mask->unsqueeze(-1).expand_as(x).contiguous();
     long_term =
@@ -44,8 +46,20 @@ struct Components {
     const auto keep = [&](const at::Tensor& tensor, int64_t steps) {
       return recent ? last_steps(tensor, steps) : tensor;
     };
-    seasonal.y = keep(seasonal.y, 2 * short_period - 1);
-    if (mask) entries = keep(*entries, 2 * short_period - 1);
+    if (recent) {
+      // Redone from a slice of x: slices of both residuals would each cost a full-size gradient.
+      const at::Tensor tail = last_steps(x, 2 * short_period - 1);
+      const c10::SymInt steps = tail.sym_size(1);
+      const auto at_tail = [&](const at::Tensor& phases) {
+        return by_phase(phases, x.sym_size(1) - steps, steps);
+      };
+      if (entries) entries = last_steps(*entries, steps);
+      const at::Tensor seen = entries.value_or(at::Tensor());
+      input = tail;
+      long_term.y = zero_where_masked((tail - long_term.mean) / long_term.std, seen);
+      seasonal.y =
+          zero_where_masked((long_term.y - at_tail(seasonal.mean)) / at_tail(seasonal.std), seen);
+    }
     short_term = Component(
         period_norm(seasonal.y, short_period, entries, 1, true, 1, kComponentEps, backend));
     if (mask) mask = keep(*mask, short_period);
@@ -54,12 +68,12 @@ struct Components {
   }
 
   // In the order of the fusion weight's columns.
-  [[nodiscard]] Tensors varying(const at::Tensor& x) const {
-    return {x,          long_term.y,     seasonal.y,     short_term.y,
-            spatial.y,  short_term.mean, short_term.std, spatial.mean,
-            spatial.std};
+  [[nodiscard]] Tensors varying() const {
+    return {input,           long_term.y,    seasonal.y,   short_term.y, spatial.y,
+            short_term.mean, short_term.std, spatial.mean, spatial.std};
   }
 
+  at::Tensor input;
   Component long_term, seasonal, short_term, spatial;
 };
 
@@ -149,7 +163,7 @@ TensorPair scnn_layer(const at::Tensor& x, const OptionalTensor& mask,
 
   const Components parts(input, seen, coevolving_graph(embedding, x, nodes, backend), cycle,
                          short_period, !mix, backend);
-  Tensors varying = parts.varying(input);
+  Tensors varying = parts.varying();
   const int64_t varying_columns = kernels::kFusionParts * channels;
   at::Tensor varying_weight = weight.slice(-1, 0, varying_columns);
   if (structured_only) {

@@ -1,0 +1,205 @@
+#include "torch_ginar/checkpoint.h"
+
+#include <caffe2/serialize/inline_container.h>
+#include <torch/csrc/jit/serialization/pickle.h>
+#include <torch/csrc/jit/serialization/pickler.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <fstream>
+#include <random>
+
+namespace torch_ginar {
+namespace {
+
+namespace fs = std::filesystem;
+using Record = c10::impl::GenericDict;
+
+constexpr const char* kFormat = "torch_ginar";
+constexpr int64_t kVersion = 1;
+
+Record empty_record() { return Record(c10::StringType::get(), c10::AnyType::get()); }
+
+// Calls `visit(name, field)` for each saved option, in both directions.
+void for_each_option(models::GinAROptions& options, const auto& visit) {
+  visit("num_nodes", options.num_nodes());
+  visit("horizon", options.horizon());
+  visit("in_channels", options.in_channels());
+  visit("channels", options.channels());
+  visit("layers", options.layers());
+  visit("graph_size", options.graph_size());
+  visit("head_size", options.head_size());
+  visit("gate", options.gate());
+  visit("replace_missing", options.replace_missing());
+  visit("dropout", options.dropout());
+}
+
+void for_each_option(models::SCNNOptions& options, const auto& visit) {
+  visit("num_nodes", options.num_nodes());
+  visit("input_len", options.input_len());
+  visit("horizon", options.horizon());
+  visit("cycle", options.cycle());
+  visit("short_period", options.short_period());
+  visit("channels", options.channels());
+  visit("layers", options.layers());
+  visit("graph_size", options.graph_size());
+  visit("probabilistic", options.probabilistic());
+  visit("regulariser", options.regulariser());
+  visit("eps", options.eps());
+}
+
+auto named_tensors(const torch::nn::Module& module) {
+  auto tensors = module.named_parameters();
+  tensors.update(module.named_buffers());
+  return tensors;
+}
+
+// torch::pickle_save tags each dict with a call, which Python's weights-only loader refuses.
+std::string archived(const Record& record) {
+  std::string pickle;
+  torch::jit::Pickler pickler([&](const char* data, size_t size) { pickle.append(data, size); },
+                              nullptr, nullptr, nullptr, nullptr, /*tag_aggregates=*/false);
+  pickler.protocol();
+  pickler.pushIValue(record);
+  pickler.stop();
+  std::string bytes;
+  caffe2::serialize::PyTorchStreamWriter archive([&](const void* data, size_t size) {
+    bytes.append(static_cast<const char*>(data), size);
+    return size;
+  });
+  archive.writeRecord("data.pkl", pickle.data(), pickle.size());
+  size_t key = 0;
+  for (const at::Tensor& tensor : pickler.tensorData()) {
+    archive.writeRecord("data/" + std::to_string(key++), tensor.storage().data(),
+                        tensor.storage().nbytes());
+  }
+  archive.writeEndOfFile();
+  return bytes;
+}
+
+void replace_file(const fs::path& path, const std::string& bytes) {
+  const fs::path partial =
+      path.string() + "." + std::to_string(std::random_device()()) + ".partial";
+  std::error_code error;
+  std::FILE* file = std::fopen(partial.c_str(), "wbx");
+  if (file == nullptr || std::fwrite(bytes.data(), 1, bytes.size(), file) != bytes.size() ||
+      std::fflush(file) != 0 || fsync(fileno(file)) != 0) {
+    error.assign(errno, std::generic_category());
+  }
+  if (file != nullptr) std::ignore = std::fclose(file);
+  if (!error) fs::rename(partial, path, error);
+  std::error_code ignored;
+  fs::remove(partial, ignored);
+  TORCH_CHECK(!error, "cannot save ", path, ": ", error.message());
+}
+
+template <class Model>
+void save_model(const Model& model, const char* kind, const fs::path& path) {
+  Record config = empty_record();
+  auto options = model->options;
+  for_each_option(options,
+                  [&](const char* name, const auto& value) { config.insert(name, value); });
+  Record tensors = empty_record();
+  for (const auto& item : named_tensors(*model)) {
+    tensors.insert(item.key(), item.value().detach().cpu().clone(at::MemoryFormat::Contiguous));
+  }
+  Record record = empty_record();
+  record.insert("format", kFormat);
+  record.insert("version", kVersion);
+  record.insert("model", kind);
+  record.insert("config", config);
+  record.insert("tensors", tensors);
+  replace_file(path, archived(record));
+}
+
+class Checkpoint {
+ public:
+  Checkpoint(fs::path path, const char* kind) : path_(std::move(path)), record_(read()) {
+    const auto format = record_.find("format");
+    TORCH_CHECK(format != record_.end() && format->value() == c10::IValue(kFormat), path_,
+                " is not a torch_ginar checkpoint");
+    const auto version = field<int64_t>(record_, "version");
+    TORCH_CHECK(version <= kVersion, path_, " has the newer format version ", version,
+                "; this release reads up to ", kVersion, ". Upgrade torch_ginar");
+    const auto saved_kind = field<std::string>(record_, "model");
+    TORCH_CHECK(saved_kind == kind, path_, " holds a ", saved_kind, ", not a ", kind);
+  }
+
+  [[nodiscard]] OptionalTensor tensor(const std::string& name) const {
+    const auto tensors = field<Record>(record_, "tensors");
+    return tensors.contains(name) ? OptionalTensor(field<at::Tensor>(tensors, name)) : std::nullopt;
+  }
+
+  template <class Model>
+  [[nodiscard]] Model restore(auto options) const {
+    const auto config = field<Record>(record_, "config");
+    const auto saved = field<Record>(record_, "tensors");
+    for_each_option(options, [&]<class Value>(const char* name, Value& value) {
+      value = field<Value>(config, name);
+    });
+    TORCH_CHECK(std::cmp_less_equal(options.layers(), saved.size()), path_,
+                " is damaged: it has too few tensors");
+    Model model(options);
+    const auto expected = named_tensors(*model);
+    for (const auto& item : expected) {
+      const auto value = field<at::Tensor>(saved, item.key());
+      TORCH_CHECK(value.sizes() == item.value().sizes(), path_,
+                  " has a mismatched shape: ", item.key(), " is ", value.sizes(),
+                  ", but its configuration needs ", item.value().sizes());
+      item.value().set_data(value.detach());
+    }
+    TORCH_CHECK(saved.size() == expected.size(), path_,
+                " is damaged: it has tensors that the model lacks");
+    model->eval();
+    return model;
+  }
+
+ private:
+  [[nodiscard]] Record read() const {
+    std::ifstream file(path_, std::ios::binary);
+    TORCH_CHECK(file && !fs::is_directory(path_), "cannot open ", path_);
+    const std::vector<char> bytes{std::istreambuf_iterator<char>(file), {}};
+    const std::string_view text(bytes.data(), bytes.size());
+    constexpr std::string_view kZipStart = "PK\3\4";
+    constexpr size_t kZipEndBytes = 22;
+    const bool begun = text.substr(0, kZipStart.size()) == kZipStart.substr(0, text.size());
+    const bool ended = text.size() >= kZipEndBytes &&
+                       text.substr(text.size() - kZipEndBytes).starts_with("PK\5\6");
+    TORCH_CHECK(!begun || ended, path_, " is truncated");
+    try {
+      return torch::jit::pickle_load(bytes).toGenericDict();
+    } catch (const std::exception&) {
+      TORCH_CHECK(false, path_, " is not a torch_ginar checkpoint");
+    }
+  }
+
+  template <class Value>
+  [[nodiscard]] Value field(const Record& record, const std::string& name) const {
+    try {
+      return record.at(name).to<Value>();
+    } catch (const std::exception&) {
+      TORCH_CHECK(false, path_, " is damaged: '", name, "' is missing or of the wrong type");
+    }
+  }
+
+  fs::path path_;
+  Record record_;
+};
+
+}  // namespace
+
+void save(const models::GinAR& model, const fs::path& path) { save_model(model, "GinAR", path); }
+
+void save(const models::SCNN& model, const fs::path& path) { save_model(model, "SCNN", path); }
+
+models::GinAR load_ginar(const fs::path& path) {
+  const Checkpoint checkpoint(path, "GinAR");
+  return checkpoint.restore<models::GinAR>(
+      models::GinAROptions(0, 0).adjacency(checkpoint.tensor("adjacency")));
+}
+
+models::SCNN load_scnn(const fs::path& path) {
+  return Checkpoint(path, "SCNN").restore<models::SCNN>(models::SCNNOptions(0, 0, 0, 0));
+}
+
+}  // namespace torch_ginar

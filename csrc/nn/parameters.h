@@ -1,0 +1,45 @@
+// What the modules share: checks on options, and the starting values of torch_ginar/nn.
+#pragma once
+
+#include <torch/nn/init.h>
+#include <torch/nn/module.h>
+
+#include <cmath>
+
+#include "torch_ginar/ops.h"
+
+namespace torch_ginar::nn {
+
+inline void require_counts(std::initializer_list<std::pair<const char*, int64_t>> counts) {
+  for (const auto& [name, value] : counts) {
+    TORCH_CHECK(value >= 1, name, " must be at least 1, got ", value);
+  }
+}
+
+inline void require_number(const char* name, double value, double most = INFINITY) {
+  TORCH_CHECK(std::isfinite(value) && value >= 0 && value <= most, name,
+              " must be finite and between 0 and ", most, ", got ", value);
+}
+
+inline OptionalTensor if_defined(const at::Tensor& tensor) {
+  return tensor.defined() ? OptionalTensor(tensor) : std::nullopt;
+}
+
+inline void init_linear(const at::Tensor& weight, const at::Tensor& bias = {}) {
+  const double bound = 1 / std::sqrt(static_cast<double>(weight.size(-1)));
+  torch::nn::init::uniform_(weight, -bound, bound);
+  if (bias.defined()) torch::nn::init::uniform_(bias, -bound, bound);
+}
+
+// Fewer than three variables leave a graph nothing to learn.
+inline at::Tensor graph_embedding(torch::nn::Module& owner, int64_t num_nodes, int64_t size) {
+  return num_nodes >= 3 ? owner.register_parameter("embedding", torch::empty({num_nodes, size}))
+                        : at::Tensor();
+}
+
+inline void init_graph_embedding(const at::Tensor& embedding) {
+  if (!embedding.defined()) return;
+  torch::nn::init::normal_(embedding, 0, 1 / std::sqrt(static_cast<double>(embedding.size(1))));
+}
+
+}  // namespace torch_ginar::nn

@@ -1,0 +1,116 @@
+// The C++ side of tests/integration/test_cpp.py.
+//   probe modules IN OUT            runs every module on the weights and inputs in IN
+//   probe copy GinAR|SCNN IN OUT    loads a checkpoint and saves it again
+#include <torch/nn/modules/container/sequential.h>
+#include <torch/serialize.h>
+#include <torch_ginar/torch_ginar.h>
+
+#include <fstream>
+#include <iostream>
+
+namespace {
+
+namespace nn = torch_ginar::nn;
+namespace models = torch_ginar::models;
+using Tensors = std::vector<torch::Tensor>;
+
+Tensors listed(const torch::Tensor& tensor) { return {tensor}; }
+
+template <class... Items>
+Tensors listed(const std::tuple<Items...>& tensors) {
+  return std::apply([](const auto&... each) { return Tensors{each...}; }, tensors);
+}
+
+class Probe {
+ public:
+  explicit Probe(const std::string& path) : given_(read(path)) {}
+
+  // Works on a clone, which tests reset() and clone() too.
+  template <class Holder>
+  void run(const std::string& name, const Holder& original, const auto& call) {
+    Holder module(std::dynamic_pointer_cast<typename Holder::Impl>(original->clone()));
+    for (const auto& item : module->named_parameters()) {
+      results_.insert(name + "/initial/" + item.key(), item.value().detach().clone());
+      item.value().set_data(given(name + "/" + item.key()));
+    }
+    const torch::Tensor x = given(name + "/x").requires_grad_();
+    torch::Tensor total = torch::zeros({});
+    int index = 0;
+    for (const torch::Tensor& output : listed(call(module, x, given(name + "/mask")))) {
+      results_.insert(name + "/output/" + std::to_string(index++), output.detach());
+      total = total + output.square().sum();
+    }
+    total.backward();
+    results_.insert(name + "/grad/x", x.grad());
+    for (const auto& item : module->named_parameters()) {
+      results_.insert(name + "/grad/" + item.key(), item.value().grad());
+    }
+  }
+
+  [[nodiscard]] torch::Tensor given(const std::string& key) const {
+    return given_.at(key).toTensor();
+  }
+
+  void write(const std::string& path) const {
+    const std::vector<char> bytes = torch::pickle_save(results_);
+    std::ofstream(path, std::ios::binary).write(bytes.data(), std::ssize(bytes));
+  }
+
+ private:
+  static c10::impl::GenericDict read(const std::string& path) {
+    std::ifstream file(path, std::ios::binary);
+    return torch::pickle_load({std::istreambuf_iterator<char>(file), {}}).toGenericDict();
+  }
+
+  c10::impl::GenericDict given_;
+  c10::Dict<std::string, torch::Tensor> results_;
+};
+
+// The same modules as in tests/modules.py.
+void run_modules(const std::string& input, const std::string& output) {
+  torch::manual_seed(0);
+  Probe probe(input);
+  const auto masked = [](auto& module, const auto& x, const auto& mask) { return module(x, mask); };
+  probe.run("LocalSoftMax", nn::LocalSoftMax(nn::LocalSoftMaxOptions().dim(1).group_size(5)),
+            masked);
+  probe.run("PeriodNorm", nn::PeriodNorm(nn::PeriodNormOptions(4).dim(1).sliding(true)), masked);
+  probe.run("SpatialNorm", nn::SpatialNorm(nn::SpatialNormOptions(6)), masked);
+  probe.run("InterpositionAttention", nn::InterpositionAttention(6, 8), masked);
+  probe.run("AdaptiveGraphConv", nn::AdaptiveGraphConv(6, 8),
+            [](auto& module, const auto& x, const auto&) {
+              return torch::nn::Sequential(nn::LocalSoftMax(), module)->forward(x);
+            });
+  probe.run("GinARLayer", nn::GinARLayer(nn::GinARLayerOptions(6, 8)), masked);
+  probe.run("SCNNLayer", nn::SCNNLayer(nn::SCNNLayerOptions(6, 3, 4).short_period(3)), masked);
+  probe.run("GinAR",
+            models::GinAR(models::GinAROptions(6, 3).adjacency(probe.given("GinAR/adjacency"))),
+            [](auto& module, const auto& x, const auto& mask) {
+              const auto [early, state] = module->step(x, mask);
+              return std::tuple(module(x, mask), std::get<0>(module->step(x, mask, state)));
+            });
+  probe.run("SCNN",
+            models::SCNN(models::SCNNOptions(6, 12, 3, 4).probabilistic(true).regulariser(0.5)),
+            [](auto& module, const auto& x, const auto& mask) {
+              return std::tuple(module(x, mask), std::get<1>(module->distribution(x, mask)),
+                                module->loss(x, x.slice(1, 0, 3), mask),
+                                module->decompose(x, mask).seasonal);
+            });
+  probe.write(output);
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  try {
+    const std::vector<std::string> words(arguments, arguments + count);
+    if (words.at(1) == "modules") {
+      run_modules(words.at(2), words.at(3));
+    } else if (words.at(2) == "GinAR") {
+      torch_ginar::save(torch_ginar::load_ginar(words.at(3)), words.at(4));
+    } else {
+      torch_ginar::save(torch_ginar::load_scnn(words.at(3)), words.at(4));
+    }
+  } catch (const std::exception& error) {
+    std::cout << error.what() << '\n';
+  }
+}
