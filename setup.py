@@ -51,9 +51,11 @@ setup(
     install_requires=[
         # C++ extensions have no stable ABI across torch releases.
         f"torch=={TORCH.release}" if TORCH else SUPPORTED,
+        "charset-normalizer>=3.3",
         "matplotlib>=3.8",
         "numpy>=1.26",
         "pandas>=2.2",
+        "pyarrow>=15",
         "tqdm>=4.66",
     ],
 )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_ginar import Forecaster
+from torch_ginar.forecast.scoring import hidden_set
 from torch_ginar.forecast.windows import Batch, Windows
 
 STEPS = 12
@@ -69,7 +70,7 @@ def main() -> None:
 
     def with_hidden(share: float, seed: int) -> Windows:
         windows = forecaster.windows(speeds)
-        windows.hide(protocol.hidden_set(speeds.shape[1], share, seed))
+        windows.hide(hidden_set(speeds.shape[1], share, seed))
         return windows
 
     table = {}

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -34,12 +33,6 @@ def fit(forecaster: Forecaster, frame: pd.DataFrame, training_end: int, test_sta
         f"trained in {time.perf_counter() - started:.0f} s on {torch.get_num_threads()} threads; "
         f"kept epoch {state.best_epoch} of {len(state.history)}, "
         f"validation loss {state.best_loss:.4f}"
-    )
-
-
-def hidden_set(variables: int, share: float, seed: int) -> Tensor:
-    return torch.tensor(
-        np.random.default_rng(seed).permutation(variables)[: round(variables * share)]
     )
 
 

@@ -15,11 +15,13 @@ from .backends import (
     use_instruction_set,
     why_unavailable,
 )
+from .checkpoints import CheckpointError, load, save
 
 if TYPE_CHECKING:
-    from .forecast import Forecaster
+    from .forecast import Forecaster, read_table
 
 __all__ = [
+    "CheckpointError",
     "Forecaster",
     "__version__",
     "available_backends",
@@ -28,10 +30,13 @@ __all__ = [
     "graphs",
     "instruction_set",
     "instruction_sets",
+    "load",
     "models",
     "nn",
     "opencl",
     "ops",
+    "read_table",
+    "save",
     "use_backend",
     "use_instruction_set",
     "why_unavailable",
@@ -43,6 +48,6 @@ cmake_prefix_path = str(Path(__file__).parent / "lib" / "cmake")
 
 def __getattr__(name: str) -> Any:
     # On first use only, so that the layers alone never import pandas.
-    if name in ("Forecaster",):
+    if name in ("Forecaster", "read_table"):
         return getattr(importlib.import_module(".forecast", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -100,7 +100,7 @@ def test_the_best_validation_epoch_is_kept():
     windows = forecaster.windows(pd.concat([table[:300], noise]))
     loss, count = forecaster.fitted.network(windows.batch(windows.starts(300, 400)), None)
     assert (loss / count).item() == pytest.approx(state.best_loss, rel=1e-5)
-    assert state.best_loss <= losses.min() < losses.iloc[-1]
+    assert state.best_loss == losses.min() < losses.iloc[-1]
 
 
 def test_a_nan_loss_stops_training():

@@ -1,5 +1,7 @@
-"""From a table to a forecast: calendars, scaling and training."""
+"""From a user's file to a forecast: tables, calendars, training, scoring and the command line."""
 
 from .forecaster import Forecaster
+from .scoring import Evaluation
+from .tables import read_table, write_table
 
-__all__ = ["Forecaster"]
+__all__ = ["Evaluation", "Forecaster", "read_table", "write_table"]

@@ -1,6 +1,7 @@
 """A made-up sensor network with half its sensors down, from training to a picture."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,14 +32,14 @@ def sensor_network(sensors: int = 60, days: int = 28, seed: int = 0) -> pd.DataF
     return pd.DataFrame(speed, index, [f"sensor {number:02}" for number in range(sensors)])
 
 
-def run_demo(plot: Path = Path("demo.png"), epochs: int = 22, **options: object) -> None:
+def run_demo(plot: Path = Path("demo.png"), epochs: int = 22, **options: Any) -> None:
     speeds = sensor_network()
     split = int(0.8 * len(speeds))
     training = speeds.iloc[:split]
     hidden = speeds.columns[np.random.default_rng(0).permutation(speeds.shape[1])[::2]]
     reported = speeds.drop(columns=hidden)
     print(f"Training on {speeds.shape[1]} sensors; {len(hidden)} of them then stop reporting.")
-    forecaster = Forecaster("ginar", INPUT_LEN, HORIZON, epochs=epochs, **options)  # type: ignore[arg-type]
+    forecaster = Forecaster("ginar", INPUT_LEN, HORIZON, epochs=epochs, **options)
     forecaster.fit(training)
 
     starts = range(split, len(speeds) - HORIZON + 1, HORIZON // 2)
@@ -70,7 +71,3 @@ def _draw(truth: pd.DataFrame, model: pd.DataFrame, naive: pd.DataFrame, names: 
         axes.set(title=f"{name} (not reporting)", ylabel="mph")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
-
-
-if __name__ == "__main__":
-    run_demo()

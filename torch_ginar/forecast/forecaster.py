@@ -1,44 +1,35 @@
 """Fits a model to a table, and forecasts the rows that come next."""
 
+import copy
 import inspect
-import warnings
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from numbers import Real
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import asdict, replace
 from statistics import NormalDist
 from typing import Any
 
 import pandas as pd
 import torch
 
+from .. import checkpoints
 from .._checks import require_choice, require_counts, require_numbers
 from ..backends import use_backend
-from . import limits, splits
-from .calendars import Calendar, infer_calendar
-from .covariates import choose_features, feature_values
-from .frames import as_wide, listed
-from .networks import NETWORKS, Network, Task
-from .scaling import Scaling
-from .training import Settings, Split, State, Trainer, join_process_group
+from ..checkpoints import AnyPath
+from . import explaining, fitting, limits, scoring, splits
+from .calendars import infer_calendar
+from .fitted import Fitted
+from .frames import aligned, as_wide
+from .networks import NETWORKS
+from .tables.reshape import listed
+from .training import Settings, State, join_process_group, rank_and_world
 from .windows import Batch, Windows
 
 _SET_FROM_DATA = {"num_nodes", "input_len", "horizon", "in_channels", "adjacency", "device"}
-
-
-@dataclass
-class Fitted:
-    """Everything that fitting learns."""
-
-    network: Network
-    columns: pd.Index
-    calendar: Calendar
-    features: list[str]
-    last_row: Any  # the index label of the last row that it has seen
-    state: State
+_UPDATE_RATE = 0.1  # of the learning rate
 
 
 class Forecaster:
-    """Trains on a wide table, one column per variable and NaN for missing, and forecasts it.
+    """Trains on a table, one column per variable and NaN for missing, and forecasts it.
 
     docs/forecasting.md describes every argument. Further keywords go to the model.
     """
@@ -46,7 +37,7 @@ class Forecaster:
     def __init__(
         self,
         model: str = "ginar",
-        input_len: int = 12,
+        input_len: int | None = None,
         horizon: int = 12,
         adjacency: Any = None,
         seed: int = 0,
@@ -65,28 +56,32 @@ class Forecaster:
         require_choice("model", model, tuple(NETWORKS))
         require_choice("changes", changes, (None, True, False))
         network_class = NETWORKS[model]
-        given = {"batch_size": batch_size, "learning_rate": learning_rate, "max_hidden": max_hidden}
-        chosen = network_class.defaults | {k: v for k, v in given.items() if v is not None}
-        optional = {k: v for k, v in (("epochs", epochs), ("patience", patience)) if v is not None}
-        require_counts(
-            input_len=input_len, horizon=horizon, batch_size=chosen["batch_size"], **optional
-        )
-        require_counts(seed=seed, least=0)
-        require_numbers(learning_rate=chosen["learning_rate"])
-        require_numbers(max_hidden=chosen["max_hidden"], most=1)
         known = inspect.signature(network_class.model_class).parameters.keys() - _SET_FROM_DATA
         if unknown := model_options.keys() - known:
             raise TypeError(f"model {model!r} has no option {listed(sorted(unknown))}")
         if adjacency is not None and model != "ginar":
             raise ValueError(f"adjacency is for model 'ginar'; {model!r} learns its own graph")
-        self.model_name, self.input_len, self.horizon = model, int(input_len), int(horizon)
+        given = {
+            "input_len": input_len,
+            "batch_size": batch_size,
+            "learning_rate": learning_rate,
+            "max_hidden": max_hidden,
+        }
+        chosen = network_class.defaults | {k: v for k, v in given.items() if v is not None}
+        self.input_len: int = chosen.pop("input_len")
+        require_counts(input_len=self.input_len, horizon=horizon)
+        self.model_name, self.horizon = model, horizon
         self.adjacency, self.changes, self.model_options = adjacency, changes, model_options
         self.settings = Settings(
-            epochs=epochs, patience=patience, seed=int(seed), progress=progress, **chosen
+            epochs=epochs, patience=patience, seed=seed, progress=progress, **chosen
         )
         self.device, self.backend = _checked_device(device), backend
-        self._backend_scope()  # fails now, not after the data have been read
+        self._on_backend()  # fails now, not after the data have been read
         self._fitted: Fitted | None = None
+
+    @property
+    def is_fitted(self) -> bool:
+        return self._fitted is not None
 
     @property
     def fitted(self) -> Fitted:
@@ -100,27 +95,77 @@ class Forecaster:
         return self.fitted.network.model
 
     @property
+    def has_intervals(self) -> bool:
+        return bool(getattr(self.model, "probabilistic", False))
+
+    @property
     def losses(self) -> pd.DataFrame:
         """The training and validation loss of each epoch."""
         history = self.fitted.state.history
         return pd.DataFrame(history, pd.RangeIndex(1, len(history) + 1, name="epoch"))
 
-    def fit(self, frame: Any, validation: Any = None) -> "Forecaster":
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's arguments that a checkpoint keeps."""
+        shape = {"model": self.model_name, "input_len": self.input_len, "horizon": self.horizon}
+        everything = shape | {"changes": self.changes} | asdict(self.settings) | self.model_options
+        return {k: v for k, v in everything.items() if k not in ("progress", "dtype")}
+
+    def fit(
+        self,
+        frame: Any,
+        validation: Any = None,
+        *,
+        checkpoint: AnyPath | None = None,
+        resume: bool = False,
+    ) -> "Forecaster":
         """Trains, and keeps the epoch that does best on `validation`.
 
         `validation` is a frame, or the share of `frame`'s last rows to hold out (default 0.1).
+        `checkpoint` is saved after each epoch. Ctrl-C keeps the best model so far, and `resume`
+        then continues on the same rows.
         """
-        table = as_wide(frame, "frame")
-        limits.check_batch(self.settings.batch_size, self.input_len + self.horizon, table.shape[1])
-        calendar = infer_calendar(table.index)
-        rows = self._divide(calendar.completed(table, "frame"), validation, calendar)
-        self.device = join_process_group(self.device)
-        with torch.random.fork_rng(self._gpus()), self._backend_scope():
-            torch.manual_seed(self.settings.seed)
-            fitted = self._start(rows, calendar)
-            trainer = self._trainer(fitted, rows, self.settings)
-            fitted.state.epochs = self.settings.epochs or trainer.default_epochs()
-            trainer.run(fitted.state)
+        with self._training_scope():
+            if resume:
+                fitted = self.fitted
+                rows = splits.as_before(self.prepare(frame), validation, fitted)
+            else:
+                table = as_wide(frame, "frame")
+                limits.check_batch(self.settings.batch_size, self._window, table.shape[1])
+                calendar = infer_calendar(table.index)
+                rows = splits.divide(table, validation, calendar, self.input_len, self.horizon)
+                fitted = fitting.start(self, rows, calendar)
+            trainer = fitting.trainer(self, fitted, rows, self.settings)
+            fitted.state.epochs = (
+                fitted.state.epochs or self.settings.epochs or trainer.default_epochs()
+            )
+
+            def keep() -> None:
+                self._fitted = fitted
+                if checkpoint is not None:
+                    self.save(checkpoint)
+
+            try:
+                trainer.run(fitted.state, keep)
+            except KeyboardInterrupt:
+                keep()
+                raise
+            keep()
+        return self
+
+    def update(self, frame: Any, *, epochs: int = 3) -> "Forecaster":
+        """Trains gently on the rows of `frame` that are new, and on the last ones before them."""
+        fitted = copy.deepcopy(self.fitted)  # a failure leaves this forecaster as it was
+        table = splits.continued(self.prepare(frame), fitted)
+        fitting.warn_of_unknown(fitted)
+        rate = _UPDATE_RATE * self.settings.learning_rate
+        settings = replace(self.settings, epochs=epochs, patience=None, learning_rate=rate)
+        with self._training_scope():
+            fitting.trainer(self, fitted, splits.Rows(table, len(table)), settings).run(
+                State(epochs)
+            )
+        fitted.remember(table, self._window)
+        fitted.state = replace(fitted.state, finished=True, weights={}, optimizer={})
         self._fitted = fitted
         return self
 
@@ -141,16 +186,97 @@ class Forecaster:
         width = NormalDist().inv_cdf(0.5 + level / 2) * scale
         return mean - width, mean + width
 
-    def last_window(self, history: Any) -> tuple[pd.DataFrame, Batch]:
-        """The prepared history, and the batch that forecasts from its end."""
+    def evaluate(
+        self, frame: Any, hide: float = 0.0, *, seed: int = 0, batch_size: int | None = None
+    ) -> scoring.Evaluation:
+        """Scores every window whose targets are new to the model, with a share `hide` withheld."""
+        batch_size = self.settings.batch_size if batch_size is None else batch_size
+        require_numbers(hide=hide, most=1)
+        require_counts(batch_size=batch_size)
+        require_counts(seed=seed, least=0)
+        table = self.prepare(frame)
+        windows = self.windows(table)
+        starts = windows.starts(self.fitted.rows_seen(table), len(table))
+        if len(starts) == 0:
+            raise ValueError(
+                f"nothing to test on: the model has seen the rows up to {self.fitted.recent.index[-1]}, "
+                f"and a test needs {self.horizon} later ones with {self.input_len} of history. "
+                "Give newer rows, or leave some out of training (fit --holdout 0.2)"
+            )
+        limits.check_batch(min(batch_size, len(starts)), self._window, table.shape[1])
+        hidden = scoring.hidden_set(table.shape[1], hide, seed)
+        windows.hide(hidden)
+        with self._on_backend():
+            scores, relative = scoring.score(self.fitted, windows, table.index, starts, batch_size)
+        return scoring.Evaluation(
+            scores, relative, len(starts), list(table.columns[hidden.numpy()])
+        )
+
+    def decompose(self, history: Any) -> dict[str, pd.DataFrame]:
+        """SCNN's parts of the last `input_len` rows; they add up to the values, or to a price's changes."""
+        table, batch = self._last_window(history)
+        with self._on_backend():
+            return explaining.components(self.fitted, batch, table.index[-self.input_len :])
+
+    def sources(self, history: Any, variable: Any) -> pd.Series:
+        """Each other variable's share in the forecast of `variable`, were that one missing."""
+        with self._on_backend():
+            return explaining.sources(self.fitted, self._last_window(history)[1], variable)
+
+    def save(self, path: AnyPath) -> None:
+        """Under torchrun only rank 0 writes. If it fails, an earlier file stays whole."""
+        record = self.fitted.as_record(self.arguments)
+        if rank_and_world()[0] == 0:
+            checkpoints.write_record(record, path)
+
+    @classmethod
+    def load(
+        cls,
+        path: AnyPath,
+        *,
+        device: str | torch.device = "cpu",
+        backend: str | None = None,
+        progress: bool = True,
+    ) -> "Forecaster":
+        record = checkpoints.read_record(path)
+        if "forecaster" not in record:
+            raise checkpoints.CheckpointError(
+                f"{path} holds a bare model; torch_ginar.load reads it"
+            )
+        model = checkpoints.model_from_record(record, path).to(_checked_device(device))
+        with checkpoints.blaming(path):
+            fitted, arguments = Fitted.from_record(record, model)
+            forecaster = cls(**arguments, device=device, progress=progress)
+        forecaster._fitted, forecaster.backend = fitted, backend
+        forecaster._on_backend()
+        return forecaster
+
+    def prepare(self, data: Any, name: str = "frame") -> pd.DataFrame:
+        """`data` as the model sees it: its columns in their order, and no row absent."""
+        table = aligned(as_wide(data, name), self.fitted.columns, name)
+        table = splits.in_zone_of(table, self.fitted.recent.index, name)
+        return self.fitted.calendar.completed(table, name)
+
+    def windows(self, table: pd.DataFrame, fitted: Fitted | None = None) -> Windows:
+        """The sliding windows of a prepared table."""
+        fitted = fitted or self.fitted
+        last = fitted.network.scaling.last
+        return Windows(table, self.input_len, self.horizon, fitted.features, last)
+
+    @property
+    def _window(self) -> int:
+        return self.input_len + self.horizon
+
+    def _last_window(self, history: Any) -> tuple[pd.DataFrame, Batch]:
         table = self.prepare(history, "history")
         if len(table) < self.input_len:
             raise ValueError(f"history has {len(table)} rows, but input_len is {self.input_len}")
         return table, self.windows(table).batch(torch.tensor([len(table)]))
 
     def _forecast(self, history: Any) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-        table, batch = self.last_window(history)
-        with self._backend_scope():
+        table, batch = self._last_window(history)
+        fitting.warn_of_unknown(self.fitted)
+        with self._on_backend():
             forecast = self.fitted.network.forecast(batch)
         index = self.fitted.calendar.following(table.index, self.horizon).rename(table.index.name)
 
@@ -159,88 +285,17 @@ class Forecaster:
 
         return as_frame(forecast.mean), None if forecast.scale is None else as_frame(forecast.scale)
 
-    def prepare(self, data: Any, name: str = "frame") -> pd.DataFrame:
-        """`data` as the model sees it: its columns in their order, and no row absent."""
-        table = _aligned(as_wide(data, name), self.fitted.columns, name)
-        return self.fitted.calendar.completed(table, name)
+    @contextmanager
+    def _training_scope(self) -> Iterator[None]:
+        """Seeds training without touching the caller's random state."""
+        self.device = join_process_group(self.device)
+        gpus = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus), torch.enable_grad(), self._on_backend():
+            torch.manual_seed(self.settings.seed)
+            yield
 
-    def windows(self, table: pd.DataFrame, fitted: Fitted | None = None) -> Windows:
-        fitted = fitted or self.fitted
-        last = fitted.network.scaling.last
-        return Windows(table, self.input_len, self.horizon, fitted.features, last)
-
-    def _divide(self, table: pd.DataFrame, validation: Any, calendar: Calendar) -> splits.Rows:
-        if len(table) < self.input_len + self.horizon:
-            raise ValueError(
-                f"frame has {len(table)} rows, but one window needs input_len + horizon = "
-                f"{self.input_len + self.horizon}"
-            )
-        if validation is None or isinstance(validation, Real):
-            if validation is not None:
-                require_numbers(validation=validation, most=1)
-            return splits.hold_out(table, validation, self.input_len, self.horizon)
-        held = _aligned(as_wide(validation, "validation"), table.columns, "validation")
-        return splits.with_validation(table, held, calendar)
-
-    def _start(self, rows: splits.Rows, calendar: Calendar) -> Fitted:
-        training = rows.table.iloc[: rows.training_end]
-        never = training.columns[training.isna().all()]
-        if len(never) == training.shape[1]:
-            raise ValueError("frame has no observed value in its training rows")
-        if len(never):
-            warnings.warn(
-                f"no observation in the training rows for {listed(never, 50)}: forecast as NaN",
-                stacklevel=3,
-            )
-        scaling = Scaling.fit(training, self.changes)
-        scaling.last = torch.tensor(rows.table.ffill().iloc[-1].to_numpy())
-        features = choose_features(training.index)
-        covariates = feature_values(training.index[:1], features).shape[1]
-        task = Task(training, scaling, self.input_len, self.horizon, covariates, self.adjacency)
-        network_class = NETWORKS[self.model_name]
-        model = network_class.build(task, self.model_options)
-        network = network_class(model.to(self.device), scaling)
-        last_row = rows.table.index[-1]
-        return Fitted(network, training.columns, calendar, features, last_row, State(epochs=0))
-
-    def _trainer(self, fitted: Fitted, rows: splits.Rows, settings: Settings) -> Trainer:
-        windows = self.windows(rows.table, fitted)
-        training = Split(windows, windows.starts(0, rows.training_end))
-        if len(training.starts) == 0:
-            raise ValueError("frame has no observed value after its first input_len rows")
-        first = rows.training_end
-        if rows.separate is not None:
-            windows, first = self.windows(rows.separate, fitted), 0
-        held = Split(windows, windows.starts(first, len(windows.values)))
-        if len(held.starts) == 0 and rows.is_validation_given:
-            raise ValueError(
-                f"validation holds no window: it needs horizon = {self.horizon} rows with an "
-                f"observed value, and input_len = {self.input_len} more unless it follows frame"
-            )
-        return Trainer(fitted.network, settings, training, held if len(held.starts) else None)
-
-    def _gpus(self) -> list[torch.device]:
-        return [self.device] if self.device.type == "cuda" else []
-
-    def _backend_scope(self) -> AbstractContextManager[None]:
+    def _on_backend(self) -> AbstractContextManager[None]:
         return nullcontext() if self.backend is None else use_backend(self.backend)
-
-
-def _aligned(table: pd.DataFrame, columns: pd.Index, name: str) -> pd.DataFrame:
-    """Matches columns by their names as text, since a file turns 7 into "7"."""
-    wanted = pd.Index([str(column) for column in columns])
-    given = pd.Index([str(column) for column in table.columns])
-    unknown = given.difference(wanted, sort=False)
-    if len(unknown) == len(given):
-        raise ValueError(
-            f"{name} has none of the model's columns ({listed(wanted)}); it has {listed(given)}"
-        )
-    if len(unknown):
-        warnings.warn(
-            f"ignoring columns of {name} that the model does not know: {listed(unknown, 50)}",
-            stacklevel=4,
-        )
-    return table.set_axis(given, axis=1).reindex(columns=wanted).set_axis(columns, axis=1)
 
 
 def _checked_device(device: str | torch.device) -> torch.device:

@@ -1,6 +1,6 @@
 """Checks what users pass, and turns it into a wide float64 frame, oldest row first."""
 
-from collections.abc import Iterable
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,26 +8,38 @@ import pandas as pd
 import torch
 
 from . import limits
-
-
-def listed(names: Iterable[Any], most: int = 8) -> str:
-    quoted = [repr(str(name)) for name in names]
-    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+from .tables.numbers import to_numbers
+from .tables.options import ReadOptions
+from .tables.reshape import listed, require_distinct, time_column, to_wide
+from .tables.times import parse_times
 
 
 def as_wide(data: Any, name: str) -> pd.DataFrame:
-    """`name` is the argument that errors blame."""
+    """From an array, or a wide or long frame. `name` is the argument that errors blame."""
     frame = _as_frame(data, name)
     if frame.empty:
         raise ValueError(f"{name} is empty: it has {len(frame)} rows and {frame.shape[1]} columns")
-    limits.check_table(*frame.shape)
-    repeated = frame.columns[pd.Index([str(column) for column in frame.columns]).duplicated()]
-    if len(repeated):
-        raise ValueError(f"{name} has more than one column named {listed(repeated.unique())}")
-    frame = _as_numbers(frame, name)
-    frame.index = _checked_index(frame.index, name)
-    return frame if frame.index.is_monotonic_increasing else frame.sort_index()
+    try:
+        return _checked(frame)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def aligned(table: pd.DataFrame, columns: pd.Index, name: str) -> pd.DataFrame:
+    """Matches columns by their names as text, since a file turns 7 into "7"."""
+    wanted = pd.Index([str(column) for column in columns])
+    given = pd.Index([str(column) for column in table.columns])
+    unknown = given.difference(wanted, sort=False)
+    if len(unknown) == len(given):
+        raise ValueError(
+            f"{name} has none of the model's columns ({listed(wanted)}); it has {listed(given)}"
+        )
+    if len(unknown):
+        warnings.warn(
+            f"ignoring columns of {name} that the model does not know: {listed(unknown, 50)}",
+            stacklevel=4,
+        )
+    return table.set_axis(given, axis=1).reindex(columns=wanted).set_axis(columns, axis=1)
 
 
 def _as_frame(data: Any, name: str) -> pd.DataFrame:
@@ -38,39 +50,38 @@ def _as_frame(data: Any, name: str) -> pd.DataFrame:
     if isinstance(data, np.ndarray):
         if data.ndim not in (1, 2):
             raise ValueError(f"{name} must be [rows, variables], got shape {list(data.shape)}")
-        return pd.DataFrame(data)
+        return pd.DataFrame(data, copy=False)
     if not isinstance(data, pd.DataFrame):
-        raise TypeError(f"{name} must be a DataFrame or an array, got {type(data).__name__}")
+        raise TypeError(
+            f"{name} must be a DataFrame or an array, got {type(data).__name__}; "
+            "torch_ginar.read_table reads files"
+        )
     return data
 
 
-def _as_numbers(frame: pd.DataFrame, name: str) -> pd.DataFrame:
-    values = np.empty(frame.shape)
-    for position, (column, cells) in enumerate(frame.items()):
-        if cells.dtype.kind in "mMc":
-            raise ValueError(f"column {column!r} of {name} holds {cells.dtype}, not real numbers")
-        numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
-        wrong = ~np.isfinite(numbers) & cells.notna().to_numpy()
-        if wrong.any():
-            row = int(wrong.argmax())
-            raise ValueError(
-                f"{name} has {str(cells.iloc[row])!r} in column {column!r} at row "
-                f"{frame.index[row]}, which is not a finite number; use NaN for a missing value"
-            )
-        values[:, position] = numbers
-    return pd.DataFrame(values, index=frame.index, columns=frame.columns, copy=False)
-
-
-def _checked_index(index: pd.Index, name: str) -> pd.Index:
+def _checked(frame: pd.DataFrame) -> pd.DataFrame:
+    limits.check_cells(frame.size)
+    require_distinct(frame.columns)
+    index = frame.index
     if isinstance(index, pd.PeriodIndex):
         index = index.to_timestamp()
-    if not isinstance(index, pd.DatetimeIndex) and index.dtype.kind not in "iuf":
-        raise ValueError(f"the index of {name} must hold times or numbers, got {index.dtype}")
+    elif isinstance(index, pd.MultiIndex):
+        return to_wide(frame.reset_index(), ReadOptions())
+    elif index.dtype.kind in "iu" and time_column(frame) is not None:
+        return to_wide(frame, ReadOptions())
+    elif index.dtype.kind == "O":
+        index = parse_times(pd.Series(index, name="index"), None).rename(index.name)
+    elif index.dtype.kind not in "Miuf":
+        raise ValueError(f"its index must hold times or numbers, got {index.dtype}")
     if index.hasnans:
-        raise ValueError(f"the index of {name} has no value at position {index.isna().argmax()}")
+        raise ValueError(f"its index has no value at position {index.isna().argmax()}")
     if index.has_duplicates:
+        if any(dtype.kind == "O" for dtype in frame.dtypes):
+            return to_wide(frame.set_axis(index).reset_index(), ReadOptions())
         raise ValueError(
-            f"the index of {name} repeats {index[index.duplicated()][0]}; keep one row for each "
-            "time, for example with frame.groupby(level=0).last()"
+            f"its index repeats {index[index.duplicated()][0]}; keep one row for each time, for "
+            "example with frame.groupby(level=0).last()"
         )
-    return index
+    limits.check_table(*frame.shape)
+    table = to_numbers(frame.set_axis(index), ".", None)
+    return table if index.is_monotonic_increasing else table.sort_index()

@@ -4,22 +4,33 @@ MAX_VARIABLES = 5_000  # time per window, and the graphs' memory, grow with its 
 MAX_ROWS = 5_000_000
 MAX_CELLS = 100_000_000  # training holds a few float64 copies of the table
 MAX_BATCH_CELLS = 20_000_000  # each takes about a kilobyte in a training step
+MAX_FILE_BYTES = 1_000_000_000
+MAX_TEXT_CELLS = 30_000_000  # each is a Python string while the file is read
+
+
+def _check(count: int, limit: int, what: str, advice: str = "") -> None:
+    if count > limit:
+        raise ValueError(f"there are {count:,} {what}; the limit is {limit:,}{advice}")
+
+
+def check_cells(cells: int) -> None:
+    _check(cells, MAX_CELLS, "cells (rows x variables)")
 
 
 def check_table(rows: int, variables: int) -> None:
-    for count, limit, what in (
-        (variables, MAX_VARIABLES, "variables"),
-        (rows, MAX_ROWS, "rows"),
-        (rows * variables, MAX_CELLS, "cells (rows x variables)"),
-    ):
-        if count > limit:
-            raise ValueError(f"the table has {count:,} {what}; the limit is {limit:,}")
+    _check(variables, MAX_VARIABLES, "variables")
+    _check(rows, MAX_ROWS, "rows")
+    check_cells(rows * variables)
+
+
+def check_file(size: int) -> None:
+    _check(size, MAX_FILE_BYTES, "bytes")
+
+
+def check_text(lines: int, columns: int) -> None:
+    _check(lines * columns, MAX_TEXT_CELLS, "cells of text", ". Parquet may hold more")
 
 
 def check_batch(batch_size: int, window: int, variables: int) -> None:
-    cells = batch_size * window * variables
-    if cells > MAX_BATCH_CELLS:
-        raise ValueError(
-            f"batch_size x (input_len + horizon) x variables is {cells:,}; the limit is "
-            f"{MAX_BATCH_CELLS:,}. Lower batch_size or input_len"
-        )
+    what = "cells in a batch (batch_size x (input_len + horizon) x variables)"
+    _check(batch_size * window * variables, MAX_BATCH_CELLS, what, ". Lower batch_size")

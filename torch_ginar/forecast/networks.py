@@ -100,6 +100,7 @@ class GinARNetwork(Network):
     model_class = GinAR
     steps_wanted = 2500
     defaults: ClassVar[dict[str, Any]] = {
+        "input_len": 12,
         "batch_size": 16,
         "learning_rate": 0.006,
         "max_hidden": 0.95,
@@ -140,7 +141,12 @@ class GinARNetwork(Network):
 class SCNNNetwork(Network):
     model_class = SCNN
     steps_wanted = 2000
-    defaults: ClassVar[dict[str, Any]] = {"batch_size": 32, "learning_rate": 0.002, "max_hidden": 0}
+    defaults: ClassVar[dict[str, Any]] = {
+        "input_len": 168,
+        "batch_size": 32,
+        "learning_rate": 0.006,
+        "max_hidden": 0,
+    }
 
     @staticmethod
     def build(task: Task, options: dict[str, Any]) -> nn.Module:
@@ -160,15 +166,11 @@ class SCNNNetwork(Network):
         def of_pass(structured_only: bool) -> Tensor:
             forecast = self.run(inputs, covariates, structured_only)
             if forecast.scale is None:
-                return _LOSS(forecast.mean, target)
+                return (forecast.mean - target).abs()
             return operators._scnn_errors(target, forecast.mean, forecast.scale)
 
         weight = self.model.regulariser if self.training else 0
         return of_pass(False) + weight * of_pass(True) if weight else of_pass(False)
-
-
-def _LOSS(mean: Tensor, target: Tensor) -> Tensor:
-    return (mean - target).square()
 
 
 NETWORKS: dict[str, type[Network]] = {"ginar": GinARNetwork, "scnn": SCNNNetwork}

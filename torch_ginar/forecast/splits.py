@@ -1,10 +1,16 @@
 """Dividing the rows between training and validation."""
 
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from .._checks import require_numbers
 from .calendars import Calendar
+from .fitted import Fitted
+from .frames import aligned, as_wide
 
 DEFAULT_VALIDATION_SHARE = 0.1
 
@@ -20,7 +26,63 @@ class Rows:
     separate: pd.DataFrame | None = None
 
 
-def hold_out(table: pd.DataFrame, share: float | None, input_len: int, horizon: int) -> Rows:
+def divide(
+    table: pd.DataFrame, validation: Any, calendar: Calendar, input_len: int, horizon: int
+) -> Rows:
+    """`validation` is None, a share of the table, or rows of its own."""
+    table = calendar.completed(table, "frame")
+    if len(table) < input_len + horizon:
+        raise ValueError(
+            f"frame has {len(table)} rows, but one window needs input_len + horizon = "
+            f"{input_len + horizon}"
+        )
+    if validation is None:
+        return _hold_out(table, None, input_len, horizon)
+    if isinstance(validation, Real):
+        require_numbers(validation=validation, most=1)
+        return _hold_out(table, float(validation), input_len, horizon)
+    return _with_validation(table, validation, calendar)
+
+
+def as_before(table: pd.DataFrame, validation: Any, fitted: Fitted) -> Rows:
+    """The division of an interrupted run; rows that have arrived since are left out."""
+    rows = Rows(table[table.index <= fitted.recent.index[-1]], fitted.training_rows)
+    if validation is not None and not isinstance(validation, Real):
+        rows = _with_validation(table, validation, fitted.calendar)
+    known = fitted.recent.to_numpy()
+    if not np.array_equal(rows.table.iloc[-len(known) :], known, equal_nan=True):
+        raise ValueError(
+            "resume needs the rows that the training began with; update takes new ones"
+        )
+    return rows
+
+
+def continued(table: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
+    """The last rows that the model has seen, followed by the table's new ones."""
+    new, recent = table.iloc[fitted.rows_seen(table) :], fitted.recent
+    if new.isna().all(axis=None):
+        raise ValueError(
+            f"frame has no new value: the model has seen the rows up to {recent.index[-1]}"
+        )
+    if new.index[0] <= recent.index[-1]:  # numbered afresh
+        new = new.set_axis(fitted.calendar.following(recent.index, len(new)))
+    return fitted.calendar.completed(
+        pd.concat([recent, new]).rename_axis(recent.index.name), "frame"
+    )
+
+
+def in_zone_of(table: pd.DataFrame, known: pd.Index, name: str) -> pd.DataFrame:
+    """Calendar features are in the training rows' local time."""
+    if not isinstance(table.index, pd.DatetimeIndex) or not isinstance(known, pd.DatetimeIndex):
+        return table
+    if (table.index.tz is None) != (known.tz is None):
+        raise ValueError(
+            f"{name} has the time zone {table.index.tz}, but the training rows had {known.tz}"
+        )
+    return table if known.tz is None else table.tz_convert(known.tz)
+
+
+def _hold_out(table: pd.DataFrame, share: float | None, input_len: int, horizon: int) -> Rows:
     """Validates on the table's last rows; by default only if it can spare them."""
     wanted = DEFAULT_VALIDATION_SHARE if share is None else share
     held = max(round(wanted * len(table)), horizon) if wanted > 0 else 0
@@ -37,9 +99,10 @@ def hold_out(table: pd.DataFrame, share: float | None, input_len: int, horizon: 
     return Rows(table, len(table) - held)
 
 
-def with_validation(table: pd.DataFrame, validation: pd.DataFrame, calendar: Calendar) -> Rows:
+def _with_validation(table: pd.DataFrame, validation: Any, calendar: Calendar) -> Rows:
     """Rows that follow the table may reach back into it for their history."""
-    validation = calendar.completed(validation, "validation")
+    validation = aligned(as_wide(validation, "validation"), table.columns, "validation")
+    validation = calendar.completed(in_zone_of(validation, table.index, "validation"), "validation")
     later = validation[validation.index > table.index[-1]]
     overlap = validation.iloc[: len(validation) - len(later)]
     if len(later) and (overlap.empty or overlap.equals(table.reindex(overlap.index))):

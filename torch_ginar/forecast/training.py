@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from .._checks import require_counts, require_numbers
 from .networks import Network
 from .windows import Windows
 
@@ -28,6 +29,13 @@ class Settings:
     patience: int | None
     seed: int
     progress: bool
+
+    def __post_init__(self) -> None:
+        counts = {"epochs": self.epochs, "patience": self.patience, "batch_size": self.batch_size}
+        require_counts(**{name: count for name, count in counts.items() if count is not None})
+        require_counts(seed=self.seed, least=0)
+        require_numbers(learning_rate=self.learning_rate)
+        require_numbers(max_hidden=self.max_hidden, most=1)
 
 
 @dataclass
@@ -98,8 +106,8 @@ class Trainer:
         best = self._weights()
         if state.weights:
             self._restore(state)
-        elif self.validation is not None and state.epochs > 0:
-            state.best_loss = self._validation_loss(self.validation)
+        elif not state.finished:
+            state.weights = best
         replica: nn.Module = self.network
         if self.world > 1:
             replica = nn.parallel.DistributedDataParallel(replica)
@@ -129,6 +137,10 @@ class Trainer:
                 after_epoch()
                 self.network.load_state_dict(weights)
             state.weights, state.optimizer = {}, {}
+        except KeyboardInterrupt:
+            if not state.history:
+                best = self._weights()  # part of an epoch beats none
+            raise
         finally:
             bar.close()
             self.network.load_state_dict(best)
@@ -162,7 +174,9 @@ class Trainer:
 
     @torch.no_grad()
     def _validation_loss(self, split: Split) -> float:
-        generator = torch.Generator().manual_seed(self.settings.seed)  # the same in every epoch
+        generator = torch.Generator().manual_seed(
+            int(self.settings.seed)
+        )  # the same in every epoch
         starts = split.starts[:: math.ceil(len(split.starts) / MAX_VALIDATION_WINDOWS)]
         total = count = 0.0
         self.network.eval()

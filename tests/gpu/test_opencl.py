@@ -1,0 +1,113 @@
+"""What is particular to OpenCL. The operators themselves are tested in tests/ops."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import cases
+import formulas
+import pytest
+import torch
+from targets import TARGETS
+from tools import ROOT, program, run_python
+
+import torch_ginar
+from torch_ginar import opencl, ops
+
+
+@pytest.fixture(autouse=True, params=["opencl"])
+def _on_opencl(request):
+    with TARGETS[request.param].active():
+        yield
+
+
+def test_devices_are_listed_and_chosen():
+    current = opencl.current_device()
+    assert current in opencl.devices()
+    assert current.name
+    opencl.set_device(current)
+    with pytest.raises(ValueError, match="device index"):
+        opencl.set_device(len(opencl.devices()))
+
+
+@pytest.mark.parametrize("_on_opencl", ["opencl", "opencl-staged"], indirect=True)
+def test_overlapping_arguments():
+    storage = torch.randn(200)
+    x, embedding = storage[:120].view(2, 12, 5), storage[31:151].view(2, 12, 5)
+    torch.testing.assert_close(
+        ops.adaptive_graph_conv(x, embedding), formulas.adaptive_graph_conv(x, embedding)
+    )
+
+
+def test_the_backward_pass_keeps_the_backend_after_the_block():
+    case = cases.adaptive_graph_conv(40).to(torch.float32)
+    inside = cases.run_both_ways(case)
+    outputs = case.call()
+    upstream = [torch.arange(outputs[0].numel()).cos().view_as(outputs[0])]
+    with torch_ginar.use_backend("cpu"):
+        assert torch.equal(case.gradients(outputs, upstream)[0], inside[1])
+        assert not torch.equal(
+            cases.run_both_ways(case)[1], inside[1]
+        )  # the kernels round differently
+
+
+def test_several_threads_get_the_same_bits():
+    work = [build(40).to(torch.float32) for build in cases.BUILDERS]
+
+    def run(case):
+        with torch_ginar.use_backend("opencl"):
+            return cases.run_both_ways(case)
+
+    expected = [run(case) for case in work]
+    with ThreadPoolExecutor(4) as pool:
+        for results, wanted in zip(pool.map(run, work * 10), expected * 10, strict=True):
+            assert all(map(torch.equal, results, wanted))
+
+
+FORKED = """
+import os, torch, torch_ginar
+with torch_ginar.use_backend("opencl"):
+    torch_ginar.ops.local_softmax(torch.ones(3))
+    if os.fork() == 0:
+        try:
+            torch_ginar.ops.local_softmax(torch.ones(3))
+        except RuntimeError as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+
+def test_a_forked_child_gets_an_error():
+    assert "'spawn' start method" in run_python(FORKED)
+
+
+UNAVAILABLE = """
+import torch, torch_ginar
+assert "opencl" not in torch_ginar.available_backends()
+assert torch_ginar.ops.local_softmax(torch.ones(2)).tolist() == [0.5, 0.5]
+try:
+    torch_ginar.use_backend("opencl")
+except RuntimeError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize(
+    ("variable", "reason"),
+    [("TORCH_GINAR_OPENCL_LOADER", "OpenCL loader"), ("OCL_ICD_VENDORS", "no OpenCL platform")],
+)
+def test_without_opencl_the_rest_runs_and_says_why(tmp_path, variable, reason):
+    assert reason in run_python(UNAVAILABLE, environment={variable: str(tmp_path)})
+
+
+def test_oclgrind_finds_no_race_and_no_bad_access(tmp_path):
+    log = tmp_path / "oclgrind.log"
+    launcher = [program("oclgrind"), "--data-races", "--uniform-writes", "--check-api"]
+    launcher += ["--inst-counts", "--log", log]
+    source = (ROOT / "tests" / "gpu" / "every_kernel.py").read_text()
+    output = run_python(source, "opencl", launcher=launcher)
+    assert log.read_text() == ""
+    sources = "".join(path.read_text() for path in (ROOT / "kernels" / "gpu").glob("*.cl"))
+    kernels = [
+        line.split()[1].split("(")[0] for line in sources.splitlines() if line.startswith("KERNEL")
+    ]
+    assert [name for name in kernels if f"kernel '{name}'" not in output] == []

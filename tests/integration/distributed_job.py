@@ -1,0 +1,52 @@
+"""Run by test_distributed.py under torchrun, in two gloo processes."""
+
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from cases import as_tuple
+from modules import MODULES, inputs
+from tables import quick, sensors
+
+from torch_ginar.forecast.windows import Windows
+
+
+def backward(module, arguments):
+    sum(output.square().mean() for output in as_tuple(module(*arguments))).backward()
+
+
+def check_gradients(name):
+    torch.manual_seed(0)
+    module, arguments = MODULES[name](dtype=torch.float64), inputs(name, 4, torch.float64)
+    parameters = list(module.parameters())
+    if not parameters:
+        return
+    backward(module, arguments)
+    expected = [parameter.grad.clone() for parameter in parameters]
+    replica = torch.nn.parallel.DistributedDataParallel(module)
+    for _ in range(2):  # an unused parameter fails the second step
+        module.zero_grad()
+        backward(replica, [tensor.chunk(2)[dist.get_rank()] for tensor in arguments])
+    torch.testing.assert_close([parameter.grad for parameter in parameters], expected)
+
+
+def main(folder):
+    sizes, batch = [], Windows.batch
+
+    def counting(self, starts):
+        sizes.append(len(starts))
+        return batch(self, starts)
+
+    Windows.batch = counting
+    # 129 windows: the last batch has one, and leaves the second process without any.
+    forecaster = quick(dtype=torch.float64).fit(sensors(144), validation=0)
+    assert max(sizes) == 8
+    forecaster.save(folder / f"rank{dist.get_rank()}.ginar")
+    for name in MODULES:
+        check_gradients(name)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,56 @@
+import os
+import re
+
+import pytest
+import torch
+from broken_files import BROKEN
+from modules import MODULES, inputs
+from tools import ROOT
+
+import torch_ginar
+
+
+@pytest.mark.parametrize("name", ["GinAR", "SCNN"])
+def test_round_trip(tmp_path, name):
+    model, arguments = MODULES[name](), inputs(name)
+    torch_ginar.save(model, tmp_path / "model")
+    loaded = torch_ginar.load(tmp_path / "model")
+    assert torch.equal(loaded(*arguments), model(*arguments))
+    assert all(parameter.requires_grad for parameter in loaded.parameters())
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_broken_files_are_explained(tmp_path, fault):
+    spoil, message = BROKEN[fault]
+    torch_ginar.save(MODULES["GinAR"](), tmp_path / "model")
+    spoil(tmp_path / "model")
+    with pytest.raises(torch_ginar.CheckpointError, match=re.escape(message)):
+        torch_ginar.load(tmp_path / "model")
+    assert not (tmp_path / "code-ran").exists()
+
+
+def test_a_flipped_bit_is_noticed(tmp_path):
+    model = MODULES["GinAR"]()
+    torch_ginar.save(model, tmp_path / "model")
+    content = bytearray((tmp_path / "model").read_bytes())
+    content[content.index(model.embedding.detach().numpy().tobytes())] ^= 1
+    (tmp_path / "model").write_bytes(content)
+    with pytest.raises(torch_ginar.CheckpointError, match="checksum"):
+        torch_ginar.load(tmp_path / "model")
+
+
+def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "model").write_text("earlier")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        torch_ginar.save(MODULES["GinAR"](), tmp_path / "model")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_the_version_1_file_gives_its_recorded_forecast():
+    model = torch_ginar.load(ROOT / "tests" / "data" / "scnn-v1.ginar")
+    forecast = model(torch.arange(24.0).sin().view(1, 8, 3))
+    torch.testing.assert_close(forecast[0], torch.tensor(SCNN_V1), rtol=0, atol=1e-4)

@@ -1,0 +1,110 @@
+"""The C++ modules and checkpoints against their Python twins."""
+
+import pytest
+import torch
+from broken_files import BROKEN
+from cases import assert_near
+from modules import MODULES, inputs, outputs_and_gradients
+from tools import ROOT, build_project, run
+
+import torch_ginar
+
+CALLS = {
+    "AdaptiveGraphConv": lambda module, x, _: module(x.softmax(-1)),
+    "GinAR": lambda model, x, mask: (
+        model(x, mask),
+        model(x.repeat(1, 2, 1), mask.repeat(1, 2, 1)),
+    ),
+    "SCNN": lambda model, x, mask: (
+        *model(x, mask, return_scale=True),
+        model.loss(x, x[:, :3], mask),
+        model.decompose(x, mask)["seasonal"],
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def probe():
+    return build_project(ROOT / "tests" / "cpp") / "probe"
+
+
+@pytest.fixture(scope="module")
+def both_sides(probe, tmp_path_factory):
+    torch.manual_seed(0)
+    folder, given, python = tmp_path_factory.mktemp("modules"), {}, {}
+    for name, build in MODULES.items():
+        module, (x, *mask) = build(), inputs(name)
+        python[name] = module, (x, mask[0] if mask else torch.ones(1))
+        tensors = module.state_dict() | {"x": x.detach(), "mask": python[name][1][1]}
+        given |= {f"{name}/{key}": value for key, value in tensors.items()}
+    torch.save(given, folder / "in")
+    assert run(probe, "modules", folder / "in", folder / "out") == ""
+    return python, torch.load(folder / "out", weights_only=False)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_same_names_outputs_and_gradients(both_sides, name):
+    (module, arguments), cpp = both_sides[0][name], both_sides[1]
+
+    def section(kind):
+        prefix = f"{name}/{kind}/"
+        return {key.removeprefix(prefix): cpp[key] for key in cpp if key.startswith(prefix)}
+
+    assert list(section("initial")) == [key for key, _ in module.named_parameters()]
+    for key, value in module.named_parameters():
+        assert section("initial")[key].shape == value.shape
+        if value.numel() >= 48:  # enough to tell whether both start from one distribution
+            assert section("initial")[key].std() == pytest.approx(value.std().item(), rel=0.4)
+    call = CALLS.get(name, lambda module, *arguments: module(*arguments))
+    expected = outputs_and_gradients(module, arguments, lambda *given: call(module, *given))
+    results = [*section("output").values(), *section("grad").values()]
+    for result, wanted in zip(results, expected, strict=True):
+        assert_near(result, wanted, 2e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", ["GinAR", "SCNN"])
+def test_checkpoints_travel_both_ways(probe, tmp_path, name, dtype):
+    model = MODULES[name](dtype=dtype)
+    torch_ginar.save(model, tmp_path / "python")
+    assert run(probe, "copy", name, tmp_path / "python", tmp_path / "cpp") == ""
+    returned, arguments = torch_ginar.load(tmp_path / "cpp"), inputs(name, dtype=dtype)
+    assert repr(returned) == repr(model)
+    assert torch.equal(returned(*arguments), model(*arguments))
+
+
+@pytest.mark.parametrize(("name", "file"), [("GinAR", "forecaster"), ("SCNN", "scnn")])
+def test_version_1_files_load(probe, tmp_path, name, file):
+    path = ROOT / "tests" / "data" / f"{file}-v1.ginar"
+    assert run(probe, "copy", name, path, tmp_path / "cpp") == ""
+    torch.testing.assert_close(
+        *(torch_ginar.load(p).state_dict() for p in (path, tmp_path / "cpp"))
+    )
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_broken_files_are_explained(probe, tmp_path, fault):
+    spoil, message = BROKEN[fault]
+    torch_ginar.save(MODULES["GinAR"](), tmp_path / "model")
+    spoil(tmp_path / "model")
+    assert message in run(probe, "copy", "GinAR", tmp_path / "model", tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_failed_save_leaves_the_earlier_file(probe, tmp_path):
+    torch_ginar.save(MODULES["GinAR"](), tmp_path / "model")
+    (tmp_path / "out").write_text("earlier")
+    limited = 'trap "" XFSZ; ulimit -f 4; exec "$@"'
+    output = run(
+        "sh", "-c", limited, "sh", probe, "copy", "GinAR", tmp_path / "model", tmp_path / "out"
+    )
+    assert "cannot save" in output
+    assert (tmp_path / "out").read_text() == "earlier"
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_the_example_project_trains_without_python(tmp_path):
+    program = build_project(ROOT / "examples" / "cpp") / "forecast"
+    assert float(run(program, cwd=tmp_path).split()[-1]) < 0.2  # forecasting 0 scores 0.64
+    assert "python" not in [line.split()[0][3:9] for line in run("ldd", program).splitlines()]
+    assert torch_ginar.load(tmp_path / "waves.ginar").horizon == 4

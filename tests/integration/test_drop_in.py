@@ -1,0 +1,160 @@
+"""Everything that users do with a built-in layer."""
+
+import copy
+import io
+import pickle
+
+import pytest
+import torch
+from cases import as_tuple, assert_near
+from modules import MODULES, inputs, outputs_and_gradients
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils.checkpoint import checkpoint
+
+import torch_ginar
+
+pytestmark = pytest.mark.parametrize("name", MODULES)
+
+
+def assert_all_near(results, expected, tolerance=2e-5):
+    for result, wanted in zip(results, expected, strict=True):
+        assert_near(result, wanted, tolerance)
+
+
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+def test_compiles_once_for_every_batch_size(name, compiler):
+    torch.compiler.reset()
+    module, counter = MODULES[name](), CompileCounterWithBackend(compiler)
+    compiled = torch.compile(module, fullgraph=True, backend=counter)
+    for batch in (2, 7, 33):
+        arguments = inputs(name, batch)
+        for argument in arguments:
+            torch._dynamo.mark_dynamic(argument, 0)
+        assert_all_near(
+            outputs_and_gradients(module, arguments, compiled),
+            outputs_and_gradients(module, arguments),
+            1e-4,
+        )
+    assert counter.frame_count == 1
+
+
+def test_a_compiled_graph_sees_the_backend(name):
+    torch.compiler.reset()
+    graphs = []
+
+    def record(graph, _):
+        graphs.append(graph.code)
+        return graph
+
+    compiled = torch.compile(MODULES[name](), fullgraph=True, dynamic=True, backend=record)
+    compiled(*inputs(name))
+    compiled(*inputs(name, 5))
+    with torch_ginar.use_backend("reference"):
+        compiled(*inputs(name))
+    assert ["'reference'" in code for code in graphs] == [False, True]
+
+
+def test_exports_with_a_dynamic_batch(name):
+    module, batch = MODULES[name](), torch.export.Dim("batch")
+    example = tuple(tensor.detach() for tensor in inputs(name))
+    program = torch.export.export(module, example, dynamic_shapes=[{0: batch}] * len(example))
+    saved = io.BytesIO()
+    torch.export.save(program, saved)
+    arguments = inputs(name, 5)
+    for each in (torch.export.load(saved), program.run_decompositions()):
+        assert_all_near(as_tuple(each.module()(*arguments)), as_tuple(module(*arguments)))
+
+
+def assert_roughly_equal(results, expected):
+    """For bfloat16, with its three digits, through several layers."""
+    for result, wanted in zip(results, expected, strict=False):
+        assert result.isfinite().all()
+        assert (result.float() - wanted).norm() < 0.08 * wanted.norm()
+
+
+@pytest.mark.parametrize("given", [torch.float32, torch.bfloat16], ids=str)
+def test_autocast(name, given):
+    module, (x, *mask) = MODULES[name](), inputs(name, dtype=given)
+    with torch.autocast("cpu", torch.bfloat16):
+        results = outputs_and_gradients(module, (x, *mask))
+    assert_roughly_equal(results, as_tuple(module(x.float(), *mask)))
+    assert all(result.isfinite().all() for result in results)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16], ids=str)
+def test_other_dtypes(name, dtype):
+    module, (x, *mask) = MODULES[name]().to(dtype), inputs(name, dtype=dtype)
+    results = outputs_and_gradients(module, (x, *mask))
+    assert {result.dtype for result in results} == {dtype}
+    assert_roughly_equal(results, as_tuple(module.float()(x.float(), *mask)))
+
+
+def test_device_and_dtype_arguments(name):
+    module = MODULES[name](device="meta", dtype=torch.float64)
+    assert all(t.is_meta and t.dtype == torch.float64 for t in module.state_dict().values())
+    for each in (module, MODULES[name]().double().to("meta")):
+        assert as_tuple(each(*inputs(name, dtype=torch.float64, device="meta")))[0].is_meta
+
+
+def test_reset_parameters_sets_them_all(name):
+    module = MODULES[name]()
+    for parameter in module.parameters():
+        parameter.detach().fill_(torch.nan)
+    getattr(module, "reset_parameters", lambda: None)()
+    assert all(parameter.isfinite().all() for parameter in module.parameters())
+
+
+def test_inference_mode_and_an_empty_batch(name):
+    module, arguments = MODULES[name](), inputs(name)
+    with torch.inference_mode():
+        results = as_tuple(module(*arguments))
+    assert_all_near(results, as_tuple(module(*arguments)))
+    assert len(outputs_and_gradients(module, inputs(name, 0))[0]) == 0
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_activation_checkpointing(name, reentrant):
+    module, arguments = MODULES[name](), inputs(name)
+    outputs = as_tuple(checkpoint(module, *arguments, use_reentrant=reentrant))
+    sum(output.square().sum() for output in outputs).backward()
+    results = [*outputs, *(tensor.grad for tensor in (arguments[0], *module.parameters()))]
+    assert_all_near(results, outputs_and_gradients(module, arguments))
+
+
+def test_copies_and_state_dicts(name):
+    module, fresh, arguments = MODULES[name](), MODULES[name](), inputs(name)
+    fresh.load_state_dict(module.state_dict())
+    for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module)), fresh):
+        assert all(map(torch.equal, as_tuple(twin(*arguments)), as_tuple(module(*arguments))))
+
+
+def test_hooks_fire_on_every_submodule(name):
+    module, forward, backward = MODULES[name](), [], []
+    called = [each for each in module.modules() if not isinstance(each, torch.nn.ModuleList)]
+    for each in called:
+        each.register_forward_hook(lambda each, *_: forward.append(each))
+        each.register_full_backward_hook(lambda each, *_: backward.append(each))
+    outputs_and_gradients(module, inputs(name))
+    assert set(forward) == set(backward) == set(called)
+
+
+def test_repr_shows_the_options(name):
+    wanted = {"LocalSoftMax": "group_size=5", "PeriodNorm": "period=4"}.get(name, "num_nodes=6")
+    assert wanted in repr(MODULES[name]())
+
+
+def test_per_sample_gradients_through_the_reference(name):
+    module, arguments = MODULES[name]().double(), inputs(name, dtype=torch.float64)
+
+    def loss(*sample):
+        return sum(y.square().sum() for y in as_tuple(module(*(each[None] for each in sample))))
+
+    with torch_ginar.use_backend("reference"):
+        found = torch.func.vmap(torch.func.grad(loss))(*arguments)
+    total = sum(loss(*sample) for sample in zip(*arguments, strict=True))
+    torch.testing.assert_close(found, torch.autograd.grad(total, arguments[0])[0])
+
+
+def test_second_derivatives(name):
+    module, (x, *mask) = MODULES[name]().double(), inputs(name, 1, torch.float64)
+    assert torch.autograd.gradgradcheck(lambda x: module(x, *mask), x, fast_mode=True)

@@ -1,0 +1,33 @@
+"""One small instance of every layer and model, with inputs. tests/cpp/probe.cpp has the same."""
+
+import torch
+from cases import as_tuple
+
+from torch_ginar import models, nn
+
+MODULES = {
+    "LocalSoftMax": lambda **_: nn.LocalSoftMax(dim=1, group_size=5),
+    "PeriodNorm": lambda **_: nn.PeriodNorm(4, dim=1, sliding=True),
+    "SpatialNorm": lambda **where: nn.SpatialNorm(6, **where),
+    "InterpositionAttention": lambda **where: nn.InterpositionAttention(6, 8, **where),
+    "AdaptiveGraphConv": lambda **where: nn.AdaptiveGraphConv(6, 8, **where),
+    "GinARLayer": lambda **where: nn.GinARLayer(6, 8, **where),
+    "SCNNLayer": lambda **where: nn.SCNNLayer(6, 3, cycle=4, short_period=3, **where),
+    "GinAR": lambda **where: models.GinAR(6, 3, adjacency=torch.ones(6, 6).triu(), **where),
+    "SCNN": lambda **where: models.SCNN(
+        6, 12, 3, cycle=4, probabilistic=True, regulariser=True, **where
+    ),
+}
+
+
+def inputs(name, batch=2, dtype=torch.float32, device="cpu"):
+    features = () if name in ("LocalSoftMax", "PeriodNorm", "GinAR", "SCNN") else (8,)
+    x = torch.randn(batch, 12, 6, *features).to(device, dtype).requires_grad_()
+    mask = torch.rand(batch, 12, 6).to(device) < 0.8
+    return (x,) if name == "AdaptiveGraphConv" else (x, mask)
+
+
+def outputs_and_gradients(module, arguments, call=None):
+    outputs = as_tuple((call or module)(*arguments))
+    total = sum(output.float().square().sum() for output in outputs)
+    return [*outputs, *torch.autograd.grad(total, [arguments[0], *module.parameters()])]

@@ -1,0 +1,126 @@
+"""The command line's verbs and flags."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+_YES_OR_NO = argparse.BooleanOptionalAction
+
+_TRAINING: dict[str, dict[str, Any]] = {
+    "model": {
+        "choices": ["ginar", "scnn"],
+        "help": "ginar (default) for missing variables, scnn for cycles",
+    },
+    "input_len": {"type": int, "help": "rows of history (default: 12 for ginar, 168 for scnn)"},
+    "horizon": {"type": int, "help": "rows to forecast (default: 12)"},
+    "epochs": {"type": int, "help": "default: by the table's length"},
+    "patience": {"type": int, "help": "epochs without improvement before stopping"},
+    "batch_size": {"type": int},
+    "learning_rate": {"type": float},
+    "seed": {"type": int},
+    "channels": {"type": int},
+    "layers": {"type": int},
+    "changes": {"action": _YES_OR_NO, "help": "model changes, as for prices (default: detected)"},
+    "cycle": {"type": int, "help": "scnn: rows per cycle (default: estimated)"},
+    "probabilistic": {"action": _YES_OR_NO, "help": "scnn: learn prediction intervals"},
+    "regulariser": {"action": _YES_OR_NO, "help": "scnn: add the structural regulariser"},
+}
+FORECASTER_OPTIONS = list(_TRAINING)
+
+_READING: dict[str, dict[str, Any]] = {
+    "time": {"metavar": "COLUMN", "help": "the column of times"},
+    "variable": {"metavar": "COLUMN", "help": "in a long table, the column of names"},
+    "field": {
+        "help": "the value column of long tables and bars (default: close), or an .npz feature"
+    },
+    "dayfirst": {"action": _YES_OR_NO, "help": "01/02/2024 is the first of February"},
+    "decimal": {"metavar": "MARK", "choices": [".", ","], "help": "the decimal mark"},
+    "separator": {"type": lambda text: text.replace("\\t", "\t")},
+    "encoding": {"help": "if not UTF-8, UTF-16 or Windows-1252"},
+    "header": {"action": _YES_OR_NO, "help": "in a file without times, the first row holds names"},
+    "repeats": {
+        "choices": ["first", "last", "mean"],
+        "help": "what to keep of repeated timestamps",
+    },
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
+
+
+def _add_flags(
+    parser: argparse.ArgumentParser, title: str, flags: dict[str, dict[str, Any]]
+) -> None:
+    group = parser.add_argument_group(title)
+    for name, settings in flags.items():
+        group.add_argument(f"--{name.replace('_', '-')}", **settings)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="torch-ginar", description="Forecast many series when some are missing.")
+    verbs = parser.add_subparsers(dest="verb", required=True)
+
+    def verb(
+        name: str, summary: str, *, model: bool = True, files: bool = True
+    ) -> argparse.ArgumentParser:
+        added: argparse.ArgumentParser = verbs.add_parser(name, help=summary, description=summary)
+        if model:
+            added.add_argument("saved", metavar="MODEL", type=Path)
+        if files:
+            added.add_argument("files", metavar="FILE", type=Path, nargs="+")
+            _add_flags(added, "reading (each is worked out unless the file is ambiguous)", _READING)
+        added.add_argument("--device", default="cpu", help="cpu (default), cuda, cuda:1, ...")
+        added.add_argument("--backend", choices=["cpu", "cuda", "opencl", "reference"])
+        added.add_argument("--quiet", action="store_true", help="no progress bar")
+        return added
+
+    fit = verb("fit", "Train a model. Ctrl-C keeps the best one so far.", model=False)
+    fit.add_argument("--out", metavar="MODEL", type=Path, required=True)
+    fit.add_argument("--resume", action="store_true", help="continue the training saved in --out")
+    fit.add_argument(
+        "--holdout", metavar="SHARE", type=float, default=0, help="last rows to leave for evaluate"
+    )
+    graph = fit.add_mutually_exclusive_group()
+    graph.add_argument("--adjacency", metavar="FILE", type=Path, help="ginar: an N x N matrix")
+    graph.add_argument("--coordinates", metavar="FILE", type=Path, help="ginar: a row per variable")
+    _add_flags(fit, "training", _TRAINING)
+
+    update = verb("update", "Train further on newly arrived rows.")
+    update.add_argument("--out", metavar="MODEL", type=Path, help="default: replace MODEL")
+    update.add_argument("--epochs", type=int)
+
+    evaluate = verb(
+        "evaluate", "Score the model, beside naive forecasts, on rows that it has not seen."
+    )
+    evaluate.add_argument(
+        "--hide", metavar="SHARE", type=float, help="of the variables to withhold"
+    )
+    evaluate.add_argument("--seed", type=int, help="chooses the hidden variables")
+    evaluate.add_argument("--batch-size", type=int)
+    evaluate.add_argument("--json", action="store_true")
+
+    forecast = verb("forecast", "Forecast the rows after the data's end.")
+    forecast.add_argument("--out", metavar="CSV", type=Path, help="default: print it")
+    forecast.add_argument("--plot", metavar="PNG", type=Path, help="history and forecast")
+    forecast.add_argument(
+        "--explain", metavar="PNG", type=Path, help="SCNN's components, or GinAR's sources"
+    )
+    forecast.add_argument(
+        "--show", metavar="NAME", action="append", help="a variable to draw; repeatable"
+    )
+    forecast.add_argument(
+        "--level", type=float, default=0.9, help="of the intervals (default: 0.9)"
+    )
+
+    demo = verb(
+        "demo",
+        "Train on a made-up sensor network with half its sensors down.",
+        model=False,
+        files=False,
+    )
+    demo.add_argument("--plot", metavar="PNG", type=Path, default=Path("demo.png"))
+    demo.add_argument("--epochs", type=int)
+    verbs.add_parser("info", help="Show versions, backends, devices and the instruction set.")
+    return parser

@@ -1,0 +1,77 @@
+"""Setting a training run up: what is learned from the rows before the first step."""
+
+import warnings
+from typing import TYPE_CHECKING
+
+import torch
+
+from .calendars import Calendar
+from .covariates import choose_features, feature_values
+from .fitted import Fitted
+from .networks import NETWORKS, Task
+from .scaling import Scaling
+from .seasons import Season
+from .splits import Rows
+from .tables.reshape import listed
+from .training import Settings, Split, State, Trainer
+
+if TYPE_CHECKING:
+    from .forecaster import Forecaster
+
+
+def start(forecaster: "Forecaster", rows: Rows, calendar: Calendar) -> Fitted:
+    training = rows.table.iloc[: rows.training_end]
+    if training.isna().all(axis=None):
+        raise ValueError("frame has no observed value in its training rows")
+    scaling = Scaling.fit(training, forecaster.changes)
+    features = choose_features(training.index)
+    covariates = feature_values(training.index[:1], features).shape[1]
+    task = Task(
+        training,
+        scaling,
+        forecaster.input_len,
+        forecaster.horizon,
+        covariates,
+        forecaster.adjacency,
+    )
+    network_class = NETWORKS[forecaster.model_name]
+    model = network_class.build(task, forecaster.model_options).to(forecaster.device)
+    fitted = Fitted(
+        network=network_class(model, scaling),
+        calendar=calendar,
+        features=features,
+        season=Season.fit(training),
+        state=State(epochs=0),
+        training_rows=rows.training_end,
+        first_row=torch.tensor(training.iloc[0].to_numpy()),
+        recent=training,
+    )
+    fitted.remember(rows.table, forecaster.input_len + forecaster.horizon)
+    warn_of_unknown(fitted)
+    return fitted
+
+
+def warn_of_unknown(fitted: Fitted) -> None:
+    unknown = fitted.columns[fitted.network.scaling.mean.isnan().numpy()]
+    if len(unknown):
+        warnings.warn(
+            f"no observation in the training rows for {listed(unknown, 50)}: forecast as NaN",
+            stacklevel=4,
+        )
+
+
+def trainer(forecaster: "Forecaster", fitted: Fitted, rows: Rows, settings: Settings) -> Trainer:
+    windows = forecaster.windows(rows.table, fitted)
+    training = Split(windows, windows.starts(0, rows.training_end))
+    if len(training.starts) == 0:
+        raise ValueError("frame has no observed value after its first input_len rows")
+    first = rows.training_end
+    if rows.separate is not None:
+        windows, first = forecaster.windows(rows.separate, fitted), 0
+    held = Split(windows, windows.starts(first, len(windows.values)))
+    if len(held.starts) == 0 and rows.is_validation_given:
+        raise ValueError(
+            f"validation holds no window: it needs horizon = {forecaster.horizon} rows with an "
+            f"observed value, and input_len = {forecaster.input_len} more unless it follows frame"
+        )
+    return Trainer(fitted.network, settings, training, held if len(held.starts) else None)
