@@ -1,17 +1,6 @@
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 from targets import TARGETS, default_targets
-
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    max_examples=25,
-    deadline=None,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):

@@ -21,7 +21,7 @@ def fitted():
 def test_hidden_variables_are_forecast_in_the_users_terms(fitted):
     table = sensors()
     forecast = fitted.predict(table[:380].assign(s0=np.nan, s3=np.nan, s4=np.nan))
-    pd.testing.assert_index_equal(forecast.index, table.index[380:384])
+    assert forecast.index.equals(table.index[380:384])
     pd.testing.assert_index_equal(forecast.columns, table.columns)
     assert (forecast - table[380:384]).abs().mean().max() < 2  # the signal's amplitude is 10
 

@@ -53,4 +53,5 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):
 def test_the_version_1_file_gives_its_recorded_forecast():
     model = torch_ginar.load(ROOT / "tests" / "data" / "scnn-v1.ginar")
     forecast = model(torch.arange(24.0).sin().view(1, 8, 3))
-    torch.testing.assert_close(forecast[0], torch.tensor(SCNN_V1), rtol=0, atol=1e-4)
+    recorded = torch.tensor([[0.23501, 0.12723, 0.84749], [-0.22422, -0.12388, -0.82974]])
+    torch.testing.assert_close(forecast[0], recorded, rtol=0, atol=1e-4)

@@ -4,8 +4,7 @@ import cases
 import pytest
 import torch
 from cases import TOLERANCE, assert_matches_formula, assert_near, run_both_ways
-from hypothesis import given
-from hypothesis import strategies as st
+from properties import given, st
 
 import torch_ginar
 

@@ -2,8 +2,7 @@ import cases
 import pytest
 import torch
 from cases import Case, assert_matches_formula, rand, randn
-from hypothesis import given
-from hypothesis import strategies as st
+from properties import given, st
 
 from torch_ginar import ops
 

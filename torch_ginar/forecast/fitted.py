@@ -67,7 +67,7 @@ class Fitted:
             "rows": {
                 "first": self.first_row,
                 "recent": torch.tensor(self.recent.to_numpy()),
-                "index": torch.tensor(index.values.view("int64") if is_timed else index.to_numpy()),
+                "index": torch.tensor((index.astype("int64") if is_timed else index).to_numpy()),
             },
         }
         description = {

@@ -79,7 +79,11 @@ def _named(rows: dict[int, Row], options: ReadOptions) -> pd.DataFrame:
     dates = next((i for i, cell in enumerate(typical) if is_date(cell)), None)
     start = _first_data_row(everything[:_PREAMBLE], typical, dates, options.header)
     body = {line: row for line, row in list(rows.items())[start:] if not is_comment(row)}
-    cells = pd.DataFrame(list(body.values()), list(body), dtype=object).fillna("")
+    width = max(map(len, body.values()), default=0)
+    limits.check_text(len(body), width)
+    cells = pd.DataFrame(
+        [row + [""] * (width - len(row)) for row in body.values()], list(body), dtype=object
+    )
     if cells.empty:
         raise ValueError("it has no rows of data")
     used = (cells != "").any().to_numpy()

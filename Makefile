@@ -1,0 +1,44 @@
+PYTHON ?= python3
+# Installed only if .venv has no torch yet. Any release from 2.11 to 2.14 works.
+TORCH ?= torch==2.13.0
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(PATH):$(BIN)
+
+NATIVE := $(shell find csrc kernels cmake build_support -type f -not -name '*.pyc') CMakeLists.txt setup.py
+FORMATTED := $(shell find csrc kernels tests examples -name '*.h' -o -name '*.cpp' -o -name '*.c[lu]' -o -name '*.inc')
+
+.PHONY: install demo test lint format gpu-check
+install: $(VENV)/installed
+
+$(VENV)/installed: $(NATIVE) pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/pip install '$(TORCH)'
+	$(BIN)/pip install --editable '.[test]'
+	touch $@
+
+demo: install
+	$(BIN)/torch-ginar demo
+
+test: install
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+$(VENV)/linters: $(VENV)/installed
+	$(BIN)/python -c 'import importlib.metadata as m; print(*(r.split(";")[0] for r in m.requires("torch_ginar") if "lint" in r.partition(";")[2]), sep="\n")' | xargs $(BIN)/pip install
+	touch $@
+
+lint: $(VENV)/linters
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
+	PATH="$(BIN):$$PATH" .ci/tidy
+
+format: $(VENV)/linters
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(FORMATTED)
+
+# With the Python, torch and nvcc that are already there; it installs nothing.
+gpu-check:
+	$(PYTHON) tests/gpu/gpu_check.py
