@@ -18,7 +18,7 @@ def naive_errors(windows: Windows, speeds: pd.DataFrame, training_end: int, firs
     """The last value, or for a hidden sensor its training median at that time of day."""
     times = pd.DatetimeIndex(speeds.index).time
     medians = speeds.iloc[:training_end].groupby(times[:training_end]).median()
-    usual = torch.tensor(medians.loc[times].to_numpy())
+    usual = torch.tensor(medians.reindex(times).to_numpy())
 
     def predict(batch: Batch, starts: Tensor) -> Tensor:
         last = batch.history[:, -1:]

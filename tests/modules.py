@@ -28,6 +28,6 @@ def inputs(name, batch=2, dtype=torch.float32, device="cpu"):
 
 
 def outputs_and_gradients(module, arguments, call=None):
-    outputs = as_tuple((call or module)(*arguments))
+    outputs = as_tuple((module if call is None else call)(*arguments))
     total = sum(output.float().square().sum() for output in outputs)
     return [*outputs, *torch.autograd.grad(total, [arguments[0], *module.parameters()])]

@@ -13,8 +13,10 @@ namespace {
 Api open_loader() {
   const char* chosen = std::getenv("TORCH_GINAR_OPENCL_LOADER");
   const std::string name = chosen != nullptr ? chosen : "libOpenCL.so.1";
-  void* library = dlopen(name.c_str(), RTLD_NOW);
-  if (library == nullptr) {
+  // A tool such as Oclgrind preloads its own OpenCL, which then comes first.
+  const bool preloaded = chosen == nullptr && dlsym(RTLD_DEFAULT, "clGetPlatformIDs") != nullptr;
+  void* library = preloaded ? RTLD_DEFAULT : dlopen(name.c_str(), RTLD_NOW);
+  if (!preloaded && library == nullptr) {
     throw std::runtime_error("the OpenCL loader " + name +
                              " was not found (Debian: ocl-icd-libopencl1)");
   }

@@ -32,8 +32,10 @@ def test_columns_match_by_name(fitted):
     pd.testing.assert_frame_equal(
         fitted.predict(table.iloc[::-1, ::-1].drop(columns="s1")), expected
     )
-    with pytest.warns(UserWarning, match="'S1'"):
-        pd.testing.assert_frame_equal(fitted.predict(table.rename(columns={"s1": "S1"})), expected)
+    with pytest.warns(UserWarning, match="'s11'"):
+        pd.testing.assert_frame_equal(
+            fitted.predict(table.rename(columns={"s1": "s11", "s2": "S2"})), expected
+        )
 
 
 def test_an_absent_row_is_a_missing_row(fitted):

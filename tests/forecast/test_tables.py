@@ -82,6 +82,11 @@ def test_encodings(read, encoding):
     assert_clean(read(PLAIN, written_as=encoding))
 
 
+def test_a_column_of_remarks_is_named_and_left_out(read):
+    with pytest.warns(UserWarning, match="only text: 'Remarks'"):
+        assert_clean(read(CLEAN.assign(Remarks="checked").to_csv()))
+
+
 def test_a_named_encoding(read):
     text = PLAIN.replace("Zürich", "Київ")
     assert read(text, written_as="cp1251", encoding="cp1251").columns[1] == "Київ"

@@ -8,7 +8,6 @@ import pytest
 import torch
 from cases import as_tuple, assert_near
 from modules import MODULES, inputs, outputs_and_gradients
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.checkpoint import checkpoint
 
 import torch_ginar
@@ -21,21 +20,18 @@ def assert_all_near(results, expected, tolerance=2e-5):
         assert_near(result, wanted, tolerance)
 
 
-@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
-def test_compiles_once_for_every_batch_size(name, compiler):
+@pytest.mark.parametrize(("compiler", "dynamic"), [("aot_eager", True), ("inductor", None)])
+def test_compiles_once_for_every_batch_size(name, compiler, dynamic):
     torch.compiler.reset()
-    module, counter = MODULES[name](), CompileCounterWithBackend(compiler)
-    compiled = torch.compile(module, fullgraph=True, backend=counter)
-    for batch in (2, 7, 33):
+    module = MODULES[name]()
+    compiled = torch.compile(module, fullgraph=True, dynamic=dynamic, backend=compiler)
+    for batch, stance in ((2, "default"), (7, "fail_on_recompile"), (33, "fail_on_recompile")):
         arguments = inputs(name, batch)
         for argument in arguments:
             torch._dynamo.mark_dynamic(argument, 0)
-        assert_all_near(
-            outputs_and_gradients(module, arguments, compiled),
-            outputs_and_gradients(module, arguments),
-            1e-4,
-        )
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance(stance):
+            results = outputs_and_gradients(module, arguments, compiled)
+        assert_all_near(results, outputs_and_gradients(module, arguments), 1e-4)
 
 
 def test_a_compiled_graph_sees_the_backend(name):

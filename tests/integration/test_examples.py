@@ -31,7 +31,7 @@ def test_own_training_loop():
 
 
 def test_every_benchmark_agrees_with_its_baselines(tmp_path):
-    sizes = ["--batch", "2", "--steps", "24", "--nodes", "5", "--channels", "4"]
+    sizes = ["--batch", "2", "--steps", "48", "--nodes", "5", "--channels", "4"]
     speed.main([*sizes, "--baselines", "eager", "--seconds", "0", "--json", str(tmp_path / "out")])
     rows = json.loads((tmp_path / "out").read_text())["rows"]
     assert [row["workload"] for row in rows] == list(speed.WORKLOADS)

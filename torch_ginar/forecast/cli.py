@@ -100,7 +100,8 @@ def fit(arguments: argparse.Namespace) -> int:
         return INTERRUPTED
     state = forecaster.fitted.state
     print(
-        f"Saved {arguments.out}: epoch {state.best_epoch} of {len(state.history)}, rows up to {forecaster.fitted.recent.index[-1]}"
+        f"Saved {arguments.out}: epoch {state.best_epoch} of {len(state.history)}, "
+        f"rows up to {forecaster.fitted.recent.index[-1]}"
     )
     return 0
 
@@ -163,10 +164,12 @@ def demo(arguments: argparse.Namespace) -> int:
 
 def info(_: argparse.Namespace) -> int:
     print(
-        f"torch_ginar {torch_ginar.__version__}, torch {torch.__version__}, Python {sys.version.split()[0]}"
+        f"torch_ginar {torch_ginar.__version__}, torch {torch.__version__}, "
+        f"Python {sys.version.split()[0]}"
     )
     print(
-        f"instruction set: {torch_ginar.instruction_set()} (of {', '.join(torch_ginar.instruction_sets())}), "
+        f"instruction set: {torch_ginar.instruction_set()} "
+        f"(of {', '.join(torch_ginar.instruction_sets())}), "
         f"{torch.get_num_threads()} threads"
     )
     for backend in ("cpu", "cuda", "opencl", "reference"):

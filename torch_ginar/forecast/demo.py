@@ -47,8 +47,9 @@ def run_demo(plot: Path = Path("demo.png"), epochs: int = 22, **options: Any) ->
     usual = training.groupby(pd.DatetimeIndex(training.index).time).median()
     naive = []
     for start, forecast in zip(starts, forecasts, strict=True):
-        guess = usual.loc[pd.DatetimeIndex(forecast.index).time].set_axis(forecast.index)
-        naive.append(guess.assign(**reported.iloc[start - 1].to_dict()))
+        guess = usual.reindex(pd.DatetimeIndex(forecast.index).time).set_axis(forecast.index)
+        guess[reported.columns] = reported.iloc[start - 1].to_numpy()
+        naive.append(guess)
     print(f"\n{'Mean absolute error, mph':46}{'reporting':>10}{'hidden':>8}")
     for name, guesses in (
         ("GinAR", forecasts),

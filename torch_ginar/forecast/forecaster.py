@@ -67,7 +67,8 @@ class Forecaster:
             "learning_rate": learning_rate,
             "max_hidden": max_hidden,
         }
-        chosen = network_class.defaults | {k: v for k, v in given.items() if v is not None}
+        chosen: dict[str, Any] = network_class.defaults.copy()
+        chosen |= {k: v for k, v in given.items() if v is not None}
         self.input_len: int = chosen.pop("input_len")
         require_counts(input_len=self.input_len, horizon=horizon)
         self.model_name, self.horizon = model, horizon
@@ -199,7 +200,8 @@ class Forecaster:
         starts = windows.starts(self.fitted.rows_seen(table), len(table))
         if len(starts) == 0:
             raise ValueError(
-                f"nothing to test on: the model has seen the rows up to {self.fitted.recent.index[-1]}, "
+                f"nothing to test on: the model has seen the rows up to "
+                f"{self.fitted.recent.index[-1]}, "
                 f"and a test needs {self.horizon} later ones with {self.input_len} of history. "
                 "Give newer rows, or leave some out of training (fit --holdout 0.2)"
             )
@@ -213,7 +215,7 @@ class Forecaster:
         )
 
     def decompose(self, history: Any) -> dict[str, pd.DataFrame]:
-        """SCNN's parts of the last `input_len` rows; they add up to the values, or to a price's changes."""
+        """SCNN's parts of the last `input_len` rows. They add up to the values, or to changes."""
         table, batch = self._last_window(history)
         with self._on_backend():
             return explaining.components(self.fitted, batch, table.index[-self.input_len :])

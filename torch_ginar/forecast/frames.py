@@ -26,9 +26,14 @@ def as_wide(data: Any, name: str) -> pd.DataFrame:
 
 
 def aligned(table: pd.DataFrame, columns: pd.Index, name: str) -> pd.DataFrame:
-    """Matches columns by their names as text, since a file turns 7 into "7"."""
+    """Matches columns by their names as text (a file turns 7 into "7"), and then in any case."""
     wanted = pd.Index([str(column) for column in columns])
     given = pd.Index([str(column) for column in table.columns])
+    absent = wanted.difference(given)
+    spellings = {name.casefold(): name for name in absent[~absent.str.casefold().duplicated(False)]}
+    given = pd.Index(
+        [name if name in wanted else spellings.pop(name.casefold(), name) for name in given]
+    )
     unknown = given.difference(wanted, sort=False)
     if len(unknown) == len(given):
         raise ValueError(

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import pandas as pd
 import torch
@@ -169,7 +169,7 @@ class SCNNNetwork(Network):
                 return (forecast.mean - target).abs()
             return operators._scnn_errors(target, forecast.mean, forecast.scale)
 
-        weight = self.model.regulariser if self.training else 0
+        weight = cast(SCNN, self.model).regulariser if self.training else 0
         return of_pass(False) + weight * of_pass(True) if weight else of_pass(False)
 
 

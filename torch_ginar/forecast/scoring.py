@@ -28,8 +28,7 @@ class Evaluation:
 
     def verdicts(self) -> list[str]:
         lines = []
-        for label, ratio in self.relative.items():
-            group, baseline = label  # type: ignore[misc]
+        for (group, baseline), ratio in zip(self.relative.index, self.relative, strict=True):
             ours, theirs = (
                 self.scores["MAE"][group, method, "all"] for method in ("model", baseline)
             )

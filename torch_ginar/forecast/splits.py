@@ -67,7 +67,7 @@ def continued(table: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
     if new.index[0] <= recent.index[-1]:  # numbered afresh
         new = new.set_axis(fitted.calendar.following(recent.index, len(new)))
     return fitted.calendar.completed(
-        pd.concat([recent, new]).rename_axis(recent.index.name), "frame"
+        pd.concat([recent, new]).rename_axis(recent.index.names), "frame"
     )
 
 

@@ -132,7 +132,7 @@ class Trainer:
                 state.history.append(losses)
                 state.weights, state.optimizer = weights, self._optimizer_tensors()
                 state.finished = epoch >= state.epochs or epoch - state.best_epoch >= patience
-                bar.set_postfix(epoch=epoch, **{name: f"{x:.4f}" for name, x in losses.items()})
+                bar.set_postfix({"epoch": epoch} | {name: f"{x:.4f}" for name, x in losses.items()})
                 self.network.load_state_dict(best)
                 after_epoch()
                 self.network.load_state_dict(weights)

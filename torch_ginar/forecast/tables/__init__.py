@@ -113,4 +113,4 @@ def _joined(earlier: pd.DataFrame, table: pd.DataFrame, repeats: str | None) -> 
         )
     first, last = first.fillna(last), last.fillna(first)
     merged = (first + last) / 2 if repeats == "mean" else last if repeats == "last" else first
-    return merged.sort_index().rename_axis(earlier.index.name)
+    return merged.sort_index().rename_axis(earlier.index.names)

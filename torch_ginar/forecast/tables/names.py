@@ -37,7 +37,7 @@ def escaped(name: object) -> str:
 
 
 def unescaped(text: str) -> str:
-    text = unicodedata.normalize("NFC", text)
+    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
     return text[1:] if text.startswith("'") and escaped(text[1:]) == text else text
 
 

@@ -1,5 +1,6 @@
 """From wide, long or bar columns to one float column per variable."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def to_wide(
             [symbol], axis=1
         )
     else:
-        wide = numbers(cells)
+        wide = numbers(cells if symbol is None else _without_remarks(cells))
     limits.check_table(*wide.shape)
     _check_repeats(pd.DataFrame({"time": index}, cells.index), options.repeats)
     wide.index = index
@@ -158,7 +159,8 @@ def _variable_column(cells: pd.DataFrame, index: pd.Index, options: ReadOptions)
         candidates = [cells.columns[0]]
     if len(candidates) > 1:
         raise ValueError(
-            f"{listed(candidates)} could each name the variables; choose one with variable= (--variable)"
+            f"{listed(candidates)} could each name the variables; "
+            "choose one with variable= (--variable)"
         )
     return candidates[0] if candidates else None
 
@@ -172,6 +174,21 @@ def _value_column(columns: pd.Index, field: str | None) -> Any:
             f"{listed(columns)} could each hold the values; choose one with field= (--field)"
         )
     return usual[0] if usual else columns[0]
+
+
+def _without_remarks(cells: pd.DataFrame) -> pd.DataFrame:
+    """A file's column with words and without a single digit is no variable."""
+    remarks = [
+        name
+        for name, column in cells.items()
+        if _sample(column)
+        and not any(map(is_number, _sample(column)))
+        and not column.astype(str).str.contains(r"\d").any()
+    ]
+    if not remarks or len(remarks) == cells.shape[1]:
+        return cells
+    warnings.warn(f"ignoring columns that hold only text: {listed(remarks)}", stacklevel=5)
+    return cells.drop(columns=remarks)
 
 
 def _are_bars(values: pd.DataFrame) -> bool:
@@ -205,4 +222,4 @@ def _pivoted(
         pd.DataFrame({"time": index, "variable": variables.to_numpy()}, values.index), repeats
     )
     wide = values.groupby([index, np.asarray(codes)]).agg(repeats or "first").unstack()
-    return wide.set_axis(names, axis=1).rename_axis(index.name)
+    return wide.set_axis(names, axis=1).rename_axis(index.names)

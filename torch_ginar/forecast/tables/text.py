@@ -165,7 +165,7 @@ def _header(
     wide = [row for row in preamble if _filled(row) >= min(used, max(2, used // 2)) - (not row[0])]
     if not wide:
         return None
-    names = list(max(reversed(wide), key=merit))
+    names = max(wide[::-1], key=merit).copy()
     names[0] = names[0].removeprefix("# ")
     return names
 
@@ -174,4 +174,4 @@ def joined_with_clock(dates: pd.Series, clock: pd.Series) -> pd.Series | None:
     """If `clock` holds times of day, the two columns as one."""
     if not is_clock(clock.iloc[len(clock) // 2]):
         return None
-    return (dates.astype(str) + " " + clock.astype(str)).rename(dates.name)
+    return (dates.astype(str) + " " + clock.astype(str)).rename(str(dates.name))

@@ -68,8 +68,9 @@ def _year_first(texts: pd.Series, dayfirst: bool | None) -> pd.Series:
     if len(parts) and dayfirst is None:
         late_first, late_second = (parts[0] > 12).sum(), (parts[1] > 12).sum()
         if late_first == late_second == 0 and (parts[0] != parts[1]).any():
+            example = texts[parts.index[parts[0] != parts[1]]].iloc[0]
             raise ValueError(
-                f"day and month cannot be told apart in {texts[(parts[0] != parts[1]).idxmax()]!r}; "
+                f"day and month cannot be told apart in {example!r}; "
                 "settle it with dayfirst=True or False (--dayfirst or --no-dayfirst)"
             )
         dayfirst = late_first >= late_second
