@@ -21,7 +21,7 @@ demo: install
 	$(BIN)/torch-ginar demo
 
 test: install
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --dist worksteal $(PYTEST_FLAGS)
 
 $(VENV)/linters: $(VENV)/installed
 	$(BIN)/python -c 'import importlib.metadata as m; print(*(r.split(";")[0] for r in m.requires("torch_ginar") if "lint" in r.partition(";")[2]), sep="\n")' | xargs $(BIN)/pip install

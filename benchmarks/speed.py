@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import curves
 import measure
 import torch
 from torch import Tensor
@@ -151,6 +152,7 @@ def parse_arguments(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--seconds", type=float, default=5, help="spent timing each row")
     parser.add_argument("--json", type=Path)
+    parser.add_argument("--plot", type=Path, help="time against the first size that is swept")
     options = parser.parse_args(arguments)
     if unknown := set(options.workloads) - WORKLOADS.keys():
         parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
@@ -180,6 +182,9 @@ def main(arguments: list[str] | None = None) -> None:
                 print_row(rows[-1], arithmetic, bandwidth)
                 if options.json:
                     options.json.write_text(json.dumps(report | {"rows": rows}, indent=1))
+    if options.plot:
+        swept = next((size for size in SIZES if len(getattr(options, size) or ()) > 1), "nodes")
+        curves.draw(rows, swept).savefig(options.plot)
 
 
 if __name__ == "__main__":

@@ -146,6 +146,14 @@ struct GraphConvBackward {
   void* grad_embedding;
 };
 
+// Its own backward pass, with the graph transposed.
+struct GraphPropagate {
+  Index samples, nodes, channels;
+  const void* x;
+  const void* graph;
+  void* out;
+};
+
 struct ScanInputs {
   Index batch, steps, width;
   const void* candidate;
@@ -238,8 +246,8 @@ struct FusionBackward {
 using Call =
     std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, PeriodNormForward, PeriodNormBackward,
                  SpatialNormForward, SpatialNormBackward, AttentionForward, AttentionBackward,
-                 GraphConvForward, GraphConvBackward, ScanForward, ScanBackward, CellForward,
-                 CellBackward, FusionForward, FusionBackward>;
+                 GraphConvForward, GraphConvBackward, GraphPropagate, ScanForward, ScanBackward,
+                 CellForward, CellBackward, FusionForward, FusionBackward>;
 
 // The gradient for a zero graph entry grows as exp(score difference). Capping that exponent
 // keeps it finite, so that a softmax behind the graph turns it into 0 and not into NaN.

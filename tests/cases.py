@@ -87,6 +87,11 @@ def adaptive_graph_conv(size, channels=5, batch=(2,), features=None):
     return Case("adaptive_graph_conv", {"x": randn(*batch, size, channels), "embedding": embedding})
 
 
+def graph_propagate(size, channels=5, batch=(2,), density=0.15):
+    graph = randn(size, size) * (torch.rand(size, size) < density) + torch.eye(size)
+    return Case("graph_propagate", {"x": randn(*batch, size, channels), "graph": graph})
+
+
 def gated_scan(size, channels=5, batch=(2,), steps=4):
     shape = (batch[0], steps, *batch[1:], size, channels)
     tensors = {
@@ -145,6 +150,7 @@ BUILDERS = [
     interposition_attention,
     adaptive_graph_conv,
     gated_scan,
+    graph_propagate,
     ginar_cell,
     scnn_fusion,
 ]

@@ -32,6 +32,10 @@ def adaptive_graph_conv(x, embedding):
     return x + (scores - scores.logsumexp(-1, keepdim=True)).exp() @ x
 
 
+def graph_propagate(x, graph):
+    return torch.einsum("ij,...jc->...ic", graph, x)
+
+
 def gated_scan(candidate, forget, reset, skip, state=None):
     state = torch.zeros_like(candidate.sum(1)) if state is None else state
     hidden = 0 * (candidate + forget + reset + skip)

@@ -1,5 +1,6 @@
 """Outside programs that the tests need."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -45,11 +46,21 @@ def run_python(source, *arguments, launcher=(), **options):
     )
 
 
-def build_project(source, prefix=torch_ginar.cmake_prefix_path):
+def build_project(source):
     """Builds a CMake project against the installed package; returns its build folder."""
     build = ROOT / "build" / f"{source.parent.name}-{source.name}-torch-{torch.__version__}"
     cmake = program("cmake")
-    (build / "CMakeCache.txt").unlink(missing_ok=True)
-    run(cmake, "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
-    run(cmake, "--build", build, "--parallel", str(os.cpu_count()))
+    build.mkdir(parents=True, exist_ok=True)
+    with (build / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # test workers share the folder
+        run(
+            cmake,
+            "-S",
+            source,
+            "-B",
+            build,
+            "-Utorch_ginar_DIR",
+            f"-DCMAKE_PREFIX_PATH={torch_ginar.cmake_prefix_path}",
+        )
+        run(cmake, "--build", build, "--parallel", str(os.cpu_count()))
     return build

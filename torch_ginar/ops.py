@@ -9,6 +9,7 @@ __all__ = [
     "adaptive_graph_conv",
     "gated_scan",
     "ginar_cell",
+    "graph_propagate",
     "interposition_attention",
     "local_softmax",
     "period_norm",
@@ -90,6 +91,11 @@ def adaptive_graph_conv(x: Tensor, embedding: Tensor) -> Tensor:
     x [..., N, C], embedding [..., N, E] -> [..., N, C]
     """
     return operators.adaptive_graph_conv(x, embedding, backend=current_backend())
+
+
+def graph_propagate(x: Tensor, graph: Tensor) -> Tensor:
+    """graph @ x, skipping the zeros of a sparse graph: x [..., N, C], graph [N, N]."""
+    return operators.graph_propagate(x, graph, backend=current_backend())
 
 
 def gated_scan(

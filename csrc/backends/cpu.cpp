@@ -10,7 +10,7 @@
 
 #include "csrc/backends/backend.h"
 
-#if AT_PARALLEL_OPENMP && !defined(_OPENMP)
+#if AT_PARALLEL_OPENMP && !defined(_OPENMP) && !defined(__clang_analyzer__)
 #error "at::parallel_for is silently serial unless this file is compiled with OpenMP"
 #endif
 

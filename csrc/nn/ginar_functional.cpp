@@ -59,9 +59,12 @@ TensorPair ginar_recur(const at::Tensor& x, const at::Tensor& adaptive,
     TORCH_CHECK(adjacency->sym_sizes() == c10::SymIntArrayRef(square),
                 "GinARLayer: adjacency must have shape ", c10::SymIntArrayRef(square), ", got ",
                 adjacency->sym_sizes());
+    TORCH_CHECK(adjacency->device() == x.device(),
+                "GinARLayer: adjacency must be on the device of x, ", x.device(), ", got ",
+                adjacency->device());
     const at::Tensor dense =
         adjacency->layout() == at::kStrided ? *adjacency : adjacency->to_dense();
-    fixed = propagation_matrix(dense.to(weight.scalar_type())).matmul(x);
+    fixed = graph_propagate(x, propagation_matrix(dense.to(weight.scalar_type())), backend);
   }
   if (gate == "sigmoid") {
     return ginar_cell(x, fixed, adaptive, weight, bias, norm_weight, norm_bias, state,

@@ -39,7 +39,8 @@ torch::Library& library() {
 
 std::string declare(const Names& names, const std::string& prefix) {
   std::string text;
-  for (const std::string& name : names) text += (text.empty() ? "" : ", ") + prefix + name;
+  for (const std::string& name : names)
+    text.append(text.empty() ? "" : ", ").append(prefix).append(name);
   return text;
 }
 

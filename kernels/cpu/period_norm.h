@@ -37,7 +37,7 @@ struct Disjoint {
 template <class V>
 struct Run {
   TORCH_GINAR_INLINE void add(V value, V observed) {
-    pivot = (observed != 0) & (count == 0) ? value : pivot;
+    pivot = ((observed != 0) & (count == 0)) ? value : pivot;
     const V step = observed != 0 ? value - pivot - offset : V{};
     count += observed;
     const V move = step * (1 / max(count, V{} + 1));

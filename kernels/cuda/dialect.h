@@ -28,6 +28,7 @@
 #else
 #define UNROLL
 #endif
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared, not evaluated.
 #define FOR_UNROLLED(i, count) UNROLL for (int i = 0; i < (count); ++i)
 
 // The fast paths that OpenCL C 1.2 lacks.

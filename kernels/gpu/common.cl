@@ -63,7 +63,9 @@ DEVICE Window window_at(index_t number, WINDOW_PARAMETERS) {
 }
 
 // Visits this thread's share of a window that `team` threads work on together.
+// NOLINTBEGIN(bugprone-macro-parentheses): `at` is declared, not evaluated.
 #define FOR_MY_ENTRIES(at, window, team)                                     \
   for (index_t at = (window).offset + THREAD_ID % (team) * (window).stride,  \
                at##_end = (window).offset + (window).size * (window).stride; \
        at < at##_end; at += (team) * (window).stride)
+// NOLINTEND(bugprone-macro-parentheses)

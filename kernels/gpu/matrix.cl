@@ -37,7 +37,7 @@ KERNEL multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* wide,
     }
   }
   FOR_UNROLLED (s, TILE * TILE / BLOCK) {
-    const index_t i = first_row + row + s * (BLOCK / TILE);
+    const index_t i = first_row + row + (index_t)s * (BLOCK / TILE);
     const index_t at = (part * rows + i) * columns + first_column + column;
     if (i < rows && first_column + column < columns) {
       if (wide) wide[at] = sums[s];

@@ -112,7 +112,8 @@ DEVICE void fill_terms(LOCAL real* tiles, GLOBAL const real* planes, index_t siz
                        index_t channels, index_t rows, index_t count) {
   BARRIER();
   for (int plane = 0; plane < 4; ++plane) {
-    fill_wide_tile(tiles + plane * TILE * WIDTH, planes, plane * size + at, channels, rows, count);
+    const int start = plane * TILE * WIDTH;
+    fill_wide_tile(tiles + start, planes, plane * size + at, channels, rows, count);
   }
   BARRIER();
 }

@@ -55,7 +55,7 @@ void run_thread() {
 
 std::vector<unsigned> turns(unsigned count, const Schedule& schedule) {
   std::vector<unsigned> order(count);
-  std::iota(order.begin(), order.end(), 0U);  // NOLINT(modernize-use-ranges): that one is C++23
+  std::iota(order.begin(), order.end(), 0U);
   if (schedule.order == Schedule::kReverse) std::ranges::reverse(order);
   if (schedule.order == Schedule::kShuffled) std::ranges::shuffle(order, machine().random);
   return order;

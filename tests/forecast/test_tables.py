@@ -205,6 +205,11 @@ def test_parquet_and_frames_wide_and_long(tmp_path):
     assert_clean(as_wide(CLEAN.set_axis(TIMES.astype(str)), "frame"))
 
 
+def test_a_long_frame_on_numbered_rows():
+    long = pd.DataFrame({"unique_id": list("abab"), "ds": [1, 1, 2, 2], "y": [1.0, 2, 3, 4]})
+    assert_clean(as_wide(long, "frame"), pd.DataFrame({"a": [1.0, 3], "b": [2.0, 4]}, [1, 2]))
+
+
 def test_pems_archives(tmp_path):
     data = np.arange(24.0).reshape(4, 2, 3)
     np.savez(tmp_path / "pems.npz", data=data)

@@ -32,9 +32,11 @@ def test_own_training_loop():
 
 def test_every_benchmark_agrees_with_its_baselines(tmp_path):
     sizes = ["--batch", "2", "--steps", "48", "--nodes", "5", "--channels", "4"]
+    sizes += ["--plot", str(tmp_path / "curves.png")]
     speed.main([*sizes, "--baselines", "eager", "--seconds", "0", "--json", str(tmp_path / "out")])
     rows = json.loads((tmp_path / "out").read_text())["rows"]
     assert [row["workload"] for row in rows] == list(speed.WORKLOADS)
+    assert (tmp_path / "curves.png").stat().st_size > 0
 
 
 def test_the_layers_alone_import_nothing_heavy():

@@ -45,7 +45,10 @@ def test_more_threads_than_samples(build, target, threads, batch):
 
 
 def test_optional_inputs_may_be_left_out(build, target):
-    assert_matches_formula(build(11).replacing(mask=None, graph=None, state=None), target)
+    case = build(11)
+    schema = getattr(torch.ops.torch_ginar, case.name).default._schema
+    optional = [argument.name for argument in schema.arguments if argument.has_default_value()]
+    assert_matches_formula(case.replacing(**dict.fromkeys(optional)), target)
 
 
 def test_gradcheck(build, target):

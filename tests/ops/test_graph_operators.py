@@ -31,6 +31,13 @@ def test_no_leading_dimension(target, build):
     assert_matches_formula(build(13, batch=()), target)
 
 
+@pytest.mark.parametrize("density", [0, 0.05, 1])
+def test_propagation_over_sparse_and_dense_graphs(target, density):
+    case = cases.graph_propagate(60, 19, density=density)
+    case.tensors["graph"][3] = 0
+    assert_matches_formula(case, target)
+
+
 def sparse_graph(size):
     graph = cases.rand(size, size) * (torch.rand(size, size) < 0.1)
     graph[3] = 0

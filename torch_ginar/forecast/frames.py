@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from . import limits
+from .tables.names import is_variable_name
 from .tables.numbers import to_numbers
 from .tables.options import ReadOptions
 from .tables.reshape import listed, require_distinct, time_column, to_wide
@@ -64,6 +65,10 @@ def _as_frame(data: Any, name: str) -> pd.DataFrame:
     return data
 
 
+def _names_variables(frame: pd.DataFrame) -> bool:
+    return any(is_variable_name(name) and kind.kind == "O" for name, kind in frame.dtypes.items())
+
+
 def _checked(frame: pd.DataFrame) -> pd.DataFrame:
     limits.check_cells(frame.size)
     require_distinct(frame.columns)
@@ -72,7 +77,7 @@ def _checked(frame: pd.DataFrame) -> pd.DataFrame:
         index = index.to_timestamp()
     elif isinstance(index, pd.MultiIndex):
         return to_wide(frame.reset_index(), ReadOptions())
-    elif index.dtype.kind in "iu" and time_column(frame) is not None:
+    elif index.dtype.kind in "iu" and (time_column(frame) is not None or _names_variables(frame)):
         return to_wide(frame, ReadOptions())
     elif index.dtype.kind == "O":
         index = parse_times(pd.Series(index, name="index"), None).rename(index.name)

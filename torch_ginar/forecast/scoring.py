@@ -14,6 +14,7 @@ from .windows import Batch, Windows
 METHODS = ("model", "last value", "seasonal")
 GROUPS = ("observed", "hidden")
 METRICS = ("MAE", "RMSE", "MAPE")
+_CLEAR_WIN = 0.995
 
 
 @dataclass
@@ -32,9 +33,11 @@ class Evaluation:
             ours, theirs = (
                 self.scores["MAE"][group, method, "all"] for method in ("model", baseline)
             )
-            outcome = "LOSES to" if ours > theirs or ratio > 1 else "beats"
-            if ours == theirs or max(abs(ratio - 1), abs(ours / max(theirs, 1e-300) - 1)) < 0.005:
-                outcome = "is NO BETTER than"
+            outcome = "is NO BETTER than"
+            if ours > theirs and not ratio <= 1:
+                outcome = "LOSES to"
+            elif ours < _CLEAR_WIN * theirs and ratio < _CLEAR_WIN:
+                outcome = "beats"
             lines.append(
                 f"On {group} variables the model {outcome} the {baseline} forecast: "
                 f"MAE {ours:.4g} against {theirs:.4g}, and {ratio:.3f} times its error per series."

@@ -41,6 +41,10 @@ at::Tensor interposition_attention(const at::Tensor& x, const at::Tensor& weight
 at::Tensor adaptive_graph_conv(const at::Tensor& x, const at::Tensor& embedding,
                                std::string_view backend = current_backend());
 
+// graph [N, N] times x [..., N, C], skipping a sparse graph's zeros.
+at::Tensor graph_propagate(const at::Tensor& x, const at::Tensor& graph,
+                           std::string_view backend = current_backend());
+
 // Four [B, T, ...] tensors and a state [B, ...] -> (hidden, state).
 std::tuple<at::Tensor, at::Tensor> gated_scan(const at::Tensor& candidate, const at::Tensor& forget,
                                               const at::Tensor& reset, const at::Tensor& skip,

@@ -34,7 +34,7 @@ Value __shfl_xor_sync(unsigned /*all lanes*/, Value value, int lane_mask) {
   return static_cast<Value>(emulator::exchange(value, lane_mask));
 }
 
-struct int4 {
+struct int4 {  // NOLINT(readability-identifier-naming)
   int x, y, z, w;
 };
 

@@ -15,7 +15,7 @@ enum cudaError_t : std::uint8_t {
 
 const char* cudaGetErrorString(cudaError_t status);
 
-struct dim3 {
+struct dim3 {  // NOLINT(readability-identifier-naming): CUDA's name
   explicit dim3(unsigned count = 1) : x(count) {}
   unsigned x;
 };

@@ -108,7 +108,7 @@ def _split_index(
     name = _column(cells.columns, options.time, "time") if options.time else time_column(cells)
     first = cells.columns[0]
     if name is None:
-        named = [column for column in cells.columns if is_time_name(column)]
+        named = [c for c in cells.columns if is_time_name(c) or key(c) in ("ds", "step")]
         name = named[0] if named else None
     if name is None and cells.shape[1] > 1 and (is_counter_name(first) or is_variable_name(first)):
         labels = cells[first].astype(str)
