@@ -9,16 +9,20 @@ namespace softmax {
 
 template <class T>
 bool has_long_rows(const Windows& groups) {
-  return groups.inner == 1 && groups.period >= 4 * kLanes<T>;
+  return groups.inner == 1 && groups.period >= 2 * kLanes<T>;
 }
 
 // Calls `body(offset, size)` for each contiguous group.
 void for_each_row(const Windows& groups, const ThreadPool& pool, const auto& body) {
   const Index per_series = groups.per_series();
   Partition(pool, groups.count(), 20 * groups.period).run([&](Index, Index begin, Index end) {
+    Index start = begin % per_series * groups.period;
+    Index at = begin / per_series * groups.length + start;
     for (Index row = begin; row < end; ++row) {
-      const Index start = row % per_series * groups.period;
-      body(row / per_series * groups.length + start, least(groups.period, groups.length - start));
+      const Index size = least(groups.period, groups.length - start);
+      body(at, size);
+      at += size;
+      start = start + size < groups.length ? start + size : 0;
     }
   });
 }
@@ -48,11 +52,11 @@ void forward_row(const T* x, const std::uint8_t* mask, Index size, T* y) {
       return count == kStep ? value : (first_lanes<T>(count) ? value : splat(-kInfinity<T>));
     }
   };
-  const Vec<T> last = read(whole, rest);
+  const Vec<T> last = rest > 0 ? read(whole, rest) : splat(-kInfinity<T>);
   Vec<T> top = last;
   for (Index v = 0; v < whole; ++v) top = max(read(v, kStep), top);
   const Vec<T> shift = usable_shift(splat(max_lanes(top)));
-  const Vec<T> tail = exp(last - shift);
+  const Vec<T> tail = rest > 0 ? exp(last - shift) : Vec<T>{};
   const T total = sum_lanes(tail + sum_steps(whole, [&](Index v) {
                               const Vec<T> weight = exp(read(v, kStep) - shift);
                               store(y + v * kStep, weight);
@@ -66,7 +70,7 @@ void forward_row(const T* x, const std::uint8_t* mask, Index size, T* y) {
   } else {
     for (Index v = 0; v < whole; ++v) store(y + v * kStep, load(y + v * kStep) * scale);
   }
-  store(y + whole * kStep, last == -kInfinity<T> ? Vec<T>{} : tail * scale, rest);
+  if (rest > 0) store(y + whole * kStep, last == -kInfinity<T> ? Vec<T>{} : tail * scale, rest);
 }
 
 template <class T>
