@@ -130,6 +130,8 @@ def test_prices_far_outside_the_training_range():
 
 def test_walks_are_told_from_levels():
     assert find_walks(prices(columns=20).to_numpy()).all()
+    drifting = prices(columns=20).to_numpy()
+    assert not find_walks(drifting + np.random.default_rng(1).normal(0, 1.2, drifting.shape)).any()
     assert not find_walks(sensors(cycle=100).to_numpy()).any()
     assert not find_walks(np.sin(np.arange(500.0) / 40)[:, None]).any()
 

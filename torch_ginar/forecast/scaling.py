@@ -82,11 +82,26 @@ def _changes(history: Tensor) -> Tensor:
 
 def find_walks(values: Floats) -> NDArray[np.bool_]:
     """Tables are mostly of one kind, so a clear majority settles the doubtful columns."""
-    evidence = np.array([_walk_evidence(column[~np.isnan(column)]) for column in values.T])
+    series = [column[~np.isnan(column)] for column in values.T]
+    evidence = np.array([_walk_evidence(each) for each in series])
+    growth = [
+        _variance_ratio(each)
+        for each, found in zip(series, evidence, strict=True)
+        if not np.isnan(found)
+    ]
+    if (
+        growth and np.median(growth) < 0.6
+    ):  # slow sensors: each reading has noise that the next undoes
+        return np.zeros(len(series), dtype=bool)
     judged = evidence[~np.isnan(evidence)]
     if len(judged) and np.mean(judged < 60) > 0.6:
         return ~(evidence > 400) | (np.mean(judged < 60) > 0.85)
     return evidence < 15
+
+
+def _variance_ratio(series: Floats) -> float:
+    """Of changes over eight steps to eight single ones: 1 for a random walk."""
+    return float(np.mean((series[8:] - series[:-8]) ** 2) / (8 * np.mean(np.diff(series) ** 2)))
 
 
 def _walk_evidence(series: Floats) -> float:
@@ -98,6 +113,6 @@ def _walk_evidence(series: Floats) -> float:
     if len(series) < 30 or series.min() == series.max():
         return np.nan
     change = np.mean(np.diff(series) ** 2)
-    is_smooth = np.mean((series[8:] - series[:-8]) ** 2) > 2.5 * 8 * change
+    is_smooth = _variance_ratio(series) > 2.5
     is_cyclic = rebound(autocorrelation(series[:, None])[: len(series) // 3]).max() > 1.1
     return np.inf if is_smooth or is_cyclic else float(len(series) * change / series.var())
