@@ -39,6 +39,10 @@ endforeach()
 
 set(CMAKE_CUDA_STANDARD 20)
 enable_language(CUDA)
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Debian 12's does not know the flag yet
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
 find_package(CUDAToolkit REQUIRED)
 foreach(type RANGE 3)
   add_library(kernels_cuda_${type} OBJECT kernels/cuda/kernels.cu)
