@@ -1,4 +1,3 @@
-import subprocess
 import sys
 
 import cases
@@ -6,6 +5,7 @@ import formulas
 import pytest
 import torch
 from cases import assert_matches_formula
+from tools import run_python
 
 from torch_ginar import ops
 
@@ -99,5 +99,4 @@ print((step(128, 1000) - before) / 1024)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss has other units elsewhere")
 def test_memory_does_not_hold_a_square_per_sample():
-    done = subprocess.run([sys.executable, "-c", PEAK_MEMORY], capture_output=True, check=True)
-    assert float(done.stdout) < 100  # megabytes; one [128, 1000, 1000] tensor takes 488
+    assert float(run_python(PEAK_MEMORY)) < 100  # megabytes; one [128, 1000, 1000] tensor takes 488
