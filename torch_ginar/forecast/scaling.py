@@ -82,37 +82,30 @@ def _changes(history: Tensor) -> Tensor:
 
 def find_walks(values: Floats) -> NDArray[np.bool_]:
     """Tables are mostly of one kind, so a clear majority settles the doubtful columns."""
-    series = [column[~np.isnan(column)] for column in values.T]
-    evidence = np.array([_walk_evidence(each) for each in series])
-    growth = [
-        _variance_ratio(each)
-        for each, found in zip(series, evidence, strict=True)
-        if not np.isnan(found)
-    ]
-    if (
-        growth and np.median(growth) < 0.6
-    ):  # slow sensors: each reading has noise that the next undoes
-        return np.zeros(len(series), dtype=bool)
-    judged = evidence[~np.isnan(evidence)]
-    if len(judged) and np.mean(judged < 60) > 0.6:
-        return ~(evidence > 400) | (np.mean(judged < 60) > 0.85)
+    measures = [_walk_measures(column[~np.isnan(column)]) for column in values.T]
+    evidence, growth = np.array(measures).T
+    judged = ~np.isnan(evidence)
+    # Slow sensors grow too little: each reading has noise that the next one undoes.
+    if not judged.any() or np.median(growth[judged]) < 0.6:
+        return np.zeros(len(evidence), dtype=bool)
+    majority = np.mean(evidence[judged] < 60)
+    if majority > 0.6:
+        return ~(evidence > 400) | (majority > 0.85)
     return evidence < 15
 
 
-def _variance_ratio(series: Floats) -> float:
-    """Of changes over eight steps to eight single ones: 1 for a random walk."""
-    return float(np.mean((series[8:] - series[:-8]) ** 2) / (8 * np.mean(np.diff(series) ** 2)))
+def _walk_measures(series: Floats) -> tuple[float, float]:
+    """(evidence, growth), both NaN for a series that is too short or constant.
 
-
-def _walk_evidence(series: Floats) -> float:
-    """Rows x mean squared change / variance: near 6 for a random walk of any length.
-
-    It grows with the length for a series that returns to its mean. A smooth or cyclic one gets
-    infinity, and one that is too short or constant NaN.
+    Evidence is rows x mean squared change / variance: near 6 for a random walk of any length. It
+    rises with the length for a series that returns to its mean, and is infinite for a smooth or
+    cyclic one. Growth compares changes over eight steps with eight single ones: 1 for a walk.
     """
     if len(series) < 30 or series.min() == series.max():
-        return np.nan
+        return np.nan, np.nan
     change = np.mean(np.diff(series) ** 2)
-    is_smooth = _variance_ratio(series) > 2.5
+    growth = float(np.mean((series[8:] - series[:-8]) ** 2) / (8 * change))
     is_cyclic = rebound(autocorrelation(series[:, None])[: len(series) // 3]).max() > 1.1
-    return np.inf if is_smooth or is_cyclic else float(len(series) * change / series.var())
+    if growth > 2.5 or is_cyclic:
+        return np.inf, growth
+    return float(len(series) * change / series.var()), growth

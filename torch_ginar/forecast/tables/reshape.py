@@ -114,9 +114,8 @@ def _split_index(
         labels = cells[first].astype(str)
         is_text = not _mostly(labels, is_number) or labels.str.fullmatch(r"0\d+").any()
         if labels.is_unique and (is_variable_name(first) or (is_text and not key(first))):
-            return pd.Index(labels, name=first or None), cells.drop(
-                columns=first
-            )  # one row per variable
+            # One row per variable.
+            return pd.Index(labels, name=first or None), cells.drop(columns=first)
         name = first if is_counter_name(first) else None
     if name is None:
         return pd.RangeIndex(len(cells)), cells
@@ -181,8 +180,8 @@ def _without_remarks(cells: pd.DataFrame) -> pd.DataFrame:
     remarks = [
         name
         for name, column in cells.items()
-        if _sample(column)
-        and not any(map(is_number, _sample(column)))
+        if (sample := _sample(column))
+        and not any(map(is_number, sample))
         and not column.astype(str).str.contains(r"\d").any()
     ]
     if not remarks or len(remarks) == cells.shape[1]:
