@@ -243,11 +243,59 @@ struct FusionBackward {
   void* grad_mix_bias;
 };
 
-using Call =
-    std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, PeriodNormForward, PeriodNormBackward,
-                 SpatialNormForward, SpatialNormBackward, AttentionForward, AttentionBackward,
-                 GraphConvForward, GraphConvBackward, GraphPropagate, ScanForward, ScanBackward,
-                 CellForward, CellBackward, FusionForward, FusionBackward>;
+// An SCNN block works on this many variables side by side, whatever the instruction set, so that
+// its statistics mean the same to each of them.
+inline constexpr Index kSeriesGroup = 8;
+inline constexpr double kComponentEps = 1e-2;
+
+// The block's statistics are [batch, groups, this many, kSeriesGroup]. It keeps all steps of the
+// history, or the recent ones if it has no history to return.
+template <class Size>
+Size block_statistics_rows(Size kept, Size horizon, Size channels) {
+  return kept * (channels * 5 + 2) + horizon * channels * (kFusionParts + 1);
+}
+
+struct BlockInputs {
+  Index batch, steps, nodes, channels, cycle, recent, horizon;
+  bool keep_masked;
+  const void* x;
+  const void* graph;
+  const void* extrapolation;  // [8 parts, horizon, channels, recent x channels]
+  const void* extrapolation_bias;
+  const void* weight;  // [previous and current step, 2 channels, 13 parts x channels]
+  const void* bias;
+  const void* mix;       // optional
+  const void* mix_bias;  // with mix
+  const void* mask;      // optional
+};
+
+struct BlockForward {
+  BlockInputs in;
+  void* history;  // with mix
+  void* future;
+  void* statistics;  // wide, and aligned to a cache line
+};
+
+struct BlockBackward {
+  BlockInputs in;
+  const void* statistics;
+  const void* grad_history;  // optional
+  const void* grad_future;   // optional
+  void* grad_x;
+  void* grad_graph;  // optional
+  void* grad_extrapolation;
+  void* grad_extrapolation_bias;
+  void* grad_weight;
+  void* grad_bias;
+  void* grad_mix;       // with mix
+  void* grad_mix_bias;  // with mix
+};
+
+using Call = std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, PeriodNormForward,
+                          PeriodNormBackward, SpatialNormForward, SpatialNormBackward,
+                          AttentionForward, AttentionBackward, GraphConvForward, GraphConvBackward,
+                          GraphPropagate, ScanForward, ScanBackward, CellForward, CellBackward,
+                          FusionForward, FusionBackward, BlockForward, BlockBackward>;
 
 // The gradient for a zero graph entry grows as exp(score difference). Capping that exponent
 // keeps it finite, so that a softmax behind the graph turns it into 0 and not into NaN.

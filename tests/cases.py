@@ -142,6 +142,22 @@ def scnn_fusion(size, channels=5, batch=(2,), steps=3, cycle=2):
     return Case("scnn_fusion", tensors, {"recent": min(2, steps)})
 
 
+def scnn_block(size, channels=5, batch=(2,), steps=7, cycle=2, recent=3, horizon=2, **options):
+    tensors = {
+        "x": randn(batch[0], steps, size, channels),
+        "graph": rand(size, size) + 0.05,
+        "extrapolation": randn(8, horizon, channels, recent * channels)
+        / (recent * channels) ** 0.5,
+        "extrapolation_bias": randn(8, horizon, channels),
+        "weight": randn(2, 2 * channels, 13 * channels) / (26 * channels) ** 0.5,
+        "bias": randn(2 * channels),
+        "mix": randn(channels, channels) / channels**0.5,
+        "mix_bias": randn(channels),
+        "mask": torch.rand(batch[0], steps, size) < 0.7,
+    }
+    return Case("scnn_block", tensors, {"cycle": cycle} | options)
+
+
 BUILDERS = [
     local_softmax,
     period_norm,
@@ -153,6 +169,7 @@ BUILDERS = [
     graph_propagate,
     ginar_cell,
     scnn_fusion,
+    scnn_block,
 ]
 
 

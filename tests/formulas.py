@@ -94,3 +94,48 @@ def scnn_fusion(periodic, weight, mix, mix_bias, recent, **parts):
     return parts["x"] + (left * right) @ mix.T + mix_bias, now[
         :, now.shape[1] - recent :
     ].transpose(1, 2)
+
+
+def scnn_block(
+    x,
+    graph,
+    extrapolation,
+    extrapolation_bias,
+    weight,
+    bias,
+    mix=None,
+    mix_bias=None,
+    mask=None,
+    *,
+    cycle=1,
+    keep_masked=False,
+):
+    """Forms all thirteen extended components and convolves them, with no short cut."""
+    steps, horizon, recent = (
+        x.shape[1],
+        extrapolation.shape[1],
+        extrapolation.shape[3] // x.shape[3],
+    )
+    mask = torch.ones(x.shape[:-1], dtype=torch.bool) if mask is None else mask.expand(x.shape[:-1])
+    rows, options = mask[..., None], {"dim": 1, "eps": 1e-2}
+    x = x if keep_masked else x.where(rows, 0)
+    long = period_norm(x, steps, rows, **options)
+    seasonal = period_norm(long[0], steps, rows, dilation=cycle, **options)
+    short = period_norm(seasonal[0], recent, rows, sliding=True, **options)
+    spatial = spatial_norm(short[0], graph, mask, eps=1e-2)
+
+    # Everything gets one step before the start, for the convolution's first tap.
+    before = torch.zeros_like(x[:, :1])
+    parts = [torch.cat([before, x, before.expand(-1, horizon, -1, -1)], 1)]
+    learned = [long[0], seasonal[0], short[0], spatial[0], *short[1:], *spatial[1:]]
+    for part, maps, shift in zip(learned, extrapolation, extrapolation_bias, strict=True):
+        tail = part[:, -recent:].transpose(1, 2).flatten(2)
+        future = torch.einsum("bni,hci->bhnc", tail, maps) + shift[:, None]
+        parts.append(torch.cat([before, part, future], 1))
+    times = torch.arange(-1, steps + horizon)
+    parts += [part[:, times * 0] for part in long[1:]]
+    parts += [part[:, times % cycle] for part in seasonal[1:]]
+    joined = torch.cat(parts, -1)
+    gates = joined[:, :-1] @ weight[0].T + joined[:, 1:] @ weight[1].T + bias
+    fused = torch.mul(*gates.chunk(2, -1))
+    return x[:, :0] if mix is None else x + fused[:, :steps] @ mix.T + mix_bias, fused[:, steps:]

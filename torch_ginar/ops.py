@@ -166,3 +166,29 @@ def scnn_fusion(
         recent=recent,
         backend=current_backend(),
     )
+
+
+def scnn_block(
+    x: Tensor,
+    graph: Tensor,
+    extrapolation: Tensor,
+    extrapolation_bias: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mix: Tensor | None = None,
+    mix_bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    cycle: int = 1,
+    keep_masked: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """A whole SCNN layer: four normalisations, their extension by H steps, and their fusion.
+
+    x [B, T, N, C], graph [N, N], extrapolation [8, H, C, short_period * C], extrapolation_bias
+    [8, H, C], weight [2, 2C, 13C], bias [2C], mix [C, C], mix_bias [C], mask [B, T, N]
+    -> history [B, T, N, C], which has no steps without `mix`, and future [B, H, N, C]
+    """
+    parameters = (extrapolation, extrapolation_bias, weight, bias, mix, mix_bias)
+    return operators.scnn_block(
+        x, graph, *parameters, mask, cycle=cycle, keep_masked=keep_masked, backend=current_backend()
+    )

@@ -2,12 +2,9 @@
 #pragma once
 
 #include "csrc/nn/composite.h"
+#include "csrc/ops/scnn_components.h"
 
 namespace torch_ginar::functional {
-
-// The components that a layer extends by a learned map, and those that it holds or repeats.
-inline constexpr int64_t kExtrapolatedParts = 8;
-inline constexpr int64_t kPeriodicParts = 4;
 
 // softmax(E E^T) without its diagonal. Fewer than three variables leave nothing to learn, and
 // then there is no embedding.

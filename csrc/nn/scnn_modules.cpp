@@ -10,7 +10,6 @@ SCNNLayerImpl::SCNNLayerImpl(const SCNNLayerOptions& given) : options(given) {
 }
 
 void SCNNLayerImpl::reset() {
-  using functional::kExtrapolatedParts;
   const int64_t channels = options.channels();
   require_counts({{"num_nodes", options.num_nodes()},
                   {"horizon", options.horizon()},
@@ -18,7 +17,7 @@ void SCNNLayerImpl::reset() {
                   {"short_period", options.short_period()},
                   {"channels", channels},
                   {"graph_size", options.graph_size()}});
-  const int64_t parts = kernels::kFusionParts + functional::kPeriodicParts;
+  const int64_t parts = kernels::kFusionParts + kPeriodicParts;
   embedding = graph_embedding(*this, options.num_nodes(), options.graph_size());
   extrapolation = register_parameter("extrapolation",
                                      torch::empty({kExtrapolatedParts, options.horizon(), channels,

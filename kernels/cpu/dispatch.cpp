@@ -6,6 +6,7 @@
 #include "kernels/cpu/interposition_attention.h"
 #include "kernels/cpu/local_softmax.h"
 #include "kernels/cpu/period_norm.h"
+#include "kernels/cpu/scnn_block.h"
 #include "kernels/cpu/scnn_fusion.h"
 #include "kernels/cpu/spatial_norm.h"
 

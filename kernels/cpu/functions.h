@@ -76,8 +76,8 @@ TORCH_GINAR_INLINE V leaky_relu(V x, Element<V> slope) {
 template <class V>
 TORCH_GINAR_INLINE V sqrt(V x) {
   using T = Element<V>;
-  T items[kLanes<T>];
-  store(items, x);
+  T items[kWidth<V>];
+  std::memcpy(items, &x, sizeof x);
   for (T& item : items) {
     if constexpr (kIsFloat<T>) {
       item = __builtin_sqrtf(item);
@@ -85,7 +85,8 @@ TORCH_GINAR_INLINE V sqrt(V x) {
       item = __builtin_sqrt(item);
     }
   }
-  return load(items);
+  std::memcpy(&x, items, sizeof x);
+  return x;
 }
 
 template <class V>

@@ -31,16 +31,16 @@ constexpr int swapped_block_lane(int lane) {
 }
 
 // Transposes a square in registers by swapping ever smaller off-diagonal blocks.
-template <class T, int Size = kLanes<T> / 2>
-TORCH_GINAR_INLINE void transpose_square(Vec<T>* rows) {
-  unrolled<kLanes<T> / 2>([&](int pair) {
+template <class V, int Size = kWidth<V> / 2>
+TORCH_GINAR_INLINE void transpose_square(V* rows) {
+  unrolled<kWidth<V> / 2>([&](int pair) {
     const int row = pair / Size * 2 * Size + pair % Size;
-    const Vec<T> upper = rows[row];
-    const Vec<T> lower = rows[row + Size];
-    rows[row] = shuffle<swapped_block_lane<kLanes<T>, Size, true>>(upper, lower);
-    rows[row + Size] = shuffle<swapped_block_lane<kLanes<T>, Size, false>>(upper, lower);
+    const V upper = rows[row];
+    const V lower = rows[row + Size];
+    rows[row] = shuffle<swapped_block_lane<kWidth<V>, Size, true>>(upper, lower);
+    rows[row + Size] = shuffle<swapped_block_lane<kWidth<V>, Size, false>>(upper, lower);
   });
-  if constexpr (Size > 1) transpose_square<T, Size / 2>(rows);
+  if constexpr (Size > 1) transpose_square<V, Size / 2>(rows);
 }
 
 // Reads up to a square of `rows` by `columns` and writes its transpose, `written` items a row.
@@ -52,14 +52,14 @@ TORCH_GINAR_INLINE void transpose_piece(const T* source, Index source_stride, In
   Vec<T> square[kSide];
   if (rows >= kSide && columns >= kSide) {
     unrolled<kSide>([&](int i) { square[i] = load(source + i * source_stride); });
-    transpose_square<T>(square);
+    transpose_square(square);
     unrolled<kSide>([&](int i) { store(target + i * target_stride, square[i]); });
     return;
   }
   for (Index i = 0; i < kSide; ++i) {
     square[i] = i < rows ? load(source + i * source_stride, columns) : Vec<T>{};
   }
-  transpose_square<T>(square);
+  transpose_square(square);
   for (Index i = 0; i < least(columns, kSide); ++i) {
     store(target + i * target_stride, square[i], written);
   }

@@ -86,7 +86,7 @@ class Panel {
             const bool exists = i < lanes && length[i] > start;
             square[i] = exists ? read(offset[i] + start, length[i] - start) : Vec<T>{};
           });
-          transpose_square<T>(square);
+          transpose_square(square);
           for (Index t = 0; t < count; ++t) steps[t] = square[t];
         },
         [&](Vec<T>& step, Index lane, Index at) { step[lane] = static_cast<T>(source[at]); });
@@ -123,7 +123,7 @@ class Panel {
             Index start) {
           Vec<T> square[kLanes<T>];
           unrolled<kLanes<T>>([&](int t) { square[t] = t < count ? steps[t] : Vec<T>{}; });
-          transpose_square<T>(square);
+          transpose_square(square);
           for (Index i = 0; i < lanes; ++i) {
             if (length[i] > start) store(target + offset[i] + start, square[i], length[i] - start);
           }

@@ -36,6 +36,8 @@ template <class T>
 using Vec = typename VectorOf<T, kVectorBytes>::type;
 template <class V>
 using Element = std::remove_cvref_t<decltype(V{}[0])>;
+template <class V>
+inline constexpr int kWidth = sizeof(V) / sizeof(Element<V>);
 template <class T>
 using Integer = std::conditional_t<kIsFloat<T>, std::int32_t, std::int64_t>;
 
@@ -114,6 +116,15 @@ TORCH_GINAR_INLINE void store(T* target, Vec<T> value, Index count) {
   copy_few<kLanes<T> / 2>(target, items, count);
 }
 
+// Keeps the compiler from loading a value again for each instruction that uses it.
+template <class V>
+TORCH_GINAR_INLINE V in_register(V value) {
+#ifdef __x86_64__
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 // An optional buffer reads as zeros.
 template <class T>
 TORCH_GINAR_INLINE Vec<T> load_or_zero(const T* buffer, Index offset, Index count) {
@@ -138,7 +149,7 @@ TORCH_GINAR_INLINE Vec<T> load_flags(const std::uint8_t* source, Index count) {
 template <class V>
 TORCH_GINAR_INLINE V max(V a, V b) {
 #if defined(__AVX2__) && TORCH_GINAR_VECTOR_BYTES == 32
-  if constexpr (kIsFloat<Element<V>>) return _mm256_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_max_ps(a, b);
 #endif
   return a > b ? a : b;
 }
@@ -146,7 +157,7 @@ TORCH_GINAR_INLINE V max(V a, V b) {
 template <class V>
 TORCH_GINAR_INLINE V min(V a, V b) {
 #if defined(__AVX2__) && TORCH_GINAR_VECTOR_BYTES == 32
-  if constexpr (kIsFloat<Element<V>>) return _mm256_min_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_min_ps(a, b);
 #endif
   return a < b ? a : b;
 }
@@ -154,14 +165,13 @@ TORCH_GINAR_INLINE V min(V a, V b) {
 // Lane i of the result is lane Pick(i) of `a` followed by `b`.
 template <auto Pick, class V>
 TORCH_GINAR_INLINE V shuffle(V a, V b) {
-  using T = Element<V>;
   return [&]<int... Lane>(std::integer_sequence<int, Lane...>) {
 #ifdef __clang__
     return __builtin_shufflevector(a, b, Pick(Lane)...);
 #else
-    return __builtin_shuffle(a, b, Vec<Integer<T>>{Pick(Lane)...});
+    return __builtin_shuffle(a, b, decltype(a < b){Pick(Lane)...});
 #endif
-  }(std::make_integer_sequence<int, kLanes<T>>{});
+  }(std::make_integer_sequence<int, kWidth<V>>{});
 }
 
 template <int Distance>
@@ -169,7 +179,7 @@ constexpr int partner_lane(int lane) {
   return lane ^ Distance;
 }
 
-template <class V, int Distance = kLanes<Element<V>> / 2>
+template <class V, int Distance = kWidth<V> / 2>
 TORCH_GINAR_INLINE Element<V> fold_lanes(V value, auto combine) {
   if constexpr (Distance == 0) {
     return value[0];

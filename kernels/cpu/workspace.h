@@ -1,6 +1,7 @@
 // Scratch memory, and the division of work among threads.
 #pragma once
 
+#include <memory>
 #include <new>
 
 #include "kernels/cpu/cpu.h"
@@ -18,15 +19,17 @@ T* as(void* buffer) {
   return static_cast<T*>(buffer);
 }
 
-// Zeroed and aligned to a cache line. Not std::vector: the linker would keep one copy of its
-// code for all instruction sets, perhaps one that this processor cannot run.
+struct Unset {};
+inline constexpr Unset kUnset;
+
+// Zeroed, unless asked otherwise, and aligned to a cache line. Not std::vector: the linker would
+// keep one copy of its code for all instruction sets, perhaps one that this processor cannot run.
 template <class T>
 class Scratch {
  public:
-  explicit Scratch(Index size)
-      : bytes_(size * sizeof(T)), data_(static_cast<T*>(::operator new(bytes_, kAlignment))) {
-    clear();
-  }
+  Scratch(Index size, Unset /*contents*/)
+      : bytes_(size * sizeof(T)), data_(static_cast<T*>(::operator new(bytes_, kAlignment))) {}
+  explicit Scratch(Index size) : Scratch(size, kUnset) { clear(); }
   ~Scratch() { ::operator delete(data_, kAlignment); }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
@@ -89,6 +92,28 @@ class Partition {
   const ThreadPool& pool_;
   Index items_;
   Index tasks_;
+};
+
+// One worker for each task, built on its first use and kept from one Partition to the next.
+template <class Worker>
+class Workers {
+ public:
+  explicit Workers(const ThreadPool& pool)
+      : count_(pool.threads), workers_(std::make_unique<std::unique_ptr<Worker>[]>(count_)) {}
+
+  Worker& of(Index task, const auto&... arguments) const {
+    if (!workers_[task]) workers_[task] = std::make_unique<Worker>(arguments...);
+    return *workers_[task];
+  }
+  void for_each(const auto& body) const {
+    for (Index task = 0; task < count_; ++task) {
+      if (workers_[task]) body(*workers_[task]);
+    }
+  }
+
+ private:
+  Index count_;
+  std::unique_ptr<std::unique_ptr<Worker>[]> workers_;
 };
 
 // Into how many parts to cut each sample, of at most `limit`, to keep every thread busy.

@@ -66,4 +66,13 @@ std::tuple<at::Tensor, at::Tensor> scnn_fusion(at::TensorList parts, const at::T
                                                const at::Tensor& mix_bias, int64_t recent = 1,
                                                std::string_view backend = current_backend());
 
+// A whole SCNN layer on x [B, T, N, C] -> (history, future). Without `mix` the history has no
+// steps.
+std::tuple<at::Tensor, at::Tensor> scnn_block(
+    const at::Tensor& x, const at::Tensor& graph, const at::Tensor& extrapolation,
+    const at::Tensor& extrapolation_bias, const at::Tensor& weight, const at::Tensor& bias,
+    const OptionalTensor& mix = {}, const OptionalTensor& mix_bias = {},
+    const OptionalTensor& mask = {}, int64_t cycle = 1, bool keep_masked = false,
+    std::string_view backend = current_backend());
+
 }  // namespace torch_ginar

@@ -1,0 +1,112 @@
+// What all phases of an SCNN block share: its sizes, the order of its parts, and its statistics.
+#pragma once
+
+#include "kernels/cpu/scnn/tracks.h"
+
+namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
+
+// Each part takes `channels` rows. Parts that one phase owns are adjacent.
+enum Part : std::uint8_t {
+  kInput,
+  kLongY,
+  kSeasonalY,
+  kShortY,
+  kShortMean,
+  kShortStd,
+  kSpatialY,
+  kSpatialMean,
+  kSpatialStd,
+  kLongMean,
+  kLongStd,
+  kSeasonalMean,
+  kSeasonalStd,
+  kParts
+};
+
+// Where each part lies in the caller's weight.
+inline constexpr Index kCallersPart[kParts] = {0, 1, 2, 3, 5, 6, 4, 7, 8, 9, 10, 11, 12};
+
+struct Parts {
+  Index begin, end;
+
+  // The input is the one varying part that has no future.
+  [[nodiscard]] constexpr Parts extended() const { return {most(begin, kLongY), end}; }
+};
+
+inline constexpr Parts kTemporal{kInput, kSpatialY};
+inline constexpr Parts kSpatial{kSpatialY, kLongMean};
+inline constexpr Parts kVarying{kInput, kLongMean};
+inline constexpr Parts kHeld{kLongMean, kSeasonalMean};
+inline constexpr Parts kRepeated{kSeasonalMean, kParts};
+
+// Steps, counted from the first that is kept, or from the first of the future.
+struct Span {
+  Index first, count;
+};
+
+// The parts exist for this many steps at a time, which keeps them in cache.
+inline constexpr Index kSpan = 24;
+
+TORCH_GINAR_INLINE void for_each_span(Index steps, const auto& body) {
+  for (Index first = 0; first < steps; first += kSpan)
+    body(Span{first, least(kSpan, steps - first)});
+}
+
+struct Layer : BlockInputs {
+  explicit Layer(const BlockInputs& in)
+      : BlockInputs(in),
+        groups(ceil_div(nodes, kSeriesGroup)),
+        kept(mix != nullptr ? steps : recent),
+        skipped(steps - kept),
+        widest_span(most(kSpan, cycle)) {}
+
+  Index groups, kept, skipped, widest_span;
+};
+
+// One group's statistics.
+template <class T>
+struct Saved {
+  Saved(const Layer& layer, const void* statistics, Index sample, Index group)
+      // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): both passes share this map
+      : observed(static_cast<Group<T>*>(const_cast<void*>(statistics)) +
+                 (sample * layer.groups + group) *
+                     block_statistics_rows(layer.kept, layer.horizon, layer.channels)),
+        share(observed + layer.kept),
+        short_y(share + layer.kept),
+        mean(short_y + layer.channels * layer.kept),
+        std(mean + layer.channels * layer.kept),
+        gates(std + layer.channels * layer.kept),
+        extended(gates + 2 * layer.channels * (layer.kept + layer.horizon)) {}
+
+  Group<T>* observed;  // [kept]
+  Group<T>* share;     // [kept]: one over the weight of the observed neighbours
+  Group<T>* short_y;   // [channels][kept]
+  Group<T>* mean;      // [channels][kept], over the neighbours
+  Group<T>* std;       // [channels][kept]
+  Group<T>* gates;     // [2 channels][kept + horizon]
+  Group<T>* extended;  // [8 parts][horizon][channels]
+};
+
+// Calls `body(caller's offset, tap row, part row)` for each entry of the fusion weight.
+void for_each_weight(const Layer& layer, const auto& body) {
+  const Index channels = layer.channels;
+  for (Index tap = 0; tap < 4 * channels; ++tap) {
+    for (Index part = 0; part < kParts; ++part) {
+      for (Index c = 0; c < channels; ++c) {
+        body((tap * kParts + kCallersPart[part]) * channels + c, tap, part * channels + c);
+      }
+    }
+  }
+}
+
+// The fusion weight with its columns in the order of Part.
+template <class T>
+struct Taps : Matrix<T> {
+  explicit Taps(const Layer& layer) : Matrix<T>(4 * layer.channels, kParts * layer.channels) {
+    for_each_weight(layer, [&](Index at, Index tap, Index row) {
+      (*this)[tap][row] = as<T>(layer.weight)[at];
+    });
+  }
+};
+
+}  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn

@@ -1,0 +1,155 @@
+// The gradient of a group's three temporal normalisations. Each window sends `constant + slope *
+// residual` to its observed steps, so the chain collapses into one such pair for each phase.
+#pragma once
+
+#include "kernels/cpu/scnn/temporal.h"
+
+namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
+
+template <class T>
+class SeriesGradient {
+ public:
+  using G = Group<T>;
+
+  explicit SeriesGradient(const Series<T>& series)
+      : series_(series),
+        layer_(series.layer),
+        seasonal_(layer_.channels, layer_.steps),
+        constants_(layer_.channels, layer_.steps + layer_.recent + kTogether),
+        slopes_(layer_.channels, layer_.steps + layer_.recent + kTogether),
+        long_sums_(layer_.channels),
+        phase_sums_(layer_.cycle),
+        phase_scale_(layer_.cycle) {}
+
+  void start() { long_sums_.clear(); }
+
+  // Takes a span's gradients for the temporal parts. `from_neighbours` [channels][kept] is what
+  // the spatial parts sent to the short-term residual.
+  [[gnu::noinline]] void absorb(Span span, const Tracks<T>& parts, const Tracks<T>& grads,
+                                const G* from_neighbours, const Tracks<T>& grad_x) {
+    const Index start = layer_.skipped + span.first;
+    const Index part = layer_.channels * parts.stride();
+    const G* seen = series_.observed() + start;
+    const G* share = series_.window_share + start;
+    for (Index c = 0; c < layer_.channels; ++c) {
+      const G* value = parts[c];
+      const G* grad = grads[c];
+      const G* spatial = from_neighbours + c * layer_.kept + span.first;
+      G* input = grad_x[c] + start;
+      G* seasonal = seasonal_[c] + start;
+      G* constant = constants_[c] + start;
+      G* slope = slopes_[c] + start;
+      const G long_scale = series_.levels[c].scale;
+      Sums sums = long_sums_[c];
+      for (Index k = 0; k < span.count; ++k) {
+        const G long_y = grad[kLongY * part + k] * seen[k];
+        sums.total += long_y;
+        sums.along += long_y * value[kLongY * part + k];
+        input[k] += grad[kInput * part + k] + long_y * long_scale;
+
+        const G scale = 1 / value[kShortStd * part + k];
+        const G direct = (grad[kShortY * part + k] + spatial[k]) * seen[k] * scale;
+        const G tilt =
+            (grad[kShortStd * part + k] - direct * value[kShortY * part + k]) * scale * share[k];
+        seasonal[k] = grad[kSeasonalY * part + k] + direct;
+        slope[k] = tilt;
+        constant[k] =
+            (grad[kShortMean * part + k] - direct) * share[k] - tilt * value[kShortMean * part + k];
+      }
+      long_sums_[c] = sums;
+    }
+  }
+
+  // `grads` holds the gradients for the held and the repeated parts.
+  void finish(const Tracks<T>& grads, const Tracks<T>& grad_x) {
+    for (Index c = 0; c < layer_.channels; ++c) {
+      through_windows(c, grad_x[c]);
+      through_moments(c, grads, grad_x[c]);
+    }
+  }
+
+ private:
+  static constexpr int kTogether = 4;
+
+  // Of a residual's gradient, and of its product with the residual.
+  struct Sums {
+    G total, along;
+  };
+
+  [[gnu::noinline]] void through_windows(Index channel, G* grad_x) {
+    const Index cycle = layer_.cycle;
+    const Index period = layer_.recent;
+    const Index steps = layer_.steps;
+    const G* seen = series_.observed();
+    const G* y = series_.seasonal_y(channel);
+    const G* seasonal = seasonal_[channel];
+    const G* constants = constants_[channel];
+    const G* slopes = slopes_[channel];
+    const G long_scale = series_.levels[channel].scale;
+    G* scale = phase_scale_;
+    Sums* sums = phase_sums_;
+    for (Index p = 0; p < cycle; ++p) {
+      scale[p] = 1 / series_.phases[channel * cycle + p].std;
+      sums[p] = Sums();
+    }
+    const Index start = most(0, layer_.skipped + 1 - period);
+    for (Index t = start, p = start % cycle; t < steps; t += kTogether) {
+      G constant[kTogether] = {};
+      G slope[kTogether] = {};
+      for (Index window = t; window < t + period; ++window) {
+        unrolled<kTogether>([&](int i) {
+          constant[i] += constants[window + i];
+          slope[i] += slopes[window + i];
+        });
+      }
+      unrolled<kTogether>([&](int i) {
+        if (t + i >= steps) return;
+        const G grad =
+            (seasonal[t + i] + constant[i] + slope[i] * y[t + i]) * seen[t + i] * scale[p];
+        sums[p].total += grad;
+        sums[p].along += grad * y[t + i];
+        grad_x[t + i] += grad * long_scale;
+        p = p + 1 < cycle ? p + 1 : 0;
+      });
+    }
+  }
+
+  [[gnu::noinline]] void through_moments(Index channel, const Tracks<T>& grads, G* grad_x) {
+    const Index cycle = layer_.cycle;
+    const auto upstream = [&](Part part) { return grads[part * layer_.channels + channel]; };
+    const auto* phase = series_.phases + channel * cycle;
+    const G long_scale = series_.levels[channel].scale;
+    Sums* terms = phase_sums_;  // they leave as each phase's constant and slope
+    Sums whole = long_sums_[channel];
+    for (Index p = 0; p < cycle; ++p) {
+      const G to_mean = upstream(kSeasonalMean)[p] * min(series_.phase_count[p], G{} + 1);
+      const G slope = (upstream(kSeasonalStd)[p] - terms[p].along) * series_.phase_share[p];
+      whole.total += to_mean;
+      whole.along +=
+          phase[p].std * (terms[p].along + slope * phase[p].squares) + phase[p].mean * to_mean;
+      terms[p] = {(to_mean - terms[p].total) * series_.phase_share[p], slope};
+    }
+    const G constant = (upstream(kLongMean)[0] - whole.total * long_scale) * series_.share;
+    const G slope = (upstream(kLongStd)[0] - whole.along * long_scale) * series_.share;
+    for (Index p = 0; p < cycle; ++p) {
+      terms[p] = {terms[p].total * long_scale + constant + slope * phase[p].mean,
+                  terms[p].along * long_scale + slope * phase[p].std};
+    }
+    const G* seen = series_.observed();
+    const G* y = series_.seasonal_y(channel);
+    const Index steps = layer_.steps;
+    for (Index t = 0, p = 0; t < steps; ++t, p = p + 1 < cycle ? p + 1 : 0) {
+      grad_x[t] += seen[t] * terms[p].total + y[t] * terms[p].along;
+    }
+    if (layer_.mask == nullptr || layer_.keep_masked) return;
+    for (Index t = 0; t < steps; ++t) grad_x[t] = seen[t] != 0 ? grad_x[t] : G{};
+  }
+
+  const Series<T>& series_;
+  const Layer& layer_;
+  Tracks<T> seasonal_, constants_, slopes_;  // zero outside the kept steps
+  Scratch<Sums> long_sums_, phase_sums_;
+  Scratch<G> phase_scale_;
+};
+
+}  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn

@@ -1,0 +1,139 @@
+// The layout of an SCNN block's scratch: eight variables side by side, and time along each row.
+// Work over time is then plain array arithmetic, and a map over channels is one matrix product.
+#pragma once
+
+#include "kernels/cpu/matmul.h"
+
+namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
+
+template <class T>
+using Group = typename VectorOf<T, kSeriesGroup * sizeof(T)>::type;
+
+template <class G>
+Element<G>* items(G* groups) {
+  return reinterpret_cast<Element<G>*>(groups);
+}
+
+template <class T>
+class Tracks {
+ public:
+  // A spare step lets a wider vector run past the end. Rows an odd number of cache lines apart
+  // do not compete for the same sets.
+  Tracks(Index rows, Index steps) : stride_(round_up(steps - 1, 4) + 2), groups_(rows * stride_) {}
+
+  void clear() { groups_.clear(); }
+  Group<T>* operator[](Index row) const { return groups_.data() + row * stride_; }
+  [[nodiscard]] Index stride() const { return stride_; }
+  [[nodiscard]] Rows<T> from(Index row, Index step = 0) const {
+    return {items((*this)[row] + step), stride_ * kSeriesGroup};
+  }
+
+ private:
+  Index stride_;
+  Scratch<Group<T>> groups_;
+};
+
+// target[column * stride] holds that column of up to eight rows; absent rows read as zero.
+template <class T>
+TORCH_GINAR_INLINE void to_groups(Rows<const T> source, Index rows, Index columns, Group<T>* target,
+                                  Index stride) {
+  Index column = 0;
+  for (; column + kSeriesGroup <= columns; column += kSeriesGroup) {
+    Group<T> square[kSeriesGroup];
+    unrolled<kSeriesGroup>([&](int i) {
+      Group<T> row{};
+      if (i < rows) std::memcpy(&row, source.data + i * source.stride + column, sizeof row);
+      square[i] = row;
+    });
+    transpose_square(square);
+    unrolled<kSeriesGroup>([&](int i) { target[(column + i) * stride] = square[i]; });
+  }
+  for (; column < columns; ++column) {
+    T* lanes = items(target + column * stride);
+    for (Index i = 0; i < kSeriesGroup; ++i) {
+      lanes[i] = i < rows ? source.data[i * source.stride + column] : 0;
+    }
+  }
+}
+
+template <class T>
+TORCH_GINAR_INLINE void from_groups(const Group<T>* source, Index stride, Index rows, Index columns,
+                                    Rows<T> target) {
+  Index column = 0;
+  for (; column + kSeriesGroup <= columns; column += kSeriesGroup) {
+    Group<T> square[kSeriesGroup];
+    unrolled<kSeriesGroup>([&](int i) { square[i] = source[(column + i) * stride]; });
+    transpose_square(square);
+    unrolled<kSeriesGroup>([&](int i) {
+      const Group<T> row = square[i];
+      if (i < rows) std::memcpy(target.data + i * target.stride + column, &row, sizeof row);
+    });
+  }
+  for (; column < columns; ++column) {
+    for (Index i = 0; i < rows; ++i)
+      target.data[i * target.stride + column] = source[column * stride][i];
+  }
+}
+
+// One group of one sample, in a caller's [batch, length, nodes, channels] tensor.
+class Place {
+ public:
+  Place(const BlockInputs& in, Index sample, Index group)
+      : sample(sample),
+        first_node(group * kSeriesGroup),
+        nodes(least(kSeriesGroup, in.nodes - first_node)),
+        channels_(in.channels),
+        step_size_(in.nodes * in.channels) {}
+
+  // Into [channel][column + step]. A null tensor reads as zeros.
+  template <class T>
+  [[gnu::noinline]] void read(const void* tensor, Index length, const Tracks<T>& tracks,
+                              Index column) const {
+    if (tensor == nullptr) {
+      for (Index c = 0; c < channels_; ++c)
+        std::memset(tracks[c] + column, 0, length * sizeof(Group<T>));
+      return;
+    }
+    const Place place = *this;
+    const T* source = as<T>(tensor) + offset(length, 0);
+    Group<T>* target = tracks[0] + column;
+    for (Index t = 0, stride = tracks.stride(); t < length; ++t, source += place.step_size_) {
+      place.prefetch(source);
+      to_groups<T>({source, place.channels_}, place.nodes, place.channels_, target + t, stride);
+    }
+  }
+
+  // The first `count` columns of `tracks` become the steps from `first` on.
+  template <class T>
+  [[gnu::noinline]] void write(const Tracks<T>& tracks, Index count, void* tensor, Index length,
+                               Index first) const {
+    const Place place = *this;
+    const Group<T>* source = tracks[0];
+    T* target = as<T>(tensor) + offset(length, first);
+    for (Index t = 0, stride = tracks.stride(); t < count; ++t, target += place.step_size_) {
+      place.prefetch(target);
+      from_groups<T>(source + t, stride, place.nodes, place.channels_, {target, place.channels_});
+    }
+  }
+
+  Index sample, first_node, nodes;
+
+ private:
+  [[nodiscard]] Index offset(Index length, Index step) const {
+    return (sample * length + step) * step_size_ + first_node * channels_;
+  }
+
+  // Steps lie pages apart, which the hardware prefetcher does not follow.
+  template <class T>
+  TORCH_GINAR_INLINE void prefetch(const T* step) const {
+    constexpr Index kStepsAhead = 8;
+    constexpr Index kLine = 64 / sizeof(T);
+    for (Index i = 0; i < nodes * channels_ + kLine; i += kLine) {
+      __builtin_prefetch(step + kStepsAhead * step_size_ + i);
+    }
+  }
+
+  Index channels_, step_size_;
+};
+
+}  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn
