@@ -291,11 +291,32 @@ struct BlockBackward {
   void* grad_mix_bias;  // with mix
 };
 
-using Call = std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, PeriodNormForward,
-                          PeriodNormBackward, SpatialNormForward, SpatialNormBackward,
-                          AttentionForward, AttentionBackward, GraphConvForward, GraphConvBackward,
-                          GraphPropagate, ScanForward, ScanBackward, CellForward, CellBackward,
-                          FusionForward, FusionBackward, BlockForward, BlockBackward>;
+struct LinearInputs {
+  Index rows, nodes, in_channels, channels;
+  const void* x;
+  const void* weight;
+  const void* bias;  // optional [nodes, channels]
+};
+
+struct LinearForward {
+  LinearInputs in;
+  void* out;
+};
+
+struct LinearBackward {
+  LinearInputs in;
+  const void* grad_out;
+  void* grad_x;  // optional
+  void* grad_weight;
+  void* grad_bias;  // with bias
+};
+
+using Call =
+    std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, PeriodNormForward, PeriodNormBackward,
+                 SpatialNormForward, SpatialNormBackward, AttentionForward, AttentionBackward,
+                 GraphConvForward, GraphConvBackward, GraphPropagate, ScanForward, ScanBackward,
+                 CellForward, CellBackward, FusionForward, FusionBackward, BlockForward,
+                 BlockBackward, LinearForward, LinearBackward>;
 
 // The gradient for a zero graph entry grows as exp(score difference). Capping that exponent
 // keeps it finite, so that a softmax behind the graph turns it into 0 and not into NaN.

@@ -92,6 +92,12 @@ def graph_propagate(size, channels=5, batch=(2,), density=0.15):
     return Case("graph_propagate", {"x": randn(*batch, size, channels), "graph": graph})
 
 
+def node_linear(size, channels=5, batch=(2,), in_channels=None):
+    in_channels = in_channels or channels
+    tensors = {"x": randn(*batch, size, in_channels), "weight": randn(channels, in_channels)}
+    return Case("node_linear", tensors | {"bias": randn(size, channels)})
+
+
 def gated_scan(size, channels=5, batch=(2,), steps=4):
     shape = (batch[0], steps, *batch[1:], size, channels)
     tensors = {
@@ -170,6 +176,7 @@ BUILDERS = [
     ginar_cell,
     scnn_fusion,
     scnn_block,
+    node_linear,
 ]
 
 

@@ -36,6 +36,10 @@ def graph_propagate(x, graph):
     return torch.einsum("ij,...jc->...ic", graph, x)
 
 
+def node_linear(x, weight, bias=None):
+    return torch.einsum("...ni,ci->...nc", x, weight) + (0 if bias is None else bias)
+
+
 def gated_scan(candidate, forget, reset, skip, state=None):
     state = torch.zeros_like(candidate.sum(1)) if state is None else state
     hidden = 0 * (candidate + forget + reset + skip)

@@ -98,6 +98,14 @@ def graph_propagate(x: Tensor, graph: Tensor) -> Tensor:
     return operators.graph_propagate(x, graph, backend=current_backend())
 
 
+def node_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x @ weight.T plus each variable's own bias.
+
+    x [..., N, Cin], weight [C, Cin], bias [N, C] -> [..., N, C]
+    """
+    return operators.node_linear(x, weight, bias, backend=current_backend())
+
+
 def gated_scan(
     candidate: Tensor, forget: Tensor, reset: Tensor, skip: Tensor, state: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:

@@ -12,8 +12,9 @@ constexpr double kLayerNormEps = 1e-5;
 at::Tensor propagation_matrix(const at::Tensor& adjacency) {
   const at::Tensor degree = adjacency.sum(-1);
   const at::Tensor scale = at::where(degree > 0, at::where(degree > 0, degree, 1).rsqrt(), 0);
-  return at::eye_symint(adjacency.sym_size(0), adjacency.options()) +
-         scale.unsqueeze(-1) * adjacency * scale;
+  at::Tensor matrix = scale.unsqueeze(-1) * adjacency * scale;
+  matrix.diagonal().add_(1);
+  return matrix;
 }
 
 }  // namespace
@@ -36,7 +37,7 @@ at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weig
   check_features("AdaptiveGraphConv", x, embedding.sym_size(0), weight.sym_size(1));
   check_input("AdaptiveGraphConv", x, weight);
   return adaptive_graph_conv(
-      x, at::linear(x, weight) + at::linear(embedding, embedding_weight, bias), backend);
+      x, node_linear(x, weight, at::linear(embedding, embedding_weight, bias), backend), backend);
 }
 
 at::Tensor ginar_restore(const at::Tensor& x, const at::Tensor& attended,
@@ -77,7 +78,7 @@ TensorPair ginar_recur(const at::Tensor& x, const at::Tensor& adaptive,
 }
 
 TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
-                        const at::Tensor& embedding) {
+                        const at::Tensor& embedding, std::string_view backend) {
   const c10::SymInt in_channels = weight.sym_size(1) - 1;
   const at::Tensor series = x.dim() == 3 ? x.unsqueeze(-1) : x;
   TORCH_CHECK(series.dim() == 4 && series.sym_size(1) > 0 &&
@@ -91,7 +92,7 @@ TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const a
   const at::Tensor features = at::cat({zero_where_masked(values, seen).unsqueeze(-1),
                                        seen.to(x.scalar_type()).unsqueeze(-1), series.slice(-1, 1)},
                                       -1);
-  return {at::linear(features, weight) + embedding, seen};
+  return {node_linear(features, weight, embedding, backend), seen};
 }
 
 at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
@@ -124,7 +125,8 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
                    "-> (Tensor, Tensor)",
                    ginar_recur);
   define_composite(library, "_ginar_encode",
-                   "(Tensor x, Tensor? mask, Tensor weight, Tensor embedding) -> (Tensor, Tensor)",
+                   "(Tensor x, Tensor? mask, Tensor weight, Tensor embedding, "
+                   "str backend=\"auto\") -> (Tensor, Tensor)",
                    ginar_encode);
   define_composite(library, "_ginar_decode",
                    "(Tensor[] hidden, Tensor hidden_weight, Tensor hidden_bias, "

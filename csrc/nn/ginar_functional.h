@@ -28,7 +28,7 @@ TensorPair ginar_recur(const at::Tensor& x, const at::Tensor& adaptive,
 
 // Returns (features [B, T, N, C], mask [B, T, N]).
 TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
-                        const at::Tensor& embedding);
+                        const at::Tensor& embedding, std::string_view backend);
 
 // From every layer's hidden sequence to the forecast [B, horizon, N].
 at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,

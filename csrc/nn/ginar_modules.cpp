@@ -166,7 +166,8 @@ functional::TensorPair GinARImpl::step(const at::Tensor& x, const OptionalTensor
     TORCH_CHECK(state->dim() == 4 && state->size(0) == options.layers(),
                 "state must be [layers=", options.layers(), ", B, N, C], got ", state->sizes());
   }
-  auto [features, seen] = functional::ginar_encode(x, mask, input_weight, embedding);
+  auto [features, seen] =
+      functional::ginar_encode(x, mask, input_weight, embedding, current_backend());
   std::vector<at::Tensor> hidden;
   std::vector<at::Tensor> states;
   for (int64_t index = 0; index < options.layers(); ++index) {

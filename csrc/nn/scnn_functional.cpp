@@ -76,7 +76,8 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> scnn_encode(
   // A wholly missing series has no scale of its own; 1 lets the others inform its forecast.
   const at::Tensor std = at::where(window.seen.any(1, /*keepdim=*/true), window.std, 1);
   const at::Tensor features = at::stack({window.y, window.seen.to(window.y.scalar_type())}, -1);
-  return {features.matmul(at::stack({weight, bias})), window.seen, window.mean, std};
+  return {node_linear(features, at::stack({weight, bias}, -1), {}, backend), window.seen,
+          window.mean, std};
 }
 
 std::vector<at::Tensor> scnn_decode(at::TensorList futures, const at::Tensor& mean,

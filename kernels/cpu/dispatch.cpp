@@ -5,6 +5,7 @@
 #include "kernels/cpu/graph_propagate.h"
 #include "kernels/cpu/interposition_attention.h"
 #include "kernels/cpu/local_softmax.h"
+#include "kernels/cpu/node_linear.h"
 #include "kernels/cpu/period_norm.h"
 #include "kernels/cpu/scnn_block.h"
 #include "kernels/cpu/scnn_fusion.h"

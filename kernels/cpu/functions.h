@@ -11,6 +11,21 @@ namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 template <class T>
 inline constexpr T kExponentLimit = kIsFloat<T> ? T(88) : T(709);
 
+template <class T>
+inline constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
+template <class T>
+inline constexpr int kExponentBias = std::numeric_limits<T>::max_exponent - 1;
+// Adding this rounds to an integer and leaves the biased exponent in the lowest bits.
+template <class T>
+inline constexpr T kRounder = T(3) * T(Integer<T>{1} << (kMantissaBits<T> - 1)) + kExponentBias<T>;
+
+// 2^n from n + kRounder.
+template <class V>
+TORCH_GINAR_INLINE V biased_to_power(V rounded) {
+  using T = Element<V>;
+  return (V)((Vec<std::make_unsigned_t<Integer<T>>>)rounded << kMantissaBits<T>);
+}
+
 // exp(x) = scale * (1 + fraction), with a power of two for scale.
 template <class V>
 struct ExpParts {
@@ -20,17 +35,13 @@ struct ExpParts {
 template <class V>
 TORCH_GINAR_INLINE ExpParts<V> exp_parts(V x) {
   using T = Element<V>;
-  constexpr int kMantissa = std::numeric_limits<T>::digits - 1;
-  constexpr int kBias = std::numeric_limits<T>::max_exponent - 1;
-  // Adding this rounds to an integer and leaves the biased exponent in the lowest bits.
-  constexpr T kRounder = T(3) * T(Integer<T>{1} << (kMantissa - 1)) + kBias;
   constexpr T kLn2High = T(0.693359375);  // 355/512: its product with the exponent is exact
   constexpr T kLn2Low = T(-2.1219444005469058277e-4);
   constexpr int kDegree = kIsFloat<T> ? 6 : 13;
 
   x = max(splat(-kExponentLimit<T>), x);
-  const V rounded = x * std::numbers::log2e_v<T> + kRounder;
-  const V power = rounded - kRounder;
+  const V rounded = x * std::numbers::log2e_v<T> + kRounder<T>;
+  const V power = rounded - kRounder<T>;
   const V rest = x - power * kLn2High - power * kLn2Low;
 
   double factorial = 1;
@@ -40,7 +51,7 @@ TORCH_GINAR_INLINE ExpParts<V> exp_parts(V x) {
     factorial /= kDegree - step;
     series = series * rest + static_cast<T>(1 / factorial);
   });
-  return {(V)((Vec<std::make_unsigned_t<Integer<T>>>)rounded << kMantissa), series * rest};
+  return {biased_to_power(rounded), series * rest};
 }
 
 // For x up to kExponentLimit.
@@ -55,6 +66,36 @@ template <class V>
 TORCH_GINAR_INLINE V expm1(V x) {
   const auto [scale, fraction] = exp_parts(x);
   return scale * fraction + (scale - 1);
+}
+
+// For x >= 0, of any size.
+template <class V>
+TORCH_GINAR_INLINE V nearest_integer(V x) {
+#if defined(__AVX2__) && TORCH_GINAR_VECTOR_BYTES == 32
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_round_ps(x, _MM_FROUND_NO_EXC);
+#endif
+  using T = Element<V>;
+  constexpr T kWhole = 1 / std::numeric_limits<T>::epsilon();  // no larger number has a fraction
+  return x < kWhole ? x + kWhole - kWhole : x;
+}
+
+// 2^x for |x| <= 1/2.
+template <class V>
+TORCH_GINAR_INLINE V exp2_of_fraction(V x) {
+  if constexpr (kIsFloat<Element<V>>) {  // a minimax fit, within 1e-7
+    return 1 + x * (0.693146978F +
+                    x * (0.240222421F +
+                         x * (0.0555073374F + x * (0.00967151265F + x * 0.00132647271F))));
+  } else {
+    return exp(x * std::numbers::ln2);
+  }
+}
+
+// 2^n for a whole n that does not overflow; 0 where it underflows.
+template <class V>
+TORCH_GINAR_INLINE V exp2_of_integer(V n) {
+  using T = Element<V>;
+  return biased_to_power(max(n, splat(-T(kExponentBias<T>))) + kRounder<T>);
 }
 
 template <class V>

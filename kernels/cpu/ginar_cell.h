@@ -36,6 +36,14 @@ inline Index state_offset(const CellInputs& in, const Block& block) {
   return (block.batch * in.nodes + block.first) * in.channels;
 }
 
+// The block's rows at one step, if there is such a step and such a tensor.
+template <class T>
+TORCH_GINAR_INLINE void prefetch_step(const CellInputs& in, const Block& block, Index step,
+                                      const void* tensor) {
+  if (tensor == nullptr || step < 0 || step >= in.steps) return;
+  prefetch(as<T>(tensor) + step_offset(in, block, step), block.rows * in.channels);
+}
+
 template <class T>
 void to_lanes_or_zero(const void* source, Index offset, Index rows, Index channels, T* block) {
   if (source != nullptr) {
@@ -67,6 +75,8 @@ class Gates {
     const Index offset = step_offset(in_, block, time);
     to_lanes(as<T>(in_.fixed) + offset, block.rows, channels, inputs_[0]);
     to_lanes(as<T>(in_.adaptive) + offset, block.rows, channels, inputs_[channels]);
+    prefetch_step<T>(in_, block, time + 1, in_.fixed);
+    prefetch_step<T>(in_, block, time + 1, in_.adaptive);
     multiply<T>(kGates * channels, block.rows, 2 * channels, {as<T>(in_.weight), 2 * channels, 1},
                 rows_of(inputs_), {step.normalised, kBlock<T>});
     with_block_vectors<T>(block.rows, [&]<int Vectors>() {
@@ -133,12 +143,14 @@ class Backward {
         states_((in_.steps + 1) * channels_, kBlock<T>),
         skip_(channels_, kBlock<T>),
         upstream_(channels_, kBlock<T>),
-        weight_(kGates * channels_, 2 * channels_),
-        grad_weight_(kGates * channels_, 2 * channels_),
-        rows_(kBlock<T>, 2 * channels_),
-        vector_sums_(kGates * channels_, 3 * kLanes<T>) {
-    copy_rows(as<T>(in_.weight), 2 * channels_, kGates * channels_, 2 * channels_, weight_[0],
-              weight_.stride());
+        weight_(2 * kGates * channels_, channels_),
+        grad_weight_(2 * kGates * channels_, channels_),
+        vector_sums_(kGates * channels_, 3 * kLanes<T>),
+        rows_(kBlock<T>, channels_) {
+    for (const Index half : {0, 1}) {
+      copy_rows(as<T>(in_.weight) + half * channels_, 2 * channels_, kGates * channels_, channels_,
+                weight_[half * kGates * channels_], weight_.stride());
+    }
   }
 
   void run(const Block& block) {
@@ -148,6 +160,7 @@ class Backward {
       const Step<T> now = step(t);
       T* state = states_[t * channels_];
       gates_.compute(block, t, now);
+      prefetch_step<T>(in_, block, t, in_.x);
       for_each_vector<T>(channels_, block.rows, [&](Index at) {
         store(state + gate_size + at, scan::next_state(load(state + at), load(now.gates + at),
                                                        load(now.gates + gate_size + at)));
@@ -158,10 +171,14 @@ class Backward {
                      carried);
     for (Index t = in_.steps - 1; t >= 0; --t) {
       through_scan(block, t, carried);
+      prefetch_step<T>(in_, block, t, call_.grad_fixed);
+      prefetch_step<T>(in_, block, t, call_.grad_adaptive);
       with_block_vectors<T>(block.rows, [&]<int Vectors>() {
         for (Index gate = 0; gate < kGates; ++gate)
           through_norm<Vectors>(gate, step(t), block.rows);
       });
+      prefetch_step<T>(in_, block, t - 1, call_.grad_hidden);
+      prefetch_step<T>(in_, block, t - 1, call_.grad_x);
       through_projection(block, t);
     }
     if (call_.grad_state != nullptr) {
@@ -171,8 +188,10 @@ class Backward {
   }
 
   void store_parameter_gradients(T* weight, T* bias, T* norm_weight, T* norm_bias) const {
-    copy_rows(grad_weight_[0], grad_weight_.stride(), kGates * channels_, 2 * channels_, weight,
-              2 * channels_);
+    for (const Index half : {0, 1}) {
+      copy_rows(grad_weight_[half * kGates * channels_], grad_weight_.stride(), kGates * channels_,
+                channels_, weight + half * channels_, 2 * channels_);
+    }
     for (Index c = 0; c < kGates * channels_; ++c) {
       bias[c] = sum_lanes(load(vector_sums_[c] + kBias));
       norm_weight[c] = sum_lanes(load(vector_sums_[c] + kNormWeight));
@@ -260,24 +279,26 @@ class Backward {
   void through_projection(const Block& block, Index time) {
     const Index offset = step_offset(in_, block, time);
     const T* grad = step(time).gates;
-    const Index stride = rows_.stride();
-    copy_rows(as<T>(in_.fixed) + offset, channels_, block.rows, channels_, rows_[0], stride);
-    copy_rows(as<T>(in_.adaptive) + offset, channels_, block.rows, channels_, rows_[0] + channels_,
-              stride);
-    multiply<T>(kGates * channels_, 2 * channels_, block.rows, {grad, kBlock<T>, 1}, rows_of(rows_),
-                rows_of(grad_weight_), Into::kAdd);
-    multiply<T>(block.rows, 2 * channels_, kGates * channels_, {grad, 1, kBlock<T>},
-                rows_of(weight_), rows_of(rows_));
-    copy_rows(rows_[0], stride, block.rows, channels_, as<T>(call_.grad_fixed) + offset, channels_);
-    copy_rows(rows_[0] + channels_, stride, block.rows, channels_,
-              as<T>(call_.grad_adaptive) + offset, channels_);
+    const Index outputs = kGates * channels_;
+    const auto through = [&](const void* input, Index first_row, void* grad_input) {
+      multiply<T>(outputs, channels_, block.rows, {grad, kBlock<T>, 1},
+                  rows_.of(as<T>(input) + offset, block.rows), rows_of(grad_weight_, first_row),
+                  Into::kAdd);
+      rows_.write(as<T>(grad_input) + offset, block.rows, [&](Rows<T> target) {
+        multiply<T>(block.rows, channels_, outputs, {grad, 1, kBlock<T>},
+                    rows_of(weight_, first_row), target);
+      });
+    };
+    through(in_.fixed, 0, call_.grad_fixed);
+    through(in_.adaptive, outputs, call_.grad_adaptive);
   }
 
   const CellBackward& call_;
   const CellInputs& in_;
   Index channels_;
   Gates<T> gates_;
-  Matrix<T> steps_, states_, skip_, upstream_, weight_, grad_weight_, rows_, vector_sums_;
+  Matrix<T> steps_, states_, skip_, upstream_, weight_, grad_weight_, vector_sums_;
+  WholeRows<T> rows_;
 };
 
 }  // namespace cell
@@ -301,6 +322,8 @@ void compute(const CellForward& call, const ThreadPool& pool) {
         const Index offset = cell::step_offset(in, block, t);
         gates.compute(block, t, now);
         to_lanes(as<T>(in.x) + offset, block.rows, channels, hidden);
+        cell::prefetch_step<T>(in, block, t + 1, in.x);
+        cell::prefetch_step<T>(in, block, t + 1, call.hidden);
         cell::for_each_vector<T>(channels, block.rows, [&](Index at) {
           const T* gate = now.gates + at;
           const Vec<T> next =

@@ -12,31 +12,51 @@ inline constexpr Index kSparseBelow = 4;
 template <class T>
 class Edges {
  public:
-  Edges(const GraphPropagate& call, Index count) : ends_(call.nodes), edges_(count + 1) {
-    const T* entry = as<T>(call.graph);
+  // Gives up, and is then not complete, once the graph has proved dense.
+  explicit Edges(const GraphPropagate& call)
+      : ends_(call.nodes), edges_(call.nodes * (call.nodes / kSparseBelow + 2), kUnset) {
+    const Index nodes = call.nodes;
+    const T* entries = as<T>(call.graph);
+    Edge* const edges = edges_;
     Index next = 0;
-    for (Index row = 0; row < call.nodes; ++row) {
-      for (Index column = 0; column < call.nodes; ++column, ++entry) {
-        edges_[next] = {column * call.channels, *entry};
-        next += *entry != 0;
+    for (Index row = 0; row < nodes; ++row, entries += nodes) {
+      for (Index first = 0; first < nodes; first += kLanes<T>) {
+        for (unsigned found = lanes_set(load(entries + first, nodes - first) != 0); found != 0;
+             found &= found - 1) {
+          const Index column = first + __builtin_ctz(found);
+          edges[next++] = {column * call.channels, entries[column]};
+        }
       }
       ends_[row] = next;
+      if (next > nodes * (nodes / kSparseBelow)) return;
     }
+    complete_ = true;
   }
 
-  // For Vectors of channels, the last of which holds `count`.
-  template <int Vectors>
-  void apply(const T* x, Index nodes, Index channels, Index count, T* out) const {
+  [[nodiscard]] bool complete() const { return complete_; }
+  [[nodiscard]] Index count(Index nodes) const { return ends_[nodes - 1]; }
+
+  // For Vectors of channels, the last of which holds `count`. Samples that go together share the
+  // mispredicted end of each row, and hide the latency of each other's sums.
+  template <int Samples, int Vectors>
+  TORCH_GINAR_INLINE void apply(const T* x, Index nodes, Index channels, Index count,
+                                T* out) const {
     const auto lanes = [count](int v) { return v + 1 < Vectors ? kLanes<T> : count; };
+    const Index size = nodes * channels;
+    const auto each = [](const auto& body) {
+      unrolled<Samples * Vectors>([&](int i) { body(i / Vectors, i % Vectors); });
+    };
     const Edge* edge = edges_;
     for (Index row = 0; row < nodes; ++row, out += channels) {
-      Vec<T> sums[Vectors] = {};
+      Vec<T> sums[Samples][Vectors] = {};
+      unrolled<Samples>(
+          [&](int s) { __builtin_prefetch(x + (Samples + s) * size + row * channels, 0, 2); });
       for (const Edge* end = edges_ + ends_[row]; edge < end; ++edge) {
-        unrolled<Vectors>([&](int v) {
-          sums[v] += edge->weight * load(x + edge->offset + v * kLanes<T>, lanes(v));
+        each([&](int s, int v) {
+          sums[s][v] += edge->weight * load(x + s * size + edge->offset + v * kLanes<T>, lanes(v));
         });
       }
-      unrolled<Vectors>([&](int v) { store(out + v * kLanes<T>, sums[v], lanes(v)); });
+      each([&](int s, int v) { store(out + s * size + v * kLanes<T>, sums[s][v], lanes(v)); });
     }
   }
 
@@ -48,24 +68,34 @@ class Edges {
 
   Scratch<Index> ends_;
   Scratch<Edge> edges_;
+  bool complete_ = false;
 };
 
-template <class T>
-void sparse(const GraphPropagate& call, Index count, const ThreadPool& pool) {
-  const Edges<T> edges(call, count);
+template <int Samples, class T>
+void sparse_samples(const GraphPropagate& call, const Edges<T>& edges, Index sample) {
   const Index channels = call.channels;
-  Partition(pool, call.samples, 4 * count * channels).run([&](Index, Index begin, Index end) {
-    for (Index sample = begin; sample < end; ++sample) {
-      for (Index first = 0; first < channels; first += kBlock<T>) {
-        const Index at = sample * call.nodes * channels + first;
-        with_block_vectors<T>(channels - first, [&]<int Vectors>() {
-          edges.template apply<Vectors>(as<T>(call.x) + at, call.nodes, channels,
-                                        channels - first - (Vectors - 1) * kLanes<T>,
-                                        as<T>(call.out) + at);
-        });
-      }
-    }
-  });
+  for (Index first = 0; first < channels; first += kBlock<T>) {
+    const Index at = sample * call.nodes * channels + first;
+    const T* x = as<T>(call.x) + at;
+    T* out = as<T>(call.out) + at;
+    with_block_vectors<T>(channels - first, [&]<int Vectors>() {
+      const Index count = channels - first - (Vectors - 1) * kLanes<T>;
+      count >= kLanes<T>
+          ? edges.template apply<Samples, Vectors>(x, call.nodes, channels, kLanes<T>, out)
+          : edges.template apply<Samples, Vectors>(x, call.nodes, channels, count, out);
+    });
+  }
+}
+
+template <class T>
+void sparse(const GraphPropagate& call, const Edges<T>& edges, const ThreadPool& pool) {
+  constexpr int kTogether = 3;
+  Partition(pool, call.samples, 2 * edges.count(call.nodes) * call.channels)
+      .run([&](Index, Index begin, Index end) {
+        for (; begin + kTogether <= end; begin += kTogether)
+          sparse_samples<kTogether>(call, edges, begin);
+        for (; begin < end; ++begin) sparse_samples<1>(call, edges, begin);
+      });
 }
 
 template <class T>
@@ -73,12 +103,13 @@ void dense(const GraphPropagate& call, const ThreadPool& pool) {
   const Index nodes = call.nodes;
   const Index channels = call.channels;
   Partition(pool, call.samples, nodes * nodes * channels).run([&](Index, Index begin, Index end) {
-    const Matrix<T> x(nodes, channels);
-    const Matrix<T> out(nodes, channels);
+    const WholeRows<T> x(nodes, channels);
+    const WholeRows<T> out(nodes, channels);
     for (Index at = begin * nodes * channels; at < end * nodes * channels; at += nodes * channels) {
-      copy_rows(as<T>(call.x) + at, channels, nodes, channels, x[0], x.stride());
-      multiply<T>(nodes, channels, nodes, {as<T>(call.graph), nodes, 1}, rows_of(x), rows_of(out));
-      copy_rows(out[0], out.stride(), nodes, channels, as<T>(call.out) + at, channels);
+      out.write(as<T>(call.out) + at, nodes, [&](Rows<T> target) {
+        multiply<T>(nodes, channels, nodes, {as<T>(call.graph), nodes, 1},
+                    x.of(as<T>(call.x) + at, nodes), target);
+      });
     }
   });
 }
@@ -87,11 +118,9 @@ void dense(const GraphPropagate& call, const ThreadPool& pool) {
 
 template <class T>
 void compute(const GraphPropagate& call, const ThreadPool& pool) {
-  const Index entries = call.nodes * call.nodes;
-  Index edges = 0;
-  for (Index i = 0; i < entries; ++i) edges += as<T>(call.graph)[i] != 0;
-  if (edges * propagate::kSparseBelow < entries) {
-    propagate::sparse<T>(call, edges, pool);
+  const propagate::Edges<T> edges(call);
+  if (edges.complete()) {
+    propagate::sparse(call, edges, pool);
   } else {
     propagate::dense<T>(call, pool);
   }

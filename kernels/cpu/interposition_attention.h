@@ -8,6 +8,8 @@
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 namespace attention {
 
+inline constexpr Index kKeys = 120;  // a tile of this height stays in the first cache
+
 // The graph as [query block][key][kBlock], so that a tile reads it in order.
 template <class T>
 class PackedGraph {
@@ -46,38 +48,36 @@ struct Sample {
   explicit Sample(const AttentionInputs& inputs)
       : in(inputs),
         slope(static_cast<T>(in.negative_slope)),
-        projection(in.in_channels, in.channels + 2),
-        node(in.nodes),
-        x(in.nodes, in.in_channels),
-        projected(in.nodes, in.channels + 2),
+        node(in.nodes + 1),
+        projected(in.channels + 2, unaliased<T>(in.nodes)),
+        key_score(projected[in.channels + 1]),
         query_score(padded<T>(in.nodes)),
-        key_score(padded<T>(in.nodes)),
         steep(padded<T>(in.nodes)),
-        shallow(padded<T>(in.nodes)) {
-    transpose(as<T>(in.projection), in.in_channels, in.channels + 2, in.in_channels, projection[0],
-              projection.stride(), true);
+        shallow(padded<T>(in.nodes)),
+        gathered_(in.nodes, in.in_channels),
+        x_lanes_(in.in_channels, kBlock<T>) {
+    for (Index i = 0; i < in.nodes; ++i) node[i] = i;
   }
 
   void project(Index sample) {
-    const auto* mask = as<std::uint8_t>(in.mask);
-    keys = 0;
-    for (Index i = 0; i < in.nodes; ++i) {
-      node[keys] = i;
-      keys += mask == nullptr || mask[sample * in.nodes + i] != 0;
+    gather(sample);
+    for (Index k = 0; k < keys; k += kBlock<T>) {
+      const Index rows = least(kBlock<T>, keys - k);
+      transpose(x.from(k).data, x.stride, rows, in.in_channels, x_lanes_[0], kBlock<T>, true);
+      multiply<T>(in.channels + 2, rows, in.in_channels, {as<T>(in.projection), in.in_channels, 1},
+                  rows_of(x_lanes_), {projected[0] + k, projected.stride()});
     }
-    for (Index k = 0; k < keys; ++k) {
-      copy_row(as<T>(in.x) + (sample * in.nodes + node[k]) * in.in_channels, in.in_channels, x[k]);
+    if (keys == in.nodes) {
+      copy_row(projected[in.channels], keys, query_score.data());
+    } else {
+      query_score.clear();
+      for (Index k = 0; k < keys; ++k) query_score[node[k]] = projected[in.channels][k];
     }
-    multiply<T>(keys, in.channels + 2, in.in_channels, {x[0], x.stride(), 1}, rows_of(projection),
-                rows_of(projected));
-
-    query_score.clear();
-    top = keys > 0 ? -kInfinity<T> : 0;
-    for (Index k = 0; k < keys; ++k) {
-      query_score[node[k]] = projected[k][in.channels];
-      key_score[k] = projected[k][in.channels + 1];
-      top = key_score[k] > top ? key_score[k] : top;
+    Vec<T> tops = splat(-kInfinity<T>);
+    for (Index k = 0; k < keys; k += kLanes<T>) {
+      tops = first_lanes<T>(keys - k) ? max(load(key_score + k), tops) : tops;
     }
+    top = keys > 0 ? max_lanes(tops) : 0;
     for (Index k = 0; k < keys; k += kLanes<T>) {
       const Vec<T> gap = load(key_score + k, keys - k) - top;
       store(steep + k, exp(min(Vec<T>{}, gap)));
@@ -123,12 +123,40 @@ struct Sample {
 
   const AttentionInputs& in;
   T slope;
-  Matrix<T> projection;
   Scratch<Index> node;  // of each key
-  Matrix<T> x, projected;
-  Scratch<T> query_score, key_score, steep, shallow;
+  Rows<const T> x{};    // of each key
+  Matrix<T> projected;  // [channels + 2][keys]
+  const T* key_score;
+  Scratch<T> query_score, steep, shallow;
   Index keys = 0;
   T top = 0;
+
+ private:
+  void gather(Index sample) {
+    const Index channels = in.in_channels;
+    const T* rows = as<T>(in.x) + sample * in.nodes * channels;
+    Index count = in.nodes;
+    if (in.mask != nullptr) {
+      const std::uint8_t* mask = as<std::uint8_t>(in.mask) + sample * in.nodes;
+      Index* nodes = node;
+      count = 0;
+      for (Index i = 0, end = in.nodes; i < end; ++i) {
+        nodes[count] = i;
+        count += mask[i] != 0;
+      }
+    }
+    keys = count;
+    x = {rows, channels};
+    if (keys == in.nodes && channels % kLanes<T> == 0) return;
+    const Index* nodes = node;
+    const Rows<T> target = rows_of(gathered_);
+    for_each_vector<T>(keys, channels, [=](Index k, Index c, Index lanes) {
+      store(target.from(k).data + c, load(rows + nodes[k] * channels + c, lanes));
+    });
+    x = target;
+  }
+
+  Matrix<T> gathered_, x_lanes_;
 };
 
 template <class T>
@@ -139,15 +167,18 @@ class Forward {
         in_(call.in),
         graph_(graph),
         sample_(in_),
-        tile_(in_.nodes, kBlock<T>),
+        tile_(kKeys, kBlock<T>),
         mixed_(in_.channels, kBlock<T>) {}
 
   void run(Index sample, Index part, Index parts) {
     sample_.project(sample);
     for (Index first = part * kBlock<T>; first < in_.nodes; first += parts * kBlock<T>) {
       const Index rows = least(kBlock<T>, in_.nodes - first);
+      const Index at = sample * in_.nodes + first;
+      prefetch(as<T>(in_.x) + (at + in_.nodes) * in_.in_channels, rows * in_.in_channels);
+      prefetch(as<T>(call_.out) + at * in_.channels, rows * in_.channels);
       with_block_vectors<T>(rows, [&]<int Vectors>() { weigh<Vectors>(first, rows); });
-      mix(sample, first, rows);
+      finish(sample, first, rows);
     }
   }
 
@@ -158,7 +189,7 @@ class Forward {
       for (Index i = 0; i < rows; i += kLanes<T>) {
         store(shift_ + i, sample_.bound(load(sample_.query_score + first + i)));
       }
-      fill_tile<Vectors, true>(first);
+      mix<Vectors, true>(first, rows);
       // A sparse graph can exclude the top key, and then the rest may have underflowed.
       constexpr T kSafeTotal = kIsFloat<T> ? 1e-18 : 1e-150;
       bool safe = true;
@@ -166,7 +197,7 @@ class Forward {
       if (safe) return;
     }
     shift_by_row_maximum(first, rows);
-    fill_tile<Vectors, false>(first);
+    mix<Vectors, false>(first, rows);
   }
 
   void shift_by_row_maximum(Index first, Index rows) {
@@ -184,14 +215,28 @@ class Forward {
   }
 
   template <int Vectors, bool Factored>
-  [[gnu::noinline]] void fill_tile(Index first) {
+  void mix(Index first, Index rows) {
     const typename Sample<T>::template Weights<Vectors, Factored> weights(sample_, first, shift_);
+    const Matrix<T>& values = sample_.projected;
+    std::memset(total_, 0, sizeof total_);
+    Index key = 0;
+    do {  // NOLINT(cppcoreguidelines-avoid-do-while): without keys, one empty product gives zeros
+      const Index keys = least(kKeys, sample_.keys - key);
+      fill_tile<Vectors>(weights, first, key, keys);
+      multiply<T>(in_.channels, rows, keys, {values[0] + key, values.stride(), 1}, rows_of(tile_),
+                  rows_of(mixed_), key > 0 ? Into::kAdd : Into::kOverwrite);
+    } while ((key += kKeys) < sample_.keys);
+  }
+
+  template <int Vectors>
+  [[gnu::noinline]] void fill_tile(const auto& shared, Index first, Index key, Index keys) {
+    const auto weights = shared;  // a copy cannot alias the tile, and so stays in registers
     const T* graph = graph_.block(first);
     const Index stride = graph_.key_stride();
     const Index* node = sample_.node;
     T* tile = tile_[0];
     Vec<T> total[Vectors] = {};
-    for (Index k = 0, keys = sample_.keys; k < keys; ++k, tile += kBlock<T>) {
+    for (Index k = key; k < key + keys; ++k, tile += kBlock<T>) {
       const T* edges = graph + node[k] * stride;
       Vec<T> weight[Vectors];
       unrolled<Vectors>([&](int v) { weight[v] = weights(k, v) * load(edges + v * kLanes<T>); });
@@ -200,20 +245,19 @@ class Forward {
         total[v] += weight[v];
       });
     }
-    unrolled<Vectors>([&](int v) { store(total_ + v * kLanes<T>, total[v]); });
+    unrolled<Vectors>([&](int v) { add_to(total_ + v * kLanes<T>, total[v]); });
   }
 
-  void mix(Index sample, Index first, Index rows) {
-    const Matrix<T>& values = sample_.projected;
-    multiply<T>(in_.channels, rows, sample_.keys, {values[0], 1, values.stride()}, rows_of(tile_),
-                rows_of(mixed_));
+  void finish(Index sample, Index first, Index rows) {
+    const T slope = sample_.slope;
+    T* const end = mixed_[in_.channels];
     T* statistics = as<T>(call_.statistics) + 2 * sample * in_.nodes + first;
     for (Index i = 0; i < rows; i += kLanes<T>) {
       const Vec<T> scale = reciprocal_or_zero(load(total_ + i));
       store(statistics + i, load(shift_ + i), rows - i);
       store(statistics + in_.nodes + i, scale, rows - i);
-      for (Index c = 0; c < in_.channels; ++c) {
-        store(mixed_[c] + i, leaky_relu(load(mixed_[c] + i) * scale, sample_.slope));
+      for (T* mixed = mixed_[0] + i; mixed < end; mixed += kBlock<T>) {
+        store(mixed, leaky_relu(load(mixed) * scale, slope));
       }
     }
     from_lanes(mixed_[0], rows, in_.channels,
@@ -241,13 +285,12 @@ class Backward {
         sample_(in_),
         projection_(in_.channels + 2, in_.in_channels),
         grad_projection_(in_.channels + 2, in_.in_channels),
-        tile_(in_.nodes, kBlock<T>),
-        out_lanes_(in_.channels, kBlock<T>),
+        tile_(kKeys, kBlock<T>),
         grad_lanes_(in_.channels, kBlock<T>),
         grad_rows_(kBlock<T>, in_.channels),
         grad_projected_(in_.nodes, in_.channels + 2),
         grad_x_(in_.nodes, in_.in_channels),
-        grad_key_score_(in_.nodes, kLanes<T>),
+        grad_key_score_(in_.nodes),
         grad_query_score_(padded<T>(in_.nodes)) {
     copy_rows(as<T>(in_.projection), in_.in_channels, in_.channels + 2, in_.in_channels,
               projection_[0], projection_.stride());
@@ -259,7 +302,17 @@ class Backward {
     grad_key_score_.clear();
     grad_query_score_.clear();
     for (Index first = part * kBlock<T>; first < in_.nodes; first += parts * kBlock<T>) {
-      through_block(sample, first, least(kBlock<T>, in_.nodes - first));
+      const Index rows = least(kBlock<T>, in_.nodes - first);
+      const Index at = sample * in_.nodes + first;
+      const bool factored = load_upstream(sample, first, rows);
+      prefetch(as<T>(call_.out) + (at + rows) * in_.channels, kBlock<T> * in_.channels);
+      prefetch(as<T>(call_.grad_out) + (at + rows) * in_.channels, kBlock<T> * in_.channels);
+      with_block_vectors<T>(rows, [&]<int Vectors>() {
+        factored ? through_block<Vectors, true>(first, rows)
+                 : through_block<Vectors, false>(first, rows);
+      });
+      prefetch(as<T>(in_.x) + (at + in_.nodes) * in_.in_channels, rows * in_.in_channels);
+      prefetch(grad_x + at * in_.in_channels, rows * in_.in_channels);
     }
     through_projection(grad_x + sample * in_.nodes * in_.in_channels);
   }
@@ -270,61 +323,64 @@ class Backward {
   }
 
  private:
-  void through_block(Index sample, Index first, Index rows) {
-    const bool factored = load_upstream(sample, first, rows);
+  template <int Vectors, bool Factored>
+  void through_block(Index first, Index rows) {
+    const typename Sample<T>::template Weights<Vectors, Factored> weights(sample_, first, shift_);
     const Matrix<T>& values = sample_.projected;
-    multiply<T>(sample_.keys, rows, in_.channels, {values[0], values.stride(), 1},
-                rows_of(grad_lanes_), rows_of(tile_));
-    with_block_vectors<T>(rows, [&]<int Vectors>() {
-      factored ? through_weights<Vectors, true>(first) : through_weights<Vectors, false>(first);
-    });
-    multiply<T>(sample_.keys, in_.channels, rows, {tile_[0], kBlock<T>, 1}, rows_of(grad_rows_),
-                rows_of(grad_projected_), Into::kAdd);
+    for (Index key = 0; key < sample_.keys; key += kKeys) {
+      const Index keys = least(kKeys, sample_.keys - key);
+      multiply<T>(keys, rows, in_.channels, {values[0] + key, 1, values.stride()},
+                  rows_of(grad_lanes_), rows_of(tile_));
+      through_weights<Vectors>(weights, first, key, keys);
+      multiply<T>(keys, in_.channels, rows, {tile_[0], kBlock<T>, 1}, rows_of(grad_rows_),
+                  rows_of(grad_projected_, key), Into::kAdd);
+    }
   }
 
   // Takes the gradient back through the activation and the division by the row's total.
   // Returns whether the block's shifts allow factored weights.
   bool load_upstream(Index sample, Index first, Index rows) {
-    const Index offset = (sample * in_.nodes + first) * in_.channels;
-    to_lanes(as<T>(call_.out) + offset, rows, in_.channels, out_lanes_[0]);
-    to_lanes(as<T>(call_.grad_out) + offset, rows, in_.channels, grad_lanes_[0]);
-    const T* statistics = as<T>(call_.statistics) + 2 * sample * in_.nodes + first;
-    bool factored = sample_.slope <= 1;
+    const Index channels = in_.channels;
+    const T slope = sample_.slope;
+    const T* out = as<T>(call_.out) + (sample * in_.nodes + first) * channels;
+    const T* grad_out = as<T>(call_.grad_out) + (sample * in_.nodes + first) * channels;
+    const T* shifts = as<T>(call_.statistics) + 2 * sample * in_.nodes + first;
+    const T* scales = shifts + in_.nodes;
+    const Rows<T> grad_rows = rows_of(grad_rows_);
+    Vec<T> averages[kBlock<T>];
+    for_each_vector<T>(rows, channels, [=, &averages](Index i, Index c, Index count) {
+      const Vec<T> value = load(out + i * channels + c, count);
+      const Vec<T> grad = load(grad_out + i * channels + c, count) * scales[i];
+      averages[i] = c > 0 ? averages[i] + grad * value : grad * value;
+      store(grad_rows.from(i).data + c, value > 0 ? grad : grad * slope);
+    });
+    transpose(grad_rows.data, grad_rows.stride, rows, channels, grad_lanes_[0], kBlock<T>, true);
+    bool factored = slope <= 1;
     for (Index i = 0; i < rows; i += kLanes<T>) {
       const Vec<T> bound = sample_.bound(load(sample_.query_score + first + i));
-      const Vec<T> shift = first_lanes<T>(rows - i) ? load(statistics + i, rows - i) : bound;
-      const Vec<T> scale = load(statistics + in_.nodes + i, rows - i);
+      const Vec<T> shift = first_lanes<T>(rows - i) ? load(shifts + i, rows - i) : bound;
       factored &= max_lanes(bound - shift) <= 1;
-      Vec<T> average{};
-      for (Index c = 0; c < in_.channels; ++c) {
-        const Vec<T> out = load(out_lanes_[c] + i);
-        const Vec<T> grad = load(grad_lanes_[c] + i) * scale;
-        average += grad * out;
-        store(grad_lanes_[c] + i, out > 0 ? grad : grad * sample_.slope);
-      }
       store(shift_ + i, shift);
-      store(average_ + i, average);
+      store(average_ + i, sum_each(averages + i, rows - i));
     }
-    transpose(grad_lanes_[0], kBlock<T>, in_.channels, rows, grad_rows_[0], grad_rows_.stride(),
-              true);
     return factored;
   }
 
   // The tile comes in as the gradient for each weight and leaves as the weights.
-  template <int Vectors, bool Factored>
-  [[gnu::noinline]] void through_weights(Index first) {
-    const typename Sample<T>::template Weights<Vectors, Factored> weights(sample_, first, shift_);
+  template <int Vectors>
+  [[gnu::noinline]] void through_weights(const auto& shared, Index first, Index key, Index keys) {
+    const auto weights = shared;
     const T* graph = graph_.block(first);
     const Index stride = graph_.key_stride();
     const Index* node = sample_.node;
     T* grad_graph = grad_graph_ != nullptr ? grad_graph_ + first * in_.nodes : nullptr;
     T* tile = tile_[0];
-    T* grad_keys = grad_key_score_[0];
+    Vec<T>* grad_keys = grad_key_score_;
     Vec<T> grad_query[Vectors] = {};
-    for (Index k = 0, keys = sample_.keys; k < keys; ++k, tile += kBlock<T>) {
+    for (Index k = key; k < key + keys; ++k, tile += kBlock<T>) {
       const Index edges = node[k] * stride;
       const T threshold = -weights.key_score[k];
-      Vec<T> grad_key = load(grad_keys + k * kLanes<T>);
+      Vec<T> grad_key = grad_keys[k];
       unrolled<Vectors>([&](int v) {
         const Index i = v * kLanes<T>;
         const Vec<T> weight = weights(k, v);
@@ -336,27 +392,36 @@ class Backward {
         grad_query[v] += grad_edge * gain;
         grad_key += grad_edge * gain;
       });
-      store(grad_keys + k * kLanes<T>, grad_key);
+      grad_keys[k] = grad_key;
     }
     unrolled<Vectors>(
-        [&](int v) { store(grad_query_score_ + first + v * kLanes<T>, grad_query[v]); });
+        [&](int v) { add_to(grad_query_score_ + first + v * kLanes<T>, grad_query[v]); });
   }
 
   void through_projection(T* grad_x) {
     const Index keys = sample_.keys;
+    const Index channels = in_.in_channels;
     const Index outputs = in_.channels + 2;
-    for (Index k = 0; k < keys; ++k) {
-      grad_projected_[k][in_.channels] = grad_query_score_[sample_.node[k]];
-      grad_projected_[k][in_.channels + 1] = sum_lanes(load(grad_key_score_[k]));
+    const Index* node = sample_.node;
+    const Rows<T> scores{grad_projected_[0] + in_.channels, grad_projected_.stride()};
+    for (Index k = 0; k < keys; k += kLanes<T>) {
+      const Vec<T> key_scores = sum_each(grad_key_score_ + k, keys - k);
+      for (Index i = 0; i < least(kLanes<T>, keys - k); ++i) {
+        scores.from(k + i).data[0] = grad_query_score_[node[k + i]];
+        scores.from(k + i).data[1] = key_scores[i];
+      }
     }
-    multiply<T>(outputs, in_.in_channels, keys, {grad_projected_[0], 1, grad_projected_.stride()},
-                rows_of(sample_.x), rows_of(grad_projection_), Into::kAdd);
-    multiply<T>(keys, in_.in_channels, outputs, {grad_projected_[0], grad_projected_.stride(), 1},
-                rows_of(projection_), rows_of(grad_x_));
-    if (keys < in_.nodes) std::memset(grad_x, 0, in_.nodes * in_.in_channels * sizeof(T));
-    for (Index k = 0; k < keys; ++k) {
-      copy_row(grad_x_[k], in_.in_channels, grad_x + sample_.node[k] * in_.in_channels);
-    }
+    multiply<T>(outputs, channels, keys, {grad_projected_[0], 1, grad_projected_.stride()},
+                sample_.x, rows_of(grad_projection_), Into::kAdd);
+    const bool in_place = keys == in_.nodes && channels % kLanes<T> == 0;
+    const Rows<T> rows = in_place ? Rows<T>{grad_x, channels} : rows_of(grad_x_);
+    multiply<T>(keys, channels, outputs, {grad_projected_[0], grad_projected_.stride(), 1},
+                rows_of(projection_), rows);
+    if (in_place) return;
+    std::memset(grad_x, 0, in_.nodes * channels * sizeof(T));
+    for_each_vector<T>(keys, channels, [=](Index k, Index c, Index count) {
+      store(grad_x + node[k] * channels + c, load(rows.from(k).data + c), count);
+    });
   }
 
   const AttentionBackward& call_;
@@ -364,8 +429,9 @@ class Backward {
   const PackedGraph<T>& graph_;
   T* grad_graph_;
   Sample<T> sample_;
-  Matrix<T> projection_, grad_projection_, tile_, out_lanes_, grad_lanes_, grad_rows_;
-  Matrix<T> grad_projected_, grad_x_, grad_key_score_;
+  Matrix<T> projection_, grad_projection_, tile_, grad_lanes_, grad_rows_;
+  Matrix<T> grad_projected_, grad_x_;
+  Scratch<Vec<T>> grad_key_score_;
   Scratch<T> grad_query_score_;
   T shift_[kBlock<T>] = {};
   T average_[kBlock<T>] = {};

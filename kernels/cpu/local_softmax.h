@@ -1,4 +1,5 @@
-// Softmax within groups: long contiguous groups directly, all others side by side in a panel.
+// Softmax within groups: contiguous groups wider than a vector directly, all others side by side in
+// a panel.
 #pragma once
 
 #include "kernels/cpu/functions.h"
@@ -9,7 +10,7 @@ namespace softmax {
 
 template <class T>
 bool has_long_rows(const Windows& groups) {
-  return groups.inner == 1 && groups.period >= 2 * kLanes<T>;
+  return groups.inner == 1 && groups.period > kLanes<T>;
 }
 
 // Calls `body(offset, size)` for each contiguous group.
@@ -85,6 +86,49 @@ void backward_row(const T* y, const T* grad_y, Index size, T* grad_x) {
   }
 }
 
+// A group that fits a few registers. The processor overlaps the sums of consecutive ones.
+template <int Vectors, class T>
+TORCH_GINAR_INLINE void forward_short_row(const T* x, const std::uint8_t* mask, Index size, T* y) {
+  const Vec<T> nothing = splat(-kInfinity<T>);
+  const auto count = [size](int v) { return v + 1 < Vectors ? kLanes<T> : size - v * kLanes<T>; };
+  Vec<T> values[Vectors];
+  Vec<T> top = nothing;
+  unrolled<Vectors>([&](int v) {
+    values[v] = load(x + v * kLanes<T>, count(v));
+    if (mask != nullptr) {
+      values[v] = load_flags<T>(mask + v * kLanes<T>, count(v)) != 0 ? values[v] : nothing;
+    } else if (count(v) < kLanes<T>) {
+      values[v] = first_lanes<T>(count(v)) ? values[v] : nothing;
+    }
+    top = max(values[v], top);
+  });
+  const Vec<T> shift = usable_shift(splat(max_lanes(top)));
+  Vec<T> weights[Vectors];
+  Vec<T> total{};
+  unrolled<Vectors>([&](int v) { total += weights[v] = exp(values[v] - shift); });
+  const T scale = 1 / sum_lanes(total);
+  unrolled<Vectors>([&](int v) {
+    store(y + v * kLanes<T>, values[v] == nothing ? Vec<T>{} : weights[v] * scale, count(v));
+  });
+}
+
+template <int Vectors, class T>
+TORCH_GINAR_INLINE void backward_short_row(const T* y, const T* grad_y, Index size, T* grad_x) {
+  const auto count = [size](int v) { return v + 1 < Vectors ? kLanes<T> : size - v * kLanes<T>; };
+  Vec<T> weights[Vectors];
+  Vec<T> grads[Vectors];
+  Vec<T> total{};
+  unrolled<Vectors>([&](int v) {
+    weights[v] = load(y + v * kLanes<T>, count(v));
+    grads[v] = load(grad_y + v * kLanes<T>, count(v));
+    total += weighted(weights[v], grads[v]);
+  });
+  const T average = sum_lanes(total);
+  unrolled<Vectors>([&](int v) {
+    store(grad_x + v * kLanes<T>, weighted(weights[v], grads[v] - average), count(v));
+  });
+}
+
 // `flags` comes in as what is observed and leaves as the result.
 template <class V>
 void forward_lanes(V* x, V* flags, Index size) {
@@ -107,7 +151,14 @@ void compute(const LocalSoftmaxForward& call, const ThreadPool& pool) {
   const auto* mask = as<std::uint8_t>(call.mask);
   T* y = as<T>(call.y);
   if (softmax::has_long_rows<T>(call.groups)) {
-    softmax::for_each_row(call.groups, pool, [&](Index at, Index size) {
+    softmax::for_each_row(call.groups, pool, [=](Index at, Index size) {
+      if (size <= kBlock<T>) {
+        with_block_vectors<T>(size, [&]<int Vectors>() {
+          softmax::forward_short_row<Vectors>(x + at, mask != nullptr ? mask + at : nullptr, size,
+                                              y + at);
+        });
+        return;
+      }
       mask != nullptr ? softmax::forward_row<T, true>(x + at, mask + at, size, y + at)
                       : softmax::forward_row<T, false>(x + at, nullptr, size, y + at);
     });
@@ -129,7 +180,13 @@ void compute(const LocalSoftmaxBackward& call, const ThreadPool& pool) {
   const T* grad_y = as<T>(call.grad_y);
   T* grad_x = as<T>(call.grad_x);
   if (softmax::has_long_rows<T>(call.groups)) {
-    softmax::for_each_row(call.groups, pool, [&](Index at, Index size) {
+    softmax::for_each_row(call.groups, pool, [=](Index at, Index size) {
+      if (size <= kBlock<T>) {
+        with_block_vectors<T>(size, [&]<int Vectors>() {
+          softmax::backward_short_row<Vectors>(y + at, grad_y + at, size, grad_x + at);
+        });
+        return;
+      }
       softmax::backward_row(y + at, grad_y + at, size, grad_x + at);
     });
     return;

@@ -15,6 +15,14 @@ struct Left {
 // Rows that may be read, or written, in whole vectors.
 template <class T>
 struct Rows {
+  // NOLINTNEXTLINE(google-explicit-constructor): as a pointer converts.
+  operator Rows<const T>() const
+    requires(!std::is_const_v<T>)
+  {
+    return {data, stride};
+  }
+  [[nodiscard]] Rows from(Index row) const { return {data + row * stride, stride}; }
+
   T* data;
   Index stride;
 };
@@ -24,9 +32,35 @@ Rows<T> rows_of(const Matrix<T>& matrix, Index first = 0) {
   return {matrix[first], matrix.stride()};
 }
 
+// A caller's dense rows as a right operand or a result. They are copied only if they end inside a
+// vector.
+template <class T>
+class WholeRows {
+ public:
+  WholeRows(Index rows, Index columns)
+      : columns_(columns), copy_(columns % kLanes<T> != 0 ? rows : 0, columns) {}
+
+  [[nodiscard]] Rows<const T> of(const T* source, Index rows) const {
+    if (columns_ % kLanes<T> == 0) return {source, columns_};
+    copy_rows(source, columns_, rows, columns_, copy_[0], copy_.stride());
+    return rows_of(copy_);
+  }
+
+  // Calls `fill(rows)`, which writes whole vectors.
+  TORCH_GINAR_INLINE void write(T* target, Index rows, const auto& fill) const {
+    const bool whole = columns_ % kLanes<T> == 0;
+    fill(whole ? Rows<T>{target, columns_} : rows_of(copy_));
+    if (!whole) copy_rows(copy_[0], copy_.stride(), rows, columns_, target, columns_);
+  }
+
+ private:
+  Index columns_;
+  Matrix<T> copy_;
+};
+
 // Adds them to a dense [rows, columns] array.
 template <class T>
-void add_rows(Rows<T> source, Index rows, Index columns, T* target) {
+void add_rows(Rows<const T> source, Index rows, Index columns, T* target) {
   for (Index row = 0; row < rows; ++row, source.data += source.stride, target += columns) {
     for (Index i = 0; i < columns; i += kLanes<T>) {
       store(target + i, load(target + i, columns - i) + load(source.data + i), columns - i);
@@ -36,68 +70,113 @@ void add_rows(Rows<T> source, Index rows, Index columns, T* target) {
 
 enum class Into : std::uint8_t { kOverwrite, kAdd };
 
+template <class T>
+struct Product {
+  Index depth;
+  Left<T> a;
+  Rows<const T> b;
+  Rows<T> c;
+  Into into;
+};
+
 template <int Height, int Vectors, class T>
-TORCH_GINAR_INLINE void multiply_tile(Index depth, Left<T> a, Rows<T> b, Rows<T> c, Into into) {
-  Vec<T> sums[Height][Vectors] = {};
-  Index step = 0;
-  do {  // NOLINT(cppcoreguidelines-avoid-do-while): a skippable loop makes GCC spill the sums
+TORCH_GINAR_INLINE void multiply_tile(Index depth, Left<T> a, Rows<const T> b, Rows<T> c,
+                                      Into into) {
+  Vec<T> sums[Height][Vectors];
+  const auto step = [&](const auto& update) {
     Vec<T> right[Vectors];
     unrolled<Vectors>([&](int v) { right[v] = load(b.data + v * kLanes<T>); });
     unrolled<Height>([&](int row) {
       const Vec<T> left = splat(a.data[row * a.row_stride]);
-      unrolled<Vectors>([&](int v) { sums[row][v] += left * right[v]; });
+      unrolled<Vectors>([&](int v) { update(sums[row][v], left * right[v]); });
     });
     a.data += a.depth_stride;
     b.data += b.stride;
-  } while (++step < depth);
-  unrolled<Height>([&](int row) {
-    unrolled<Vectors>([&](int v) {
-      T* target = c.data + row * c.stride + v * kLanes<T>;
-      store(target, into == Into::kAdd ? sums[row][v] + load(target) : sums[row][v]);
+  };
+  const T* const end = b.data + depth * b.stride;
+  step([](Vec<T>& sum, Vec<T> term) { sum = term; });
+  while (b.data != end) step([](Vec<T>& sum, Vec<T> term) { sum += term; });
+  const auto finish = [&](const auto& put) {
+    unrolled<Height>([&](int row) {
+      unrolled<Vectors>([&](int v) { put(c.data + v * kLanes<T>, sums[row][v]); });
+      c.data += c.stride;
     });
-  });
+  };
+  if (into == Into::kAdd) {
+    finish([](T* target, Vec<T> sum) { add_to(target, sum); });
+  } else {
+    finish([](T* target, Vec<T> sum) { store(target, sum); });
+  }
 }
 
-// Runs tiles of Height rows down a strip, then lower tiles over the rows that remain.
 template <int Height, int Vectors, class T>
-[[gnu::noinline]] void multiply_strip(Index rows, Index depth, Left<T> a, Rows<T> b, Rows<T> c,
-                                      Into into) {
-  for (; rows >= Height; rows -= Height) {
-    multiply_tile<Height, Vectors>(depth, a, b, c, into);
-    a.data += Height * a.row_stride;
-    c.data += Height * c.stride;
+[[gnu::noinline]] void multiply_strip(const Product<T>& product, Index first_row, Index tiles) {
+  const auto [depth, a, b, c, into] = product;
+  for (Index row = first_row; tiles > 0; --tiles, row += Height) {
+    multiply_tile<Height, Vectors, T>(
+        depth, {a.data + row * a.row_stride, a.row_stride, a.depth_stride}, b, c.from(row), into);
   }
-  if constexpr (Height > 1) {
-    constexpr int kLower = Height > 4 ? 4 : Height / 2;
-    if (rows > 0) multiply_strip<kLower, Vectors>(rows, depth, a, b, c, into);
+}
+
+// Runs tiles of Height rows down a strip, then one lower tile over the rows that remain.
+template <int Height, int Vectors, class T>
+TORCH_GINAR_INLINE void multiply_rows(const Product<T>& product, Index rows) {
+  const Index done = rows / Height * Height;
+  if (done > 0) multiply_strip<Height, Vectors>(product, 0, rows / Height);
+  if (done == rows) return;
+  [&]<int... Lower>(std::integer_sequence<int, Lower...>) {
+    ((rows - done == Lower + 1 ? multiply_strip<Lower + 1, Vectors>(product, done, 1) : void()),
+     ...);
+  }(std::make_integer_sequence<int, Height - 1>{});
+}
+
+template <class T>
+[[gnu::noinline]] void multiply_strips(Product<T>& product, Index rows, Index columns) {
+  // 12 sums fit 16 registers and 24 fit 32.
+  constexpr bool kManyRegisters = kVectorBytes == 64;
+  for (Index rest = padded<T>(columns); rest > 0;) {
+    const Index width = rest == 4 * kLanes<T> ? 2 * kLanes<T> : least(rest, kBlock<T>);
+    with_block_vectors<T>(width, [&]<int Vectors>() {
+      multiply_rows<kManyRegisters || Vectors == 1 ? 8 : 12 / Vectors, Vectors>(product, rows);
+    });
+    product.b.data += width;
+    product.c.data += width;
+    rest -= width;
+  }
+}
+
+// A strip of b this deep stays in the first cache.
+inline constexpr Index kMostDepth = kVectorBytes == 64 ? 128 : 256;
+
+template <class T>
+[[gnu::noinline]] void multiply_in_passes(const Product<T>& product, Index rows, Index columns) {
+  auto [depth, a, b, c, into] = product;
+  if (depth == 0) {
+    for (Index row = 0; row < rows && into == Into::kOverwrite; ++row) {
+      std::memset(c.from(row).data, 0, padded<T>(columns) * sizeof(T));
+    }
+    return;
+  }
+  const Index pass = ceil_div(depth, ceil_div(depth, kMostDepth));
+  for (Index start = 0; start < depth; start += pass, into = Into::kAdd) {
+    Product<T> piece{least(pass, depth - start),
+                     {a.data + start * a.depth_stride, a.row_stride, a.depth_stride},
+                     b.from(start),
+                     c,
+                     into};
+    multiply_strips(piece, rows, columns);
   }
 }
 
 // c[rows, columns] = a[rows, depth] b[depth, columns], with columns rounded up to whole vectors.
 template <class T>
-void multiply(Index rows, Index columns, Index depth, Left<T> a, Rows<T> b, Rows<T> c,
-              Into into = Into::kOverwrite) {
-  // 12 sums fit 16 registers and 24 fit 32. A strip of b this deep stays in the first cache.
-  constexpr bool kManyRegisters = kVectorBytes == 64;
-  constexpr Index kDepth = kManyRegisters ? 128 : 256;
-  if (depth == 0 && into == Into::kOverwrite) {
-    for (Index row = 0; row < rows; ++row) {
-      std::memset(c.data + row * c.stride, 0, padded<T>(columns) * sizeof(T));
-    }
-  }
-  const Index pass = depth > kDepth ? ceil_div(depth, ceil_div(depth, kDepth)) : depth;
-  for (Index start = 0; start < depth; start += pass, into = Into::kAdd) {
-    const Left<T> left{a.data + start * a.depth_stride, a.row_stride, a.depth_stride};
-    for (Index column = 0, width = 0; column < columns; column += width) {
-      const Index rest = padded<T>(columns - column);
-      width = rest == 4 * kLanes<T> ? 2 * kLanes<T> : least(rest, kBlock<T>);
-      with_block_vectors<T>(width, [&]<int Vectors>() {
-        constexpr int kHeight = kManyRegisters || Vectors == 1 ? 8 : 12 / Vectors;
-        multiply_strip<kHeight, Vectors, T>(rows, least(pass, depth - start), left,
-                                            {b.data + start * b.stride + column, b.stride},
-                                            {c.data + column, c.stride}, into);
-      });
-    }
+TORCH_GINAR_INLINE void multiply(Index rows, Index columns, Index depth, Left<T> a, Rows<const T> b,
+                                 Rows<T> c, Into into = Into::kOverwrite) {
+  Product<T> product{depth, a, b, c, into};
+  if (depth > 0 && depth <= kMostDepth) {
+    multiply_strips(product, rows, columns);
+  } else {
+    multiply_in_passes(product, rows, columns);
   }
 }
 
@@ -143,7 +222,7 @@ template <int Height, int Width, class T>
       const T* others = b.data + j * b.stride;
       Vec<T> sums[Height][Width] = {};
       Index column = 0;
-      do {  // NOLINT(cppcoreguidelines-avoid-do-while): as in multiply_tile
+      do {  // NOLINT(cppcoreguidelines-avoid-do-while): a skippable loop makes GCC spill the sums
         Vec<T> right[Width];
         unrolled<Width>([&](int v) { right[v] = load(others + v * b.stride + column); });
         unrolled<Height>([&](int row) {

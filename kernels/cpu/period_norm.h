@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/functions.h"
 #include "kernels/cpu/panel.h"
+#include "kernels/cpu/period_strips.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 namespace period {
@@ -244,6 +245,10 @@ void for_each_input_panel(const PeriodNormInputs& in, const ThreadPool& pool, co
 
 template <class T>
 void compute(const PeriodNormForward& call, const ThreadPool& pool) {
+  if (period::has_strips<T>(call.in)) {
+    period::normalise_strips<T>(call, 1, pool);
+    return;
+  }
   period::for_each_input_panel<T>(call.in, pool, [&](const Panel<T>& panel) {
     call.in.sliding ? period::sliding_forward(call, panel) : period::disjoint_forward(call, panel);
   });
@@ -251,6 +256,10 @@ void compute(const PeriodNormForward& call, const ThreadPool& pool) {
 
 template <class T>
 void compute(const PeriodNormBackward& call, const ThreadPool& pool) {
+  if (period::has_strips<T>(call.in)) {
+    period::normalise_strips<T>(call, 2, pool);
+    return;
+  }
   period::for_each_input_panel<T>(call.in, pool, [&](const Panel<T>& panel) {
     panel.gather(as<T>(call.grad_y), period::kY);
     call.in.sliding ? period::sliding_backward(call, panel)

@@ -68,18 +68,6 @@ void gather_parts(const FusionInputs& in, const Chunk& chunk, const Matrix<T>& p
   }
 }
 
-// Calls `body(row, column, count)` for each vector of a [rows, columns] array.
-template <class T>
-TORCH_GINAR_INLINE void for_each_vector(Index rows, Index columns, const auto& body) {
-  for (Index column = 0; column < columns; column += kLanes<T>) {
-    if (columns - column >= kLanes<T>) {
-      for (Index row = 0; row < rows; ++row) body(row, column, kLanes<T>);
-    } else {
-      for (Index row = 0; row < rows; ++row) body(row, column, columns - column);
-    }
-  }
-}
-
 template <class T>
 class Forward {
  public:

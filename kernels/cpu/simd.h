@@ -199,6 +199,17 @@ TORCH_GINAR_INLINE Element<V> max_lanes(V value) {
   return fold_lanes(value, [](V a, V b) { return max(a, b); });
 }
 
+// Bit i is set where lane i of a comparison's result is true.
+template <class V>
+TORCH_GINAR_INLINE unsigned lanes_set(V truth) {
+#if defined(__AVX2__) && TORCH_GINAR_VECTOR_BYTES == 32
+  if constexpr (kWidth<V> == 8) return _mm256_movemask_ps((__m256)truth);
+#endif
+  V bits{};
+  for (int i = 0; i < kWidth<V>; ++i) bits[i] = 1 << i;
+  return sum_lanes(truth & bits);
+}
+
 // Calls `body(i)` for i below Count, unrolled, so that arrays indexed by i live in registers.
 template <int Count>
 TORCH_GINAR_INLINE void unrolled(auto&& body) {

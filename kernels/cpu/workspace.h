@@ -45,6 +45,13 @@ class Scratch {
   T* data_;
 };
 
+// A row length that spans an odd number of cache lines, so that a column spreads over all sets.
+template <class T>
+constexpr Index unaliased(Index count) {
+  constexpr Index kLine = 64 / sizeof(T);
+  return (ceil_div(count, kLine) | 1) * kLine;
+}
+
 // Scratch rows, each padded to whole vectors.
 template <class T>
 class Matrix {

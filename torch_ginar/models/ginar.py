@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from .._checks import require_counts
 from .._native import operators
+from ..backends import current_backend
 from ..graphs import checked_adjacency
 from ..nn import GinARLayer
 from ..nn._module import Device, Module, ParameterFactory, init_linear
@@ -92,7 +93,9 @@ class GinAR(Module):
             raise ValueError(
                 f"state must be [layers={len(self.layers)}, B, N, C], got {list(state.shape)}"
             )
-        x, mask = operators._ginar_encode(x, mask, self.input_weight, self.embedding)
+        x, mask = operators._ginar_encode(
+            x, mask, self.input_weight, self.embedding, current_backend()
+        )
         hidden, states = [], []
         for index, layer in enumerate(self.layers):
             x, last = layer(x, mask, None if state is None else state[index], self.adjacency)

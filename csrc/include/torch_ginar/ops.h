@@ -45,6 +45,11 @@ at::Tensor adaptive_graph_conv(const at::Tensor& x, const at::Tensor& embedding,
 at::Tensor graph_propagate(const at::Tensor& x, const at::Tensor& graph,
                            std::string_view backend = current_backend());
 
+// x [..., N, Cin] times weight [C, Cin] transposed, plus each variable's own bias [N, C].
+at::Tensor node_linear(const at::Tensor& x, const at::Tensor& weight,
+                       const OptionalTensor& bias = {},
+                       std::string_view backend = current_backend());
+
 // Four [B, T, ...] tensors and a state [B, ...] -> (hidden, state).
 std::tuple<at::Tensor, at::Tensor> gated_scan(const at::Tensor& candidate, const at::Tensor& forget,
                                               const at::Tensor& reset, const at::Tensor& skip,

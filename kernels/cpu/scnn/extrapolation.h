@@ -147,7 +147,7 @@ class ExtrapolationGradient : public Extrapolation<T> {
     for (Index part = kLongY; part < kVarying.end; ++part) {
       const Index ours = (part - kLongY) * outputs;
       const Index theirs = Maps<T>::callers(part) * outputs;
-      add_rows(rows_of(grad_maps_, ours), outputs, maps_.inputs, maps + theirs * maps_.inputs);
+      add_rows<T>(rows_of(grad_maps_, ours), outputs, maps_.inputs, maps + theirs * maps_.inputs);
       for (Index i = 0; i < outputs; ++i) bias[theirs + i] += sum_lanes(grad_bias_[ours + i]);
     }
   }

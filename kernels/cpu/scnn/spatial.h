@@ -134,7 +134,7 @@ class Neighbours {
   }
 
   void add_grad_graph(T* target) const {
-    add_rows(grad_graph_.from(0), layer_.nodes, layer_.nodes, target);
+    add_rows<T>(grad_graph_.from(0), layer_.nodes, layer_.nodes, target);
   }
 
  private:
