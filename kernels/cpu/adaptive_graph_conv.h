@@ -342,9 +342,9 @@ void compute(const GraphConvForward& call, const ThreadPool& pool) {
   const GraphConvInputs& in = call.in;
   const Index parts = parts_per_sample(pool, in.samples, ceil_div(in.nodes, kBlock<T>));
   Partition(pool, in.samples * parts, in.nodes * in.nodes * (in.channels + in.features) / parts)
-      .run([&](Index, Index begin, Index end) {
+      .share([&](Index, const auto& for_each_item) {
         graph_conv::Forward<T> forward(call);
-        for (Index item = begin; item < end; ++item) forward.run(item / parts, item % parts, parts);
+        for_each_item([&](Index item) { forward.run(item / parts, item % parts, parts); });
       });
 }
 
@@ -356,12 +356,12 @@ void compute(const GraphConvBackward& call, const ThreadPool& pool) {
   const SummedOutput<T> grad_x(call.grad_x, rows * in.channels, parts);
   const SummedOutput<T> grad_embedding(call.grad_embedding, rows * in.features, parts);
   Partition(pool, in.samples * parts, 2 * in.nodes * in.nodes * (in.channels + in.features) / parts)
-      .run([&](Index, Index begin, Index end) {
+      .share([&](Index, const auto& for_each_item) {
         graph_conv::Backward<T> backward(call);
-        for (Index item = begin; item < end; ++item) {
+        for_each_item([&](Index item) {
           const Index part = item % parts;
           backward.run(item / parts, part, parts, grad_x.part(part), grad_embedding.part(part));
-        }
+        });
       });
   grad_x.finish();
   grad_embedding.finish();

@@ -23,9 +23,13 @@ Block block_at(const CellInputs& in, Index item) {
 }
 
 template <class T>
-Partition partition(const CellInputs& in, const ThreadPool& pool) {
-  return {pool, in.batch * ceil_div(in.nodes, kBlock<T>),
-          10 * in.steps * kBlock<T> * in.channels * in.channels};
+Index blocks(const CellInputs& in) {
+  return in.batch * ceil_div(in.nodes, kBlock<T>);
+}
+
+template <class T>
+Index block_cost(const CellInputs& in) {
+  return 10 * in.steps * kBlock<T> * in.channels * in.channels;
 }
 
 inline Index step_offset(const CellInputs& in, const Block& block, Index step) {
@@ -51,6 +55,16 @@ void to_lanes_or_zero(const void* source, Index offset, Index rows, Index channe
   } else {
     std::memset(block, 0, channels * kBlock<T> * sizeof(T));
   }
+}
+
+// Calls `body(offset)` for each vector of a [channels][kBlock] array that holds some of `rows`.
+template <class T>
+TORCH_GINAR_INLINE void for_each_in_block(Index channels, Index rows, const auto& body) {
+  with_block_vectors<T>(rows, [&]<int Vectors>() {
+    for (Index at = 0; at < channels * kBlock<T>; at += kBlock<T>) {
+      unrolled<Vectors>([&](int v) { body(at + v * kLanes<T>); });
+    }
+  });
 }
 
 // What one step leaves for the backward pass, each as rows of kBlock lanes.
@@ -82,6 +96,8 @@ class Gates {
     with_block_vectors<T>(block.rows, [&]<int Vectors>() {
       for (Index gate = 0; gate < kGates; ++gate) normalise<Vectors>(gate, step);
     });
+    T* sigmoids = step.gates + channels * kBlock<T>;
+    for_each_in_block<T>(2 * channels, block.rows, [=](Index at) { store(sigmoids + at, sigmoid(load(sigmoids + at))); });
   }
 
  private:
@@ -111,25 +127,59 @@ class Gates {
       scale[v] = 1 / sqrt(scale[v] * share + static_cast<T>(in_.eps));
       store(step.inverse_std + gate * kBlock<T> + v * kLanes<T>, scale[v]);
     });
-    each([&](Index c, int v, Index at) {
-      const Vec<T> normalised = load(step.normalised + at) * scale[v];
-      const Vec<T> value = normalised * norm_weight[c] + norm_bias[c];
-      store(step.normalised + at, normalised);
-      store(step.gates + at, gate == 0 ? value : sigmoid(value));
-    });
+    for (Index c = begin; c < begin + channels; ++c) {
+      const Vec<T> weight = splat(norm_weight[c]);
+      const Vec<T> shift = splat(norm_bias[c]);
+      unrolled<Vectors>([&](int v) {
+        const Index at = c * kBlock<T> + v * kLanes<T>;
+        const Vec<T> normalised = load(step.normalised + at) * scale[v];
+        store(step.normalised + at, normalised);
+        store(step.gates + at, normalised * weight + shift);
+      });
+    }
   }
 
   const CellInputs& in_;
   Matrix<T> inputs_;
 };
 
-// Calls `body(offset)` for each vector of a [channels][kBlock] array that holds some of `rows`.
 template <class T>
-TORCH_GINAR_INLINE void for_each_vector(Index channels, Index rows, const auto& body) {
-  for (Index c = 0; c < channels; ++c) {
-    for (Index i = 0; i < rows; i += kLanes<T>) body(c * kBlock<T> + i);
+class Forward {
+ public:
+  explicit Forward(const CellForward& call)
+      : call_(call), in_(call.in), gates_(in_), step_(Step<T>::rows(in_.channels), kBlock<T>),
+        state_(in_.channels, kBlock<T>), hidden_(in_.channels, kBlock<T>) {}
+
+  void run(const Block& block) {
+    const Index channels = in_.channels;
+    const Index gate_size = channels * kBlock<T>;
+    const Step<T> now(step_[0], channels);
+    T* state = state_[0];
+    T* hidden = hidden_[0];
+    to_lanes_or_zero(in_.state, state_offset(in_, block), block.rows, channels, state);
+    for (Index t = 0; t < in_.steps; ++t) {
+      const Index offset = step_offset(in_, block, t);
+      gates_.compute(block, t, now);
+      to_lanes(as<T>(in_.x) + offset, block.rows, channels, hidden);
+      prefetch_step<T>(in_, block, t + 1, in_.x);
+      prefetch_step<T>(in_, block, t + 1, call_.hidden);
+      for_each_in_block<T>(channels, block.rows, [=](Index at) {
+        const T* gate = now.gates + at;
+        const Vec<T> next = scan::next_state(load(state + at), load(gate), load(gate + gate_size));
+        store(state + at, next);
+        store(hidden + at, scan::hidden(next, load(gate + 2 * gate_size), load(hidden + at)));
+      });
+      from_lanes(hidden, block.rows, channels, as<T>(call_.hidden) + offset);
+    }
+    from_lanes(state, block.rows, channels, as<T>(call_.final_state) + state_offset(in_, block));
   }
-}
+
+ private:
+  const CellForward& call_;
+  const CellInputs& in_;
+  Gates<T> gates_;
+  Matrix<T> step_, state_, hidden_;
+};
 
 template <class T>
 class Backward {
@@ -161,7 +211,7 @@ class Backward {
       T* state = states_[t * channels_];
       gates_.compute(block, t, now);
       prefetch_step<T>(in_, block, t, in_.x);
-      for_each_vector<T>(channels_, block.rows, [&](Index at) {
+      for_each_in_block<T>(channels_, block.rows, [&](Index at) {
         store(state + gate_size + at, scan::next_state(load(state + at), load(now.gates + at),
                                                        load(now.gates + gate_size + at)));
       });
@@ -187,7 +237,7 @@ class Backward {
     }
   }
 
-  void store_parameter_gradients(T* weight, T* bias, T* norm_weight, T* norm_bias) const {
+  void move_parameter_gradients(T* weight, T* bias, T* norm_weight, T* norm_bias) {
     for (const Index half : {0, 1}) {
       copy_rows(grad_weight_[half * kGates * channels_], grad_weight_.stride(), kGates * channels_,
                 channels_, weight + half * channels_, 2 * channels_);
@@ -197,6 +247,8 @@ class Backward {
       norm_weight[c] = sum_lanes(load(vector_sums_[c] + kNormWeight));
       norm_bias[c] = sum_lanes(load(vector_sums_[c] + kNormBias));
     }
+    grad_weight_.clear();
+    vector_sums_.clear();
   }
 
  private:
@@ -219,7 +271,7 @@ class Backward {
     T* candidates = step(time).gates;
     T* forgets = candidates + channels_ * kBlock<T>;
     T* resets = forgets + channels_ * kBlock<T>;
-    for_each_vector<T>(channels_, block.rows, [&](Index at) {
+    for_each_in_block<T>(channels_, block.rows, [&](Index at) {
       const Vec<T> forget = load(forgets + at);
       const Vec<T> reset = load(resets + at);
       const auto grad = scan::step_back(load(previous + at), load(candidates + at), forget, reset,
@@ -305,52 +357,32 @@ class Backward {
 
 template <class T>
 void compute(const CellForward& call, const ThreadPool& pool) {
-  const CellInputs& in = call.in;
-  cell::partition<T>(in, pool).run([&](Index, Index begin, Index end) {
-    const Index channels = in.channels;
-    const Index gate_size = channels * kBlock<T>;
-    cell::Gates<T> gates(in);
-    const Matrix<T> scratch(cell::Step<T>::rows(channels) + 2 * channels, kBlock<T>);
-    T* state = scratch[0];
-    T* hidden = scratch[channels];
-    const cell::Step<T> now(scratch[2 * channels], channels);
-    for (Index item = begin; item < end; ++item) {
-      const cell::Block block = cell::block_at<T>(in, item);
-      const Index state_offset = cell::state_offset(in, block);
-      cell::to_lanes_or_zero(in.state, state_offset, block.rows, channels, state);
-      for (Index t = 0; t < in.steps; ++t) {
-        const Index offset = cell::step_offset(in, block, t);
-        gates.compute(block, t, now);
-        to_lanes(as<T>(in.x) + offset, block.rows, channels, hidden);
-        cell::prefetch_step<T>(in, block, t + 1, in.x);
-        cell::prefetch_step<T>(in, block, t + 1, call.hidden);
-        cell::for_each_vector<T>(channels, block.rows, [&](Index at) {
-          const T* gate = now.gates + at;
-          const Vec<T> next =
-              scan::next_state(load(state + at), load(gate), load(gate + gate_size));
-          store(state + at, next);
-          store(hidden + at, scan::hidden(next, load(gate + 2 * gate_size), load(hidden + at)));
-        });
-        from_lanes(hidden, block.rows, channels, as<T>(call.hidden) + offset);
-      }
-      from_lanes(state, block.rows, channels, as<T>(call.final_state) + state_offset);
-    }
+  const Index blocks = cell::blocks<T>(call.in);
+  Partition(pool, blocks, cell::block_cost<T>(call.in)).share([&](Index, const auto& for_each_item) {
+    cell::Forward<T> forward(call);
+    for_each_item([&](Index item) { forward.run(cell::block_at<T>(call.in, item)); });
   });
 }
 
 template <class T>
 void compute(const CellBackward& call, const ThreadPool& pool) {
-  const Partition work = cell::partition<T>(call.in, pool);
+  // Each run of blocks sums the parameters' gradients apart, whichever thread takes it.
+  constexpr Index kRunsPerThread = 16;
+  const Index blocks = cell::blocks<T>(call.in);
+  const Index runs = least(blocks, pool.threads > 1 ? kRunsPerThread * pool.threads : 1);
   const Index outputs = cell::kGates * call.in.channels;
-  const SummedOutput<T> weight(call.grad_weight, outputs * 2 * call.in.channels, work.tasks());
-  const SummedOutput<T> bias(call.grad_bias, outputs, work.tasks());
-  const SummedOutput<T> norm_weight(call.grad_norm_weight, outputs, work.tasks());
-  const SummedOutput<T> norm_bias(call.grad_norm_bias, outputs, work.tasks());
-  work.run([&](Index task, Index begin, Index end) {
+  const SummedOutput<T> weight(call.grad_weight, outputs * 2 * call.in.channels, runs);
+  const SummedOutput<T> bias(call.grad_bias, outputs, runs);
+  const SummedOutput<T> norm_weight(call.grad_norm_weight, outputs, runs);
+  const SummedOutput<T> norm_bias(call.grad_norm_bias, outputs, runs);
+  Partition(pool, runs, blocks / runs * cell::block_cost<T>(call.in)).share([&](Index, const auto& for_each_item) {
     cell::Backward<T> backward(call);
-    for (Index item = begin; item < end; ++item) backward.run(cell::block_at<T>(call.in, item));
-    backward.store_parameter_gradients(weight.part(task), bias.part(task), norm_weight.part(task),
-                                       norm_bias.part(task));
+    for_each_item([&](Index run) {
+      for (Index item = blocks * run / runs; item < blocks * (run + 1) / runs; ++item) {
+        backward.run(cell::block_at<T>(call.in, item));
+      }
+      backward.move_parameter_gradients(weight.part(run), bias.part(run), norm_weight.part(run), norm_bias.part(run));
+    });
   });
   weight.finish();
   bias.finish();

@@ -445,9 +445,9 @@ void compute(const AttentionForward& call, const ThreadPool& pool) {
   const attention::PackedGraph<T> graph(in, pool);
   const Index parts = parts_per_sample(pool, in.samples, ceil_div(in.nodes, kBlock<T>));
   Partition(pool, in.samples * parts, in.nodes * in.nodes * in.channels / parts)
-      .run([&](Index, Index begin, Index end) {
+      .share([&](Index, const auto& for_each_item) {
         attention::Forward<T> forward(call, graph);
-        for (Index item = begin; item < end; ++item) forward.run(item / parts, item % parts, parts);
+        for_each_item([&](Index item) { forward.run(item / parts, item % parts, parts); });
       });
 }
 

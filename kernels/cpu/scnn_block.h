@@ -12,7 +12,8 @@ namespace scnn {
 template <class T>
 class Waves {
  public:
-  Waves(const Layer& layer, const ThreadPool& pool) : layer_(layer), pool_(pool) {
+  // Where tasks keep sums, each must take fixed items for the results to repeat.
+  Waves(const Layer& layer, const ThreadPool& pool, bool fixed_items) : layer_(layer), pool_(pool), fixed_items_(fixed_items) {
     constexpr Index kBytesPerThread = Index{4} << 20U;
     const Index bytes = layer.groups * Exchange<T>::rows(layer) * sizeof(Group<T>);
     const Index wanted = ceil_div(pool.threads * kBytesPerThread, bytes);
@@ -41,32 +42,44 @@ class Waves {
 
  private:
   void phase(Index first, Index per_sample, Index cost, const auto& body) const {
-    Partition(pool_, least(size_, layer_.batch - first) * per_sample, cost)
-        .run([&](Index task, Index begin, Index end) {
-          for (Index item = begin; item < end; ++item)
-            body(task, first + item / per_sample, item % per_sample);
-        });
+    const Partition work(pool_, least(size_, layer_.batch - first) * per_sample, cost);
+    const auto visit = [&](Index task, Index item) { body(task, first + item / per_sample, item % per_sample); };
+    if (fixed_items_) {
+      work.run([&](Index task, Index begin, Index end) {
+        for (Index item = begin; item < end; ++item) visit(task, item);
+      });
+    } else {
+      work.share([&](Index task, const auto& for_each_item) { for_each_item([&](Index item) { visit(task, item); }); });
+    }
   }
 
   const Layer& layer_;
   const ThreadPool& pool_;
+  bool fixed_items_;
   Index size_;
 };
 
 template <class T>
-void zero_parameter_gradients(const BlockBackward& call) {
-  const BlockInputs& in = call.in;
-  const auto zero = [](void* buffer, Index size) {
-    if (buffer != nullptr) std::memset(buffer, 0, size * sizeof(T));
-  };
-  const Index extended = (kFusionParts - 1) * in.horizon * in.channels;
-  zero(call.grad_graph, in.nodes * in.nodes);
-  zero(call.grad_extrapolation, extended * in.recent * in.channels);
-  zero(call.grad_extrapolation_bias, extended);
-  zero(call.grad_weight, 4 * in.channels * kParts * in.channels);
-  zero(call.grad_bias, 2 * in.channels);
-  zero(call.grad_mix, in.channels * in.channels);
-  zero(call.grad_mix_bias, in.channels);
+T* zeroed(void* buffer, Index offset, Index size) {
+  if (buffer == nullptr) return nullptr;
+  std::memset(as<T>(buffer) + offset, 0, size * sizeof(T));
+  return as<T>(buffer) + offset;
+}
+
+template <class T>
+void sum_parameter_gradients(const BlockBackward& call, const Maps<T>& maps, const Workers<Backward<T>>& groups, const ThreadPool& pool) {
+  maps.for_each_part(pool, [&](Index part) {
+    const Index first = Maps<T>::callers(part) * maps.outputs;
+    T* map = zeroed<T>(call.grad_extrapolation, first * maps.inputs, maps.outputs * maps.inputs);
+    T* bias = zeroed<T>(call.grad_extrapolation_bias, first, maps.outputs);
+    groups.for_each([&](const auto& worker) { worker.extrapolation().add_parameter_gradients(part, map, bias); });
+  });
+  const Index channels = call.in.channels;
+  zeroed<T>(call.grad_weight, 0, 4 * channels * kParts * channels);
+  zeroed<T>(call.grad_bias, 0, 2 * channels);
+  zeroed<T>(call.grad_mix, 0, channels * channels);
+  zeroed<T>(call.grad_mix_bias, 0, channels);
+  groups.for_each([](const auto& worker) { worker.add_fusion_gradients(); });
 }
 
 }  // namespace scnn
@@ -75,11 +88,11 @@ template <class T>
 void compute(const BlockForward& call, const ThreadPool& pool) {
   const scnn::Layer layer(call.in);
   const scnn::Taps<T> weight(layer);
-  const scnn::Maps<T> maps(layer, true);
+  const scnn::Maps<T> maps(layer, /*forward=*/true, pool);
   const Strips<T> graph(as<T>(layer.graph), layer.nodes, layer.nodes, true);
   const Workers<scnn::Forward<T>> groups(pool);
   const Workers<scnn::Neighbours<T>> neighbours(pool);
-  scnn::Waves<T>(layer, pool)
+  scnn::Waves<T>(layer, pool, /*fixed_items=*/false)
       .run(
           [&](Index task, Index sample, Index group) {
             groups.of(task, call, layer, weight, maps).normalise(sample, group);
@@ -96,11 +109,11 @@ template <class T>
 void compute(const BlockBackward& call, const ThreadPool& pool) {
   const scnn::Layer layer(call.in);
   const scnn::Taps<T> weight(layer);
-  const scnn::Maps<T> maps(layer, false);
+  const scnn::Maps<T> maps(layer, /*forward=*/false, pool);
   const Strips<T> graph(as<T>(layer.graph), layer.nodes, layer.nodes, false);
   const Workers<scnn::Backward<T>> groups(pool);
   const Workers<scnn::Neighbours<T>> neighbours(pool);
-  const scnn::Waves<T> waves(layer, pool);
+  const scnn::Waves<T> waves(layer, pool, /*fixed_items=*/true);
   const Index per_sample = layer.groups * scnn::Exchange<T>::rows(layer);
   const Scratch<scnn::Group<T>> exchanges(waves.size() * per_sample, kUnset);
   const auto exchanges_of = [&](Index sample) {
@@ -120,10 +133,10 @@ void compute(const BlockBackward& call, const ThreadPool& pool) {
         groups.of(task, call, layer, weight, maps)
             .through_temporal(sample, group, {layer, exchanges_of(sample), group});
       });
-  scnn::zero_parameter_gradients<T>(call);
-  groups.for_each([](const auto& worker) { worker.add_parameter_gradients(); });
+  scnn::sum_parameter_gradients(call, maps, groups, pool);
   if (!with_grad_graph) return;
-  neighbours.for_each([&](const auto& worker) { worker.add_grad_graph(as<T>(call.grad_graph)); });
+  T* grad_graph = scnn::zeroed<T>(call.grad_graph, 0, layer.nodes * layer.nodes);
+  neighbours.for_each([&](const auto& worker) { worker.add_grad_graph(grad_graph); });
 }
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

@@ -1,6 +1,7 @@
 // Scratch memory, and the division of work among threads.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <new>
 
@@ -82,7 +83,7 @@ class Partition {
   void run(const auto& body) const {
     const auto task = [&](Index index) {
       [[maybe_unused]] const FlushDenormals flush;
-      body(index, items_ * index / tasks_, items_ * (index + 1) / tasks_);
+      body(index, start(index), start(index + 1));
     };
     if (tasks_ == 1) {
       task(0);
@@ -94,7 +95,27 @@ class Partition {
         &task);
   }
 
+  // For items whose results do not depend on who computes them. Calls `body(task, for_each_item)`;
+  // a task that has finished its own run helps with the others, since cores differ in speed.
+  void share(const auto& body) const {
+    struct alignas(64) Cursor {
+      Index taken;
+    };
+    const Scratch<Cursor> cursors(tasks_);
+    run([&](Index task, Index, Index) {
+      body(task, [&](const auto& visit) {
+        for (Index turn = 0; turn < tasks_; ++turn) {
+          const Index owner = (task + turn) % tasks_;
+          const std::atomic_ref<Index> taken(cursors[owner].taken);
+          for (Index item = 0; (item = start(owner) + taken++) < start(owner + 1);) visit(item);
+        }
+      });
+    });
+  }
+
  private:
+  [[nodiscard]] Index start(Index task) const { return items_ * task / tasks_; }
+
   static constexpr Index kWorthAThread = 100'000;
   const ThreadPool& pool_;
   Index items_;

@@ -58,9 +58,9 @@ class Backward {
     place.write(grad_x_, layer_.steps, call_.grad_x, layer_.steps, 0);
   }
 
-  void add_parameter_gradients() const {
-    extrapolation_.add_parameter_gradients(as<T>(call_.grad_extrapolation),
-                                           as<T>(call_.grad_extrapolation_bias));
+  [[nodiscard]] const ExtrapolationGradient<T>& extrapolation() const { return extrapolation_; }
+
+  void add_fusion_gradients() const {
     for_each_weight(layer_, [&](Index at, Index tap, Index row) {
       as<T>(call_.grad_weight)[at] += sum_lanes(grad_weight_[tap * kParts * channels_ + row]);
     });

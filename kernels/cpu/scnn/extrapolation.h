@@ -1,8 +1,6 @@
 // The learned linear maps from each part's recent steps to its future.
 #pragma once
 
-#include <deque>
-
 #include "kernels/cpu/scnn/layer.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
@@ -11,25 +9,31 @@ namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
 template <class T>
 class Maps {
  public:
-  Maps(const Layer& layer, bool forward)
-      : inputs(layer.recent * layer.channels), outputs(layer.horizon * layer.channels) {
-    for (Index part = kLongY; part < kVarying.end; ++part) {
+  Maps(const Layer& layer, bool forward, const ThreadPool& pool) : inputs(layer.recent * layer.channels), outputs(layer.horizon * layer.channels) {
+    for_each_part(pool, [&](Index part) {
       const T* map = as<T>(layer.extrapolation) + callers(part) * outputs * inputs;
-      maps_.emplace_back(map, forward ? inputs : outputs, forward ? outputs : inputs, forward);
-    }
+      maps_[part - kLongY] = std::make_unique<Strips<T>>(map, forward ? inputs : outputs, forward ? outputs : inputs, forward);
+    });
+  }
+
+  // With few variables, handling the maps costs as much as applying them.
+  void for_each_part(const ThreadPool& pool, const auto& body) const {
+    Partition(pool, kVarying.end - kLongY, 4 * inputs * outputs).run([&](Index, Index begin, Index end) {
+      for (Index index = begin; index < end; ++index) body(kLongY + index);
+    });
   }
 
   static Index callers(Index part) { return kCallersPart[part] - kLongY; }
 
   // target[variable][column], from one group for each of the map's rows.
   void apply(Index part, Group<T>* source, const Matrix<T>& target) const {
-    maps_[part - kLongY].multiply(kSeriesGroup, {items(source), 1, kSeriesGroup}, rows_of(target));
+    maps_[part - kLongY]->multiply(kSeriesGroup, {items(source), 1, kSeriesGroup}, rows_of(target));
   }
 
   Index inputs, outputs;
 
  private:
-  std::deque<Strips<T>> maps_;
+  std::unique_ptr<Strips<T>> maps_[kVarying.end - kLongY];
 };
 
 // Calls `body(entry of the span's parts, offset in a [8 parts][length][channels] array)` for the
@@ -142,14 +146,12 @@ class ExtrapolationGradient : public Extrapolation<T> {
     }
   }
 
-  void add_parameter_gradients(T* maps, T* bias) const {
+  // Adds to one part's gradients.
+  void add_parameter_gradients(Index part, T* map, T* bias) const {
     const Index outputs = maps_.outputs;
-    for (Index part = kLongY; part < kVarying.end; ++part) {
-      const Index ours = (part - kLongY) * outputs;
-      const Index theirs = Maps<T>::callers(part) * outputs;
-      add_rows<T>(rows_of(grad_maps_, ours), outputs, maps_.inputs, maps + theirs * maps_.inputs);
-      for (Index i = 0; i < outputs; ++i) bias[theirs + i] += sum_lanes(grad_bias_[ours + i]);
-    }
+    const Index first = (part - kLongY) * outputs;
+    add_rows<T>(rows_of(grad_maps_, first), outputs, maps_.inputs, map);
+    for (Index i = 0; i < outputs; ++i) bias[i] += sum_lanes(grad_bias_[first + i]);
   }
 
  private:
