@@ -11,7 +11,8 @@ endif()
 
 set(source "")
 foreach(name IN ITEMS opencl/dialect gpu/common gpu/gated_scan gpu/local_softmax gpu/matrix
-    gpu/period_norm gpu/pairs gpu/adaptive_graph_conv gpu/interposition_attention gpu/spatial_norm)
+    gpu/ginar_cell gpu/period_norm gpu/pairs gpu/adaptive_graph_conv gpu/interposition_attention
+    gpu/spatial_norm)
   file(READ "kernels/${name}.cl" text)
   string(APPEND source "#line 1 \"${name}.cl\"\n${text}")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "kernels/${name}.cl")
@@ -22,6 +23,6 @@ extern const char* const kSource = R"opencl(@source@)opencl";
 }
 ]])
 target_sources(torch_ginar PRIVATE "${PROJECT_BINARY_DIR}/opencl_source.cpp" csrc/backends/opencl.cpp
-  kernels/opencl/api.cpp kernels/opencl/device.cpp kernels/opencl/job.cpp)
+  kernels/opencl/api.cpp kernels/opencl/device.cpp kernels/opencl/job.cpp kernels/opencl/timing.cpp)
 target_include_directories(torch_ginar SYSTEM PRIVATE "${OPENCL_HEADERS}")
 target_link_libraries(torch_ginar PRIVATE ${CMAKE_DL_LIBS})

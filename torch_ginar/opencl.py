@@ -1,5 +1,7 @@
-"""Listing and choosing OpenCL devices. Each call raises, with the reason, if OpenCL cannot run."""
+"""Listing, choosing and timing OpenCL devices. Without OpenCL, calls raise with the reason."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ._native import native
@@ -32,3 +34,20 @@ def set_device(device: int | Device) -> None:
 def force_staging(forced: bool) -> None:
     """Copies tensors to the device even where it could use them in place."""
     native.opencl_force_staging(forced)
+
+
+@dataclass
+class Timings:
+    transfers: float = 0.0
+    kernels: float = 0.0
+
+
+@contextmanager
+def timed() -> Iterator[Timings]:
+    """Once the block has ended, holds the seconds that the process's OpenCL calls took in it."""
+    timings = Timings()
+    native.opencl_start_timing()
+    try:
+        yield timings
+    finally:
+        timings.transfers, timings.kernels = native.opencl_stop_timing()

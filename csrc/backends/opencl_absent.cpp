@@ -14,5 +14,7 @@ std::vector<DeviceInfo> devices() { absent(); }
 int current_device() { absent(); }
 void set_device(int /*index*/) { absent(); }
 void force_staging(bool /*forced*/) { absent(); }
+void start_timing() { absent(); }
+Timings stop_timing() { absent(); }
 
 }  // namespace torch_ginar::opencl

@@ -64,9 +64,17 @@ void check_storage(const Arguments& arguments) {
 
 bool has_empty_input(const Arguments& arguments) {
   bool empty = false;
-  arguments.for_each_tensor(
-      [&](const std::string&, const at::Tensor& tensor) { empty |= tensor.numel() == 0; });
+  arguments.for_each_tensor([&](const std::string& name, const at::Tensor& tensor) {
+    empty |= tensor.numel() == 0 && !name.starts_with("grad_");  // an output alone may be empty
+  });
   return empty;
+}
+
+// None for empty inputs, which the reference serves. A backend that cannot run still says so, but
+// is released first: the reference may call operators that need the same device.
+std::unique_ptr<Session> session_for(const Registered& op, const Arguments& arguments) {
+  std::unique_ptr<Session> session = open_session(arguments.backend(), op.lead(arguments));
+  return has_empty_input(arguments) ? nullptr : std::move(session);
 }
 
 bool wants_gradient(const Registered& op, const Arguments& arguments, const std::string& name) {
@@ -119,8 +127,8 @@ Tensors compute_results(const Registered& op, const Arguments& arguments) {
   if (uses_reference(op, arguments)) return reference_results(op, arguments);
   Tensors results = allocate_results(op, arguments);
   check_storage(arguments);
-  const auto session = open_session(arguments.backend(), op.lead(arguments));
-  if (has_empty_input(arguments)) return reference_results(op, arguments);
+  const auto session = session_for(op, arguments);
+  if (!session) return reference_results(op, arguments);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   op.definition->forward(*session, arguments, results);
   return results;
@@ -186,8 +194,8 @@ Tensors compute_gradients(const Registered& op, const Arguments& arguments) {
   if (uses_reference(op, arguments)) return reference_gradients(op, arguments, false);
   Tensors gradients = allocate_gradients(op, arguments);
   check_storage(arguments);
-  const auto session = open_session(arguments.backend(), op.lead(arguments));
-  if (has_empty_input(arguments)) return reference_gradients(op, arguments, false);
+  const auto session = session_for(op, arguments);
+  if (!session) return reference_gradients(op, arguments, false);
   Tensors wanted;
   for (const at::Tensor& gradient : gradients) {
     wanted.push_back(gradient.numel() > 0 ? gradient : at::Tensor());

@@ -13,8 +13,7 @@ class GinarCell final : public Operator {
                   .inputs = "Tensor x, Tensor fixed, Tensor adaptive, Tensor weight, Tensor bias, "
                             "Tensor norm_weight, Tensor norm_bias, Tensor? state=None",
                   .options = "float eps=1e-05",
-                  .outputs = {"hidden", "final_state"},
-                  .cpu_only = true}) {}
+                  .outputs = {"hidden", "final_state"}}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
     const at::Tensor x = arguments.tensor("x");

@@ -41,4 +41,9 @@ PYBIND11_MODULE(_C, module) {
   module.def("opencl_current_device", torch_ginar::opencl::current_device);
   module.def("opencl_set_device", torch_ginar::opencl::set_device);
   module.def("opencl_force_staging", torch_ginar::opencl::force_staging);
+  module.def("opencl_start_timing", torch_ginar::opencl::start_timing);
+  module.def("opencl_stop_timing", [] {
+    const auto [transfers, kernels] = torch_ginar::opencl::stop_timing();
+    return std::pair(transfers, kernels);
+  });
 }

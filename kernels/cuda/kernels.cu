@@ -49,6 +49,7 @@ Table::mapped_type starter(void (*kernel)(Parameters...)) {
 #include "kernels/gpu/gated_scan.cl"
 #include "kernels/gpu/local_softmax.cl"
 #include "kernels/gpu/matrix.cl"
+#include "kernels/gpu/ginar_cell.cl"
 #include "kernels/gpu/period_norm.cl"
 // clang-format on
 
@@ -71,7 +72,9 @@ std::map<int, Table> all_tables() {
                     ENTRY(softmax_backward), ENTRY(multiply), ENTRY(sum_parts),
                     ENTRY(transpose_square), ENTRY(masked_rows), ENTRY(disjoint_forward),
                     ENTRY(disjoint_backward), ENTRY(sliding_forward), ENTRY(sliding_terms),
-                    ENTRY(sliding_backward)});
+                    ENTRY(sliding_backward), ENTRY(cell_operands), ENTRY(cell_normalise),
+                    ENTRY(cell_normalise_backward), ENTRY(cell_forward), ENTRY(cell_backward),
+                    ENTRY(cell_parameters)});
   return tables;
 }
 

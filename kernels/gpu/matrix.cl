@@ -1,10 +1,11 @@
-// Small dense helpers for the attention's projection and for sums over samples.
+// Small dense helpers for projections and for sums over samples.
 
 // out[split] = a[rows, depth part] b[depth part, columns], in TILE x TILE squares. The result goes
 // to whichever of `wide` and `narrow` is given.
 KERNEL multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* wide,
                 GLOBAL store_t* narrow, index_t rows, index_t columns, index_t depth, index_t a_row,
-                index_t a_depth, index_t b_depth, index_t b_column, index_t part_depth) {
+                index_t a_depth, index_t b_depth, index_t b_column, index_t a_start,
+                index_t b_start, index_t part_depth) {
   SHARED real left[TILE][TILE + 1];
   SHARED real right[TILE][TILE + 1];
   const index_t across = ceil_div(columns, TILE);
@@ -24,10 +25,10 @@ KERNEL multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* wide,
       const int i = a_depth == 1 ? slow : column;
       const int k = a_depth == 1 ? column : slow;
       const bool in_a = first_row + i < rows && start + k < end;
-      left[i][k] = in_a ? a[(first_row + i) * a_row + (start + k) * a_depth] : 0;
+      left[i][k] = in_a ? a[a_start + (first_row + i) * a_row + (start + k) * a_depth] : 0;
       const bool in_b = start + slow < end && first_column + column < columns;
       right[slow][column] =
-          in_b ? b[(start + slow) * b_depth + (first_column + column) * b_column] : 0;
+          in_b ? b[b_start + (start + slow) * b_depth + (first_column + column) * b_column] : 0;
     }
     BARRIER();
     FOR_UNROLLED (k, TILE) {
@@ -47,12 +48,17 @@ KERNEL multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* wide,
 }
 
 // Adds partial results in a fixed order, which is what atomics would not do.
+DEVICE real sum_over_parts(GLOBAL const real* partial, index_t at, index_t size, index_t parts) {
+  real total = 0;
+  for (index_t part = 0; part < parts; ++part) total += partial[part * size + at];
+  return total;
+}
+
 KERNEL sum_parts(GLOBAL const real* partial, GLOBAL real* wide, GLOBAL store_t* narrow,
                  index_t size, index_t parts) {
   const index_t at = thread_index();
   if (at >= size) return;
-  real total = 0;
-  for (index_t part = 0; part < parts; ++part) total += partial[part * size + at];
+  const real total = sum_over_parts(partial, at, size, parts);
   if (wide) wide[at] = total;
   if (narrow) store(narrow, at, total);
 }

@@ -62,6 +62,13 @@ struct WindowGrid {
 struct Operand {
   const void* data;
   Index row_stride, column_stride;
+  Index start = 0;
+};
+
+// A sum that is still in parts.
+struct Partial {
+  const void* data;
+  Index parts;
 };
 
 class Planner {
@@ -123,7 +130,7 @@ class Planner {
     void* partial = gpu_->scratch(parts.count * nodes * nodes);
     gpu_->launch({"spatial_backward_weights", parts.count * pairs.square_blocks(), pairs.width},
                  {x, mask, planes, partial, size, samples, parts.length, nodes, channels});
-    sum_parts(partial, parts, nodes * nodes, kNone, call.grad_weights);
+    sum_parts({partial, parts.count}, nodes * nodes, kNone, call.grad_weights);
   }
 
   void operator()(const AttentionForward& call) {
@@ -157,12 +164,9 @@ class Planner {
 
     multiply({grad, outputs, 1}, {projection, in_channels, 1}, rows, in_channels, outputs, outputs,
              kNone, call.grad_x);
-    const Parts row_parts(rows, ceil_div(outputs, kTile) * ceil_div(in_channels, kTile),
-                          Index{8} * kTile);
-    void* products = gpu_->scratch(row_parts.count * outputs * in_channels);
-    multiply({grad, 1, outputs}, {masked, in_channels, 1}, outputs, in_channels, rows,
-             row_parts.length, products, kNone);
-    sum_parts(products, row_parts, outputs * in_channels, call.grad_projection, kNone);
+    sum_parts(
+        deep_product({grad, 1, outputs}, {masked, in_channels, 1}, outputs, in_channels, rows),
+        outputs * in_channels, call.grad_projection, kNone);
 
     if (call.grad_graph == nullptr) return;
     const Parts parts = pairs.sample_parts();
@@ -170,7 +174,7 @@ class Planner {
     gpu_->launch({"attention_backward_graph", parts.count * pairs.square_blocks(), pairs.width},
                  {projected, mask, call.statistics, upstream, averages, partial, samples,
                   parts.length, nodes, channels, slope});
-    sum_parts(partial, parts, nodes * nodes, kNone, call.grad_graph);
+    sum_parts({partial, parts.count}, nodes * nodes, kNone, call.grad_graph);
   }
 
   void operator()(const GraphConvForward& call) {
@@ -209,6 +213,42 @@ class Planner {
                   call.grad_reset, call.grad_skip, call.grad_state, batch, steps, width});
   }
 
+  void operator()(const CellForward& call) {
+    const CellInputs& in = call.in;
+    gpu_->launch(per_item("cell_forward", in.batch * in.nodes * in.channels),
+                 {in.x, normalised_gates(in).gates, in.norm_weight, in.norm_bias, in.state,
+                  call.hidden, call.final_state, in.batch, in.steps, in.nodes, in.channels});
+  }
+
+  void operator()(const CellBackward& call) {
+    const CellInputs& in = call.in;
+    const Index channels = in.channels;
+    const Index tracks = in.batch * in.nodes;
+    const Index rows = tracks * in.steps;
+    const Index outputs = 3 * channels;
+    const Index width = 2 * channels + 1;
+    const auto [joined, matrix, gates, inverse_std] = normalised_gates(in);
+    void* grad = gpu_->scratch(rows * outputs);
+    void* norm_sums = gpu_->scratch(tracks * 2 * outputs);
+    gpu_->launch(per_item("cell_backward", tracks * channels),
+                 {in.x, gates, in.norm_weight, in.norm_bias, in.state, call.grad_hidden,
+                  call.grad_final_state, grad, norm_sums, call.grad_x, call.grad_state, in.batch,
+                  in.steps, in.nodes, channels});
+    by_gates("cell_normalise_backward", in, gates, inverse_std, grad);
+    multiply({grad, outputs, 1}, {matrix, width, 1}, rows, channels, outputs, outputs, kNone,
+             call.grad_fixed);
+    multiply({grad, outputs, 1}, {matrix, width, 1, channels}, rows, channels, outputs, outputs,
+             kNone, call.grad_adaptive);
+    const Partial matrices =
+        deep_product({grad, 1, outputs}, {joined, width, 1}, outputs, width, rows);
+    const Operand ones{joined, 0, 0, width - 1};
+    const Partial norms = deep_product(ones, {norm_sums, 2 * outputs, 1}, 1, 2 * outputs, tracks);
+    gpu_->launch(
+        per_item("cell_parameters", outputs * (width + 2)),
+        {matrices.data, norms.data, call.grad_weight, call.grad_bias, call.grad_norm_weight,
+         call.grad_norm_bias, matrices.parts, norms.parts, channels});
+  }
+
   void operator()(const auto& /*a call that only the CPU serves*/) {
     throw std::logic_error("this operator has no GPU kernel; it is composed of others");
   }
@@ -227,6 +267,31 @@ class Planner {
                                                 grid.series_size, grid.stride, grid.period});
   }
 
+  void by_gates(std::string_view kernel, const CellInputs& in, auto... leading) {
+    const Index count = 3 * in.batch * in.steps * in.nodes;
+    const Index team = WindowGrid({count, in.channels, 1, in.channels, 1}).team();
+    gpu_->launch(per_item(kernel, count * team), {leading..., count, in.channels, team});
+  }
+
+  struct Gates {
+    const void *joined, *matrix, *gates, *inverse_std;
+  };
+
+  Gates normalised_gates(const CellInputs& in) {
+    const Index rows = in.batch * in.steps * in.nodes;
+    const Index outputs = 3 * in.channels;
+    const Index width = 2 * in.channels + 1;
+    const Gates made{gpu_->scratch(rows * width), gpu_->scratch(outputs * width),
+                     gpu_->scratch(rows * outputs), gpu_->scratch(rows * 3)};
+    gpu_->launch(
+        per_item("cell_operands", std::max(rows, outputs) * width),
+        {in.fixed, in.adaptive, in.weight, in.bias, made.joined, made.matrix, rows, in.channels});
+    multiply({made.joined, width, 1}, {made.matrix, 1, width}, rows, outputs, width, width,
+             made.gates, kNone);
+    by_gates("cell_normalise", in, made.gates, made.inverse_std, in.eps);
+    return made;
+  }
+
   const void* transposed(const void* square, Index side) {
     if (square == nullptr) return nullptr;
     void* result = gpu_->scratch(side * side);
@@ -241,12 +306,18 @@ class Planner {
         ceil_div(rows, kTile) * ceil_div(columns, kTile) * ceil_div(depth, part_depth);
     gpu_->launch({"multiply", blocks},
                  {a.data, b.data, wide, narrow, rows, columns, depth, a.row_stride, a.column_stride,
-                  b.row_stride, b.column_stride, part_depth});
+                  b.row_stride, b.column_stride, a.start, b.start, part_depth});
   }
 
-  void sum_parts(const void* partial, const Parts& parts, Index size, const void* wide,
-                 const void* narrow) {
-    gpu_->launch(per_item("sum_parts", size), {partial, wide, narrow, size, parts.count});
+  Partial deep_product(Operand a, Operand b, Index rows, Index columns, Index depth) {
+    const Parts parts(depth, ceil_div(rows, kTile) * ceil_div(columns, kTile), Index{8} * kTile);
+    void* products = gpu_->scratch(parts.count * rows * columns);
+    multiply(a, b, rows, columns, depth, parts.length, products, kNone);
+    return {products, parts.count};
+  }
+
+  void sum_parts(Partial partial, Index size, const void* wide, const void* narrow) {
+    gpu_->launch(per_item("sum_parts", size), {partial.data, wide, narrow, size, partial.parts});
   }
 
   const void* masked_input(const AttentionInputs& in) {

@@ -97,7 +97,9 @@ void Job::finish() {
     }
     check(status, "fetch a result");
   }
-  check(cl_->clFinish(queue), "finish its kernels");
+  wait();
 }
+
+void Job::wait() { check(cl_->clFinish(device_->queue()), "finish its kernels"); }
 
 }  // namespace torch_ginar::kernels::opencl

@@ -22,6 +22,8 @@ class Job final : public gpu::Launcher {
   void launch(const gpu::Launch& launch, std::initializer_list<gpu::Argument> arguments) override;
   // Waits until every output is in host memory.
   void finish();
+  // Waits for all that has been queued.
+  void wait();
 
  private:
   struct Region {

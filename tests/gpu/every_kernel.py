@@ -17,6 +17,7 @@ work = [
     (cases.period_norm(23, dilation=2), torch.float64),
     (cases.sliding_norm(23, dilation=2), torch.float32),
     (cases.gated_scan(20), torch.bfloat16),
+    (cases.ginar_cell(23, 9), torch.float32),
 ]
 for build in (cases.spatial_norm, cases.interposition_attention, cases.adaptive_graph_conv):
     work += [(build(66, 3, (1,)), torch.float32), (build(17, 33, (1,)), torch.float32)]

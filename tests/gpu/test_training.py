@@ -33,7 +33,7 @@ def test_training_matches_the_cpu_backend(target, name):
         torch.testing.assert_close(ours, trained(model, arguments, 5))
 
 
-@pytest.mark.parametrize("build", cases.BUILDERS[:7], ids=lambda build: build.__name__)
+@pytest.mark.parametrize("build", cases.BUILDERS[:8], ids=lambda build: build.__name__)
 def test_batches_above_65535(target, build):
     if target.name not in ("opencl", "cuda"):
         pytest.skip("only a real grid has that limit")

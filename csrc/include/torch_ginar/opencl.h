@@ -22,4 +22,15 @@ void set_device(int index);
 // Copies tensors to the device even where it could use them in place.
 void force_staging(bool forced);
 
+// Seconds spent by all threads' calls.
+struct Timings {
+  double transfers = 0;
+  double kernels = 0;
+};
+
+// In between, each call waits for its transfers and its kernels separately, which slows it a
+// little.
+void start_timing();
+Timings stop_timing();
+
 }  // namespace torch_ginar::opencl

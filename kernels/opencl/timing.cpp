@@ -1,0 +1,38 @@
+#include "kernels/opencl/timing.h"
+
+#include <atomic>
+#include <mutex>
+
+namespace torch_ginar::kernels::opencl {
+namespace {
+
+std::atomic<bool> timing = false;
+std::mutex accounts_mutex;
+Timings accounts;
+
+}  // namespace
+
+bool is_timing() { return timing; }
+
+void book(double Timings::* account, double seconds) {
+  const std::scoped_lock lock(accounts_mutex);
+  accounts.*account += seconds;
+}
+
+}  // namespace torch_ginar::kernels::opencl
+
+namespace torch_ginar::opencl {
+
+void start_timing() {
+  const std::scoped_lock lock(kernels::opencl::accounts_mutex);
+  kernels::opencl::accounts = {};
+  kernels::opencl::timing = true;
+}
+
+Timings stop_timing() {
+  const std::scoped_lock lock(kernels::opencl::accounts_mutex);
+  kernels::opencl::timing = false;
+  return kernels::opencl::accounts;
+}
+
+}  // namespace torch_ginar::opencl
