@@ -97,7 +97,8 @@ class Gates {
       for (Index gate = 0; gate < kGates; ++gate) normalise<Vectors>(gate, step);
     });
     T* sigmoids = step.gates + channels * kBlock<T>;
-    for_each_in_block<T>(2 * channels, block.rows, [=](Index at) { store(sigmoids + at, sigmoid(load(sigmoids + at))); });
+    for_each_in_block<T>(2 * channels, block.rows,
+                         [=](Index at) { store(sigmoids + at, sigmoid(load(sigmoids + at))); });
   }
 
  private:
@@ -147,8 +148,12 @@ template <class T>
 class Forward {
  public:
   explicit Forward(const CellForward& call)
-      : call_(call), in_(call.in), gates_(in_), step_(Step<T>::rows(in_.channels), kBlock<T>),
-        state_(in_.channels, kBlock<T>), hidden_(in_.channels, kBlock<T>) {}
+      : call_(call),
+        in_(call.in),
+        gates_(in_),
+        step_(Step<T>::rows(in_.channels), kBlock<T>),
+        state_(in_.channels, kBlock<T>),
+        hidden_(in_.channels, kBlock<T>) {}
 
   void run(const Block& block) {
     const Index channels = in_.channels;
@@ -358,10 +363,11 @@ class Backward {
 template <class T>
 void compute(const CellForward& call, const ThreadPool& pool) {
   const Index blocks = cell::blocks<T>(call.in);
-  Partition(pool, blocks, cell::block_cost<T>(call.in)).share([&](Index, const auto& for_each_item) {
-    cell::Forward<T> forward(call);
-    for_each_item([&](Index item) { forward.run(cell::block_at<T>(call.in, item)); });
-  });
+  Partition(pool, blocks, cell::block_cost<T>(call.in))
+      .share([&](Index, const auto& for_each_item) {
+        cell::Forward<T> forward(call);
+        for_each_item([&](Index item) { forward.run(cell::block_at<T>(call.in, item)); });
+      });
 }
 
 template <class T>
@@ -375,15 +381,17 @@ void compute(const CellBackward& call, const ThreadPool& pool) {
   const SummedOutput<T> bias(call.grad_bias, outputs, runs);
   const SummedOutput<T> norm_weight(call.grad_norm_weight, outputs, runs);
   const SummedOutput<T> norm_bias(call.grad_norm_bias, outputs, runs);
-  Partition(pool, runs, blocks / runs * cell::block_cost<T>(call.in)).share([&](Index, const auto& for_each_item) {
-    cell::Backward<T> backward(call);
-    for_each_item([&](Index run) {
-      for (Index item = blocks * run / runs; item < blocks * (run + 1) / runs; ++item) {
-        backward.run(cell::block_at<T>(call.in, item));
-      }
-      backward.move_parameter_gradients(weight.part(run), bias.part(run), norm_weight.part(run), norm_bias.part(run));
-    });
-  });
+  Partition(pool, runs, blocks / runs * cell::block_cost<T>(call.in))
+      .share([&](Index, const auto& for_each_item) {
+        cell::Backward<T> backward(call);
+        for_each_item([&](Index run) {
+          for (Index item = blocks * run / runs; item < blocks * (run + 1) / runs; ++item) {
+            backward.run(cell::block_at<T>(call.in, item));
+          }
+          backward.move_parameter_gradients(weight.part(run), bias.part(run), norm_weight.part(run),
+                                            norm_bias.part(run));
+        });
+      });
   weight.finish();
   bias.finish();
   norm_weight.finish();

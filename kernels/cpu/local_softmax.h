@@ -13,21 +13,6 @@ bool has_long_rows(const Windows& groups) {
   return groups.inner == 1 && groups.period > kLanes<T>;
 }
 
-// Calls `body(offset, size)` for each contiguous group.
-void for_each_row(const Windows& groups, const ThreadPool& pool, const auto& body) {
-  const Index per_series = groups.per_series();
-  Partition(pool, groups.count(), 20 * groups.period).run([&](Index, Index begin, Index end) {
-    Index start = begin % per_series * groups.period;
-    Index at = begin / per_series * groups.length + start;
-    for (Index row = begin; row < end; ++row) {
-      const Index size = least(groups.period, groups.length - start);
-      body(at, size);
-      at += size;
-      start = start + size < groups.length ? start + size : 0;
-    }
-  });
-}
-
 // With nothing left in a group, any finite shift gives zeros.
 template <class V>
 TORCH_GINAR_INLINE V usable_shift(V top) {
@@ -151,7 +136,7 @@ void compute(const LocalSoftmaxForward& call, const ThreadPool& pool) {
   const auto* mask = as<std::uint8_t>(call.mask);
   T* y = as<T>(call.y);
   if (softmax::has_long_rows<T>(call.groups)) {
-    softmax::for_each_row(call.groups, pool, [=](Index at, Index size) {
+    for_each_row(call.groups, pool, [=](Index, Index at, Index size) {
       if (size <= kBlock<T>) {
         with_block_vectors<T>(size, [&]<int Vectors>() {
           softmax::forward_short_row<Vectors>(x + at, mask != nullptr ? mask + at : nullptr, size,
@@ -180,7 +165,7 @@ void compute(const LocalSoftmaxBackward& call, const ThreadPool& pool) {
   const T* grad_y = as<T>(call.grad_y);
   T* grad_x = as<T>(call.grad_x);
   if (softmax::has_long_rows<T>(call.groups)) {
-    softmax::for_each_row(call.groups, pool, [=](Index at, Index size) {
+    for_each_row(call.groups, pool, [=](Index, Index at, Index size) {
       if (size <= kBlock<T>) {
         with_block_vectors<T>(size, [&]<int Vectors>() {
           softmax::backward_short_row<Vectors>(y + at, grad_y + at, size, grad_x + at);

@@ -206,6 +206,23 @@ void for_each_panel(const Windows& windows, Index arrays, const ThreadPool& pool
       });
 }
 
+// Calls `body(window, offset, size)` for windows that are each contiguous, and so need no panel.
+void for_each_row(const Windows& windows, const ThreadPool& pool, const auto& body) {
+  const Index per_series = windows.per_series();
+  Partition(pool, windows.count(), 20 * windows.period).run([&](Index, Index begin, Index end) {
+    const Index length = windows.length;
+    const Index period = windows.period;
+    Index start = begin % per_series * period;
+    Index at = begin / per_series * length + start;
+    for (Index row = begin; row < end; ++row) {
+      const Index size = least(period, length - start);
+      body(row, at, size);
+      at += size;
+      start = start + size < length ? start + size : 0;
+    }
+  });
+}
+
 // The sum of `term(i)` for i below `count`, in two levels so that long windows keep their digits.
 TORCH_GINAR_INLINE auto sum_steps(Index count, const auto& term) {
   constexpr Index kRun = 256;

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/functions.h"
 #include "kernels/cpu/panel.h"
+#include "kernels/cpu/period_rows.h"
 #include "kernels/cpu/period_strips.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
@@ -245,6 +246,10 @@ void for_each_input_panel(const PeriodNormInputs& in, const ThreadPool& pool, co
 
 template <class T>
 void compute(const PeriodNormForward& call, const ThreadPool& pool) {
+  if (period::has_rows<T>(call.in)) {
+    period::normalise_rows<T>(call, pool);
+    return;
+  }
   if (period::has_strips<T>(call.in)) {
     period::normalise_strips<T>(call, 1, pool);
     return;
@@ -256,6 +261,10 @@ void compute(const PeriodNormForward& call, const ThreadPool& pool) {
 
 template <class T>
 void compute(const PeriodNormBackward& call, const ThreadPool& pool) {
+  if (period::has_rows<T>(call.in)) {
+    period::normalise_rows<T>(call, pool);
+    return;
+  }
   if (period::has_strips<T>(call.in)) {
     period::normalise_strips<T>(call, 2, pool);
     return;

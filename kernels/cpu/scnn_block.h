@@ -13,7 +13,8 @@ template <class T>
 class Waves {
  public:
   // Where tasks keep sums, each must take fixed items for the results to repeat.
-  Waves(const Layer& layer, const ThreadPool& pool, bool fixed_items) : layer_(layer), pool_(pool), fixed_items_(fixed_items) {
+  Waves(const Layer& layer, const ThreadPool& pool, bool fixed_items)
+      : layer_(layer), pool_(pool), fixed_items_(fixed_items) {
     constexpr Index kBytesPerThread = Index{4} << 20U;
     const Index bytes = layer.groups * Exchange<T>::rows(layer) * sizeof(Group<T>);
     const Index wanted = ceil_div(pool.threads * kBytesPerThread, bytes);
@@ -43,13 +44,17 @@ class Waves {
  private:
   void phase(Index first, Index per_sample, Index cost, const auto& body) const {
     const Partition work(pool_, least(size_, layer_.batch - first) * per_sample, cost);
-    const auto visit = [&](Index task, Index item) { body(task, first + item / per_sample, item % per_sample); };
+    const auto visit = [&](Index task, Index item) {
+      body(task, first + item / per_sample, item % per_sample);
+    };
     if (fixed_items_) {
       work.run([&](Index task, Index begin, Index end) {
         for (Index item = begin; item < end; ++item) visit(task, item);
       });
     } else {
-      work.share([&](Index task, const auto& for_each_item) { for_each_item([&](Index item) { visit(task, item); }); });
+      work.share([&](Index task, const auto& for_each_item) {
+        for_each_item([&](Index item) { visit(task, item); });
+      });
     }
   }
 
@@ -67,12 +72,15 @@ T* zeroed(void* buffer, Index offset, Index size) {
 }
 
 template <class T>
-void sum_parameter_gradients(const BlockBackward& call, const Maps<T>& maps, const Workers<Backward<T>>& groups, const ThreadPool& pool) {
+void sum_parameter_gradients(const BlockBackward& call, const Maps<T>& maps,
+                             const Workers<Backward<T>>& groups, const ThreadPool& pool) {
   maps.for_each_part(pool, [&](Index part) {
     const Index first = Maps<T>::callers(part) * maps.outputs;
     T* map = zeroed<T>(call.grad_extrapolation, first * maps.inputs, maps.outputs * maps.inputs);
     T* bias = zeroed<T>(call.grad_extrapolation_bias, first, maps.outputs);
-    groups.for_each([&](const auto& worker) { worker.extrapolation().add_parameter_gradients(part, map, bias); });
+    groups.for_each([&](const auto& worker) {
+      worker.extrapolation().add_parameter_gradients(part, map, bias);
+    });
   });
   const Index channels = call.in.channels;
   zeroed<T>(call.grad_weight, 0, 4 * channels * kParts * channels);

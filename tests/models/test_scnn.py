@@ -1,8 +1,9 @@
+import formulas
 import plain_models
 import pytest
 import torch
 
-from torch_ginar import nn, ops
+from torch_ginar import nn
 from torch_ginar.models import SCNN
 
 
@@ -17,40 +18,16 @@ def test_matches_the_plain_pytorch_model(target):
 
 
 def layer_by_definition(layer, x, mask, structured_only):
-    """Forms all thirteen extended components and convolves them, with no short cut."""
-    steps, horizon, recent = x.shape[1], layer.horizon, layer.short_period
-    rows, options = mask[..., None], {"dim": 1, "eps": 1e-2}
-    x = x.where(rows, 0)
-    long = ops.period_norm(x, steps, rows, **options)
-    seasonal = ops.period_norm(long[0], steps, rows, dilation=layer.cycle, **options)
-    short = ops.period_norm(seasonal[0], recent, rows, sliding=True, **options)
     scores = layer.embedding @ layer.embedding.T
     graph = scores.masked_fill(torch.eye(len(scores), dtype=torch.bool), -torch.inf).softmax(-1)
-    spatial = ops.spatial_norm(short[0], graph, mask, eps=1e-2)
-
-    # Everything gets one step before the start, for the convolution's first tap.
-    before = torch.zeros_like(x[:, :1])
-    parts = [torch.cat([before, x, before.expand(-1, horizon, -1, -1)], 1)]
-    learned = [long[0], seasonal[0], short[0], spatial[0], *short[1:], *spatial[1:]]
-    for part, weight, bias in zip(
-        learned, layer.extrapolation, layer.extrapolation_bias, strict=True
-    ):
-        tail = part[:, -recent:].transpose(1, 2).flatten(2)
-        parts.append(
-            torch.cat(
-                [before, part, torch.einsum("bni,hci->bhnc", tail, weight) + bias[:, None]], 1
-            )
-        )
+    weight = layer.weight.clone()
     if structured_only:
-        parts[:5] = [0 * part for part in parts[:5]]
-    times = torch.arange(-1, steps + horizon)
-    parts += [part[:, times * 0] for part in long[1:]]
-    parts += [part[:, times % layer.cycle] for part in seasonal[1:]]
-    joined = torch.cat(parts, -1)
-    gates = joined[:, :-1] @ layer.weight[0].T + joined[:, 1:] @ layer.weight[1].T + layer.bias
-    fused = torch.mul(*gates.chunk(2, -1))
-    history = x if layer.last else x + fused[:, :steps] @ layer.mix.T + layer.mix_bias
-    return history, fused[:, steps:]
+        weight[..., : 5 * layer.channels] = 0  # the input and the four residuals
+    parameters = (layer.extrapolation, layer.extrapolation_bias, weight, layer.bias)
+    history, future = formulas.scnn_block(
+        x, graph, *parameters, layer.mix, layer.mix_bias, mask, cycle=layer.cycle
+    )
+    return x.where(mask[..., None], 0) if layer.last else history, future
 
 
 @pytest.mark.parametrize("structured_only", [False, True])

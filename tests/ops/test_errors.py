@@ -101,6 +101,8 @@ def test_none_for_a_required_tensor(build):
         (cases.period_norm, "eps", float("inf")),
         (cases.spatial_norm, "eps", -1e-5),
         (cases.scnn_fusion, "recent", 4),
+        (cases.scnn_block, "cycle", 0),
+        (cases.scnn_block, "cycle", 8),
     ],
 )
 def test_options_out_of_range(build, option, value):

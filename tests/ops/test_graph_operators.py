@@ -69,6 +69,35 @@ def test_large_embeddings(target):
     assert_matches_formula(case.replacing(embedding=embedding), target, tolerance=1e-4)
 
 
+@pytest.mark.parametrize("length", [10, 16.3, 16.4, 40])
+@pytest.mark.parametrize("unit", [1e-8, 1e8])
+def test_embeddings_of_every_length_in_one_sample(target, length, unit):
+    """Up to a length of 16.3 the CPU shifts by a bound, which is loosest at half the longest."""
+    directions = torch.nn.functional.normalize(cases.randn(2, 60, 3), dim=-1)
+    embedding = length * torch.linspace(0, 1, 60)[:, None] * directions
+    case = cases.adaptive_graph_conv(60, 4).replacing(embedding=embedding)
+    ours = case.replacing(x=unit * case.tensors["x"]).to(torch.float32, target.device)
+    (out,), (expected,) = ours.call(), ours.to(torch.float64).call(formulas)
+    # A float32 score is uncertain by about 1e-7 of its size, and so is its weight.
+    cases.assert_near(out / unit, expected / unit, 2e-7 * length**2)
+    assert_matches_formula(case, target, torch.float64)
+
+
+def test_scores_past_all_fractions_pick_one_key(target):
+    embedding = 1e6 * torch.nn.functional.normalize(torch.randn(40, 8), dim=-1)
+    x = torch.randn(40, 5, device=target.device, requires_grad=True)
+    out = ops.adaptive_graph_conv(x, embedding.to(target.device))
+    torch.testing.assert_close(out, 2 * x)
+    torch.testing.assert_close(torch.autograd.grad(out.sum(), x)[0], torch.full_like(x, 2))
+
+
+@pytest.mark.parametrize(("channels", "in_channels"), [(8, 2), (3, 40), (16, 4)])
+def test_node_linear_changes_the_width(target, channels, in_channels):
+    case = cases.node_linear(300, channels, in_channels=in_channels)
+    assert_matches_formula(case, target)
+    assert_matches_formula(case.replacing(bias=None), target)
+
+
 def test_one_tensor_in_two_places(target):
     x = cases.randn(2, 7, 3).to(target.device).requires_grad_()
     torch.testing.assert_close(ops.adaptive_graph_conv(x, x), formulas.adaptive_graph_conv(x, x))

@@ -6,7 +6,7 @@ from cases import Case, assert_matches_formula, randn
 from torch_ginar import ops
 
 
-@pytest.mark.parametrize("group_size", [1, 2, 5, 6, 24, 60, 100, 2**62])
+@pytest.mark.parametrize("group_size", [1, 2, 5, 6, 12, 24, 60, 100, 2**62])
 @pytest.mark.parametrize("shape", [(3, 257, 1), (2, 61, 3), (2, 61, 40)], ids=str)
 def test_groups_along_any_dimension(target, shape, group_size):
     tensors = {"x": randn(*shape), "mask": torch.rand(shape) < 0.8}
@@ -20,7 +20,7 @@ def test_second_derivative_with_a_short_last_group(target):
     assert torch.autograd.gradgradcheck(*case.as_function())
 
 
-@pytest.mark.parametrize("size", [4, 100, 5000])
+@pytest.mark.parametrize("size", [4, 20, 100, 5000])
 def test_large_scores_and_minus_infinity(target, size):
     x = 1e4 * torch.randn(3, size, device=target.device)
     x[0, ::2] = -torch.inf
@@ -32,7 +32,7 @@ def test_large_scores_and_minus_infinity(target, size):
     assert not grad[1].any()
 
 
-@pytest.mark.parametrize("size", [4, 100])
+@pytest.mark.parametrize("size", [4, 20, 100])
 def test_nan_stays_in_its_group(target, size):
     x = torch.zeros(2 * size, device=target.device)
     x[0] = torch.nan

@@ -111,6 +111,20 @@ def test_a_spike_spoils_no_other_window(target, sliding, period, position):
     assert_y_and_gradient_match(case, target)
 
 
+@pytest.mark.parametrize("shape", [(3, 200, 1), (1, 200, 75), (1, 40, 2100)], ids=str)
+def test_each_layout_keeps_its_digits(target, shape):
+    """Contiguous windows, one strip of adjacent windows, and several strips."""
+    prices, spiked, flat = 60_000 + randn(*shape).cumsum(1), randn(*shape), randn(*shape[::2])
+    spiked[:, 0] = 1e7
+    options = {"period": 70, "dim": 1, "eps": 1e-2}
+    for x in (prices, spiked):
+        assert_y_and_gradient_match(Case("period_norm", {"x": x}, options), target)
+    flat = (60_000 * flat).float()[:, None].expand(shape).to(target.device)
+    y, mean, _ = ops.period_norm(flat, **options)
+    assert not y.any()
+    assert (mean == flat[:, :1]).all()
+
+
 @pytest.mark.parametrize("period", [4, 40])
 def test_a_nan_leaves_with_its_windows(target, period):
     x = torch.randn(100, device=target.device)

@@ -80,3 +80,13 @@ def test_unknown_names_are_refused():
         torch_ginar.use_instruction_set("mmx"),
     ):
         pass
+
+
+@each_operator
+def test_the_instruction_set_may_change_before_the_backward_pass(build):
+    case = build(29).to(torch.float64)
+    outputs = case.call()
+    upstream = [torch.randn_like(output) for output in outputs]
+    with torch_ginar.use_instruction_set("portable"):
+        crossed = case.gradients(outputs, upstream)
+    torch.testing.assert_close(crossed, case.gradients(case.call(), upstream))

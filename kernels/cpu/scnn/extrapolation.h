@@ -9,18 +9,21 @@ namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
 template <class T>
 class Maps {
  public:
-  Maps(const Layer& layer, bool forward, const ThreadPool& pool) : inputs(layer.recent * layer.channels), outputs(layer.horizon * layer.channels) {
+  Maps(const Layer& layer, bool forward, const ThreadPool& pool)
+      : inputs(layer.recent * layer.channels), outputs(layer.horizon * layer.channels) {
     for_each_part(pool, [&](Index part) {
       const T* map = as<T>(layer.extrapolation) + callers(part) * outputs * inputs;
-      maps_[part - kLongY] = std::make_unique<Strips<T>>(map, forward ? inputs : outputs, forward ? outputs : inputs, forward);
+      maps_[part - kLongY] = std::make_unique<Strips<T>>(map, forward ? inputs : outputs,
+                                                         forward ? outputs : inputs, forward);
     });
   }
 
   // With few variables, handling the maps costs as much as applying them.
   void for_each_part(const ThreadPool& pool, const auto& body) const {
-    Partition(pool, kVarying.end - kLongY, 4 * inputs * outputs).run([&](Index, Index begin, Index end) {
-      for (Index index = begin; index < end; ++index) body(kLongY + index);
-    });
+    Partition(pool, kVarying.end - kLongY, 4 * inputs * outputs)
+        .run([&](Index, Index begin, Index end) {
+          for (Index index = begin; index < end; ++index) body(kLongY + index);
+        });
   }
 
   static Index callers(Index part) { return kCallersPart[part] - kLongY; }
