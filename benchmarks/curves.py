@@ -1,30 +1,50 @@
 """Draws the rows that speed.py measured."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
 
+from comparison import Row
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 
-def draw(rows: list[dict[str, Any]], swept: str) -> Figure:
-    """A panel for each workload and pass: median time, with quartiles, against one size."""
-    panels: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for row in rows:
+def curves_along(rows: list[Row], swept: str) -> dict[str, list[Row]]:
+    """By title, the rows that differ in this size alone."""
+    found: dict[str, list[Row]] = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row["shape"][swept]):
         fixed = ", ".join(f"{name} {size}" for name, size in row["shape"].items() if name != swept)
         passes = "forward and backward" if row["backward"] else "forward"
-        panels[f"{row['workload']}, {passes}\n{fixed}"].append(row)
+        found[f"{row['workload']}, {passes}\n{fixed}"].append(row)
+    return found
+
+
+def draw_panel(axes: Axes, points: list[Row], swept: str) -> None:
+    for label, result in points[0]["contenders"].items():
+        # The baselines are missing where they would not fit in memory.
+        present = [point for point in points if label in point["contenders"]]
+        sizes = [point["shape"][swept] for point in present]
+        low, median, high = zip(
+            *(point["contenders"][label]["quartiles_ms"] for point in present), strict=True
+        )
+        name = f"torch_ginar, {label}" if result["ours"] else f"PyTorch: {label}"
+        (line,) = axes.loglog(sizes, median, "o-" if result["ours"] else ".--", label=name)
+        axes.fill_between(sizes, low, high, color=line.get_color(), alpha=0.2)
+    ticks = [point["shape"][swept] for point in points]
+    axes.set(xlabel=swept, ylabel="milliseconds")
+    axes.set_xticks(ticks, map(str, ticks))
+    axes.set_xticks([], minor=True)
+    axes.legend()
+
+
+def draw(rows: list[Row], sizes: Sequence[str]) -> Figure:
+    """Median time, with quartiles, against each size that varies; or else a panel for each row."""
+    panels = [
+        (title, points, swept)
+        for swept in sizes
+        for title, points in curves_along(rows, swept).items()
+        if len(points) > 1
+    ] or [(title, points, "nodes") for title, points in curves_along(rows, "nodes").items()]
     figure = Figure((6.5, 3.8 * len(panels)), layout="constrained")
-    for position, (title, points) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(len(panels), 1, position)
-        sizes = [point["shape"][swept] for point in points]
-        for label, result in points[0]["contenders"].items():
-            quartiles = (point["contenders"][label]["quartiles_ms"] for point in points)
-            low, median, high = zip(*quartiles, strict=True)
-            name = f"torch_ginar, {label}" if result["ours"] else f"PyTorch: {label}"
-            (line,) = axes.loglog(sizes, median, "o-" if result["ours"] else ".--", label=name)
-            axes.fill_between(sizes, low, high, color=line.get_color(), alpha=0.2)
-        axes.set(title=title, xlabel=swept, ylabel="milliseconds")
-        axes.set_xticks(sizes, map(str, sizes))
-        axes.set_xticks([], minor=True)
-        axes.legend()
+    for position, (title, points, swept) in enumerate(panels, 1):
+        draw_panel(figure.add_subplot(len(panels), 1, position, title=title), points, swept)
     return figure

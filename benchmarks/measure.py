@@ -5,7 +5,8 @@ import gc
 import platform
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -35,16 +36,22 @@ def interleaved(
     """The quartiles of each step's time, in seconds.
 
     Turns spread any disturbance over all contenders. Each turn starts with an untimed run, so
-    that nobody pays for the caches and the heap that another left behind.
+    that nobody pays for the caches and the heap that another left behind. A step of over two
+    seconds does not notice them, and runs once.
     """
     times: dict[str, list[float]] = {name: [] for name in steps}
     deadline, rounds = time.perf_counter() + budget, 0
-    while rounds < 5 or time.perf_counter() < deadline:
+    while rounds < (5 if budget > 0 else 1) or time.perf_counter() < deadline:
         rounds += 1
         for name, step in steps.items():
-            repeats = int(np.clip(0.2 / seconds(step, device), 1, 20))
-            times[name] += [seconds(step, device) for _ in range(repeats)]
+            first = seconds(step, device)
+            repeats = int(np.clip(min(0.2, budget / 20) / first, 1, 20))
+            times[name] += [first] if first > 2 else [seconds(step, device) for _ in range(repeats)]
     return {name: np.quantile(found, [0.25, 0.5, 0.75]).tolist() for name, found in times.items()}
+
+
+def kilobytes(path: str, field: str) -> int:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path(path).read_text())[0])
 
 
 def peak_megabytes(step: Step, device: torch.device) -> float:
@@ -58,27 +65,61 @@ def peak_megabytes(step: Step, device: torch.device) -> float:
     if platform.libc_ver()[0] != "glibc":
         return float("nan")
 
-    def status(field: str) -> int:
-        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = status("VmRSS")
+    before = kilobytes("/proc/self/status", "VmRSS")
     step()
-    return (status("VmHWM") - before) / 1024
+    return (kilobytes("/proc/self/status", "VmHWM") - before) / 1024
 
 
-def ceilings(device: torch.device, dtype: torch.dtype) -> tuple[float, float]:
-    """(operations per second in a large matrix product, bytes per second in a large copy)"""
-    side = 8192 if device.type == "cuda" else 1536
-    matrix = torch.randn(side, side, device=device, dtype=dtype)
-    source, target = torch.ones(2, 2**26, device=device)
-    product = min(seconds(lambda: matrix @ matrix, device) for _ in range(8))
-    copy = min(seconds(lambda: target.copy_(source), device) for _ in range(8))
-    return 2 * side**3 / product, 2 * source.nbytes / copy
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(device)[0]
+    return 1024 * kilobytes("/proc/meminfo", "MemAvailable")
 
 
-def hardware(device: torch.device) -> dict[str, object]:
+def opencl_milliseconds(step: Step) -> dict[str, float]:
+    """Medians of further runs. The rest of a step's time is spent in torch."""
+    runs = []
+    for _ in range(3):
+        with torch_ginar.opencl.timed() as timings:
+            step()
+        runs.append((timings.kernels, timings.transfers))
+    kernels, transfers = 1e3 * np.median(runs, 0)
+    return {"kernels_ms": kernels, "transfers_ms": transfers}
+
+
+class Ceilings:
+    """A large matrix product and a large copy: the most that torch gets from this machine."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        side = 8192 if device.type == "cuda" else 1536
+        matrix, product = torch.randn(2, side, side, device=device, dtype=dtype)
+        source, target = torch.ones(2, 2**26, device=device)
+        self._operations, self._bytes = 2 * side**3, 2 * source.nbytes
+        self.steps: dict[str, Step] = {
+            "large product": lambda: torch.mm(matrix, matrix, out=product),
+            "large copy": lambda: target.copy_(source),
+        }
+
+    def rates(self, quartiles: dict[str, list[float]]) -> tuple[float, float]:
+        """(operations per second, bytes per second)"""
+        product, copy = (quartiles[name][1] for name in self.steps)
+        return self._operations / product, self._bytes / copy
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def hardware(device: torch.device, backends: list[str]) -> dict[str, object]:
     description = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     return {
         "processor": next(
@@ -87,6 +128,7 @@ def hardware(device: torch.device) -> dict[str, object]:
         "instruction_set": torch_ginar.instruction_set(),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        "opencl": torch_ginar.opencl.current_device().name if "opencl" in backends else None,
         "torch": str(torch.__version__),
         "torch_ginar": torch_ginar.__version__,
         "python": platform.python_version(),

@@ -26,24 +26,15 @@ def ginar(
         x = x + attend(x, attention.weight, attention.score, graph, seen if index == 0 else None)
         static = F.linear(conv.embedding, conv.embedding_weight, conv.bias)
         adaptive = plain_ops.adaptive_graph_conv(x, F.linear(x, conv.weight) + static)
-        gates = F.linear(torch.cat([propagation @ x, adaptive], -1), layer.weight, layer.bias)
-        candidate, forget, reset = (
-            F.layer_norm(gate, (model.channels,), weight, bias)
-            for gate, weight, bias in zip(
-                gates.chunk(3, -1),
-                layer.norm_weight.chunk(3),
-                layer.norm_bias.chunk(3),
-                strict=True,
-            )
-        )
-        x, _ = plain_ops.gated_scan(candidate, forget.sigmoid(), reset.sigmoid(), x)
+        parameters = (layer.weight, layer.bias, layer.norm_weight, layer.norm_bias)
+        x, _ = plain_ops.ginar_cell(x, propagation @ x, adaptive, *parameters)
         last.append(x[:, -1])
     hidden = F.linear(torch.cat(last, -1), model.hidden_weight, model.hidden_bias).relu()
     return F.linear(hidden, model.output_weight, model.output_bias).transpose(1, 2)
 
 
-def _scnn_layer(layer: Any, x: Tensor) -> tuple[Tensor, Tensor]:
-    """x [B, T, C, N]. It takes every algebraic short cut that our own layer takes."""
+def scnn_layer(layer: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+    """x [B, T, C, N]. It takes the algebraic short cuts that our own layer takes."""
     channels, cycle, recent, horizon = (
         layer.channels,
         layer.cycle,
@@ -105,7 +96,7 @@ def scnn(model: Any, x: Tensor) -> Tensor:
     x = torch.addcmul(model.input_bias[:, None], y[:, :, None], model.input_weight[:, None])
     futures = []
     for layer in model.layers:
-        x, future = _scnn_layer(layer, x)
+        x, future = scnn_layer(layer, x)
         futures.append(future)
     heads = (sum(futures) * model.output_weight[0, :, :, None]).sum(2) + model.output_bias[
         0, :, None

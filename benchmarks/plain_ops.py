@@ -63,6 +63,41 @@ def gated_scan(
     return torch.lerp(skip, F.elu(torch.stack(states, 1)), reset), state
 
 
+def node_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.linear(x, weight) + bias
+
+
+def ginar_cell(
+    x: Tensor,
+    fixed: Tensor,
+    adaptive: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    norm_weight: Tensor,
+    norm_bias: Tensor,
+) -> tuple[Tensor, Tensor]:
+    gates = F.linear(torch.cat([fixed, adaptive], -1), weight, bias)
+    candidate, forget, reset = (
+        F.layer_norm(gate, x.shape[-1:], scale, shift)
+        for gate, scale, shift in zip(
+            gates.chunk(3, -1), norm_weight.chunk(3), norm_bias.chunk(3), strict=True
+        )
+    )
+    return gated_scan(candidate, forget.sigmoid(), reset.sigmoid(), x)
+
+
+def scnn_fusion(*inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """For a whole number of cycles, and one recent step."""
+    *parts, periodic, weight, mix, mix_bias = inputs
+    joined = torch.cat(parts, -1)
+    before, now = F.linear(joined, weight.flatten(0, 1)).chunk(2, -1)
+    gates = (F.pad(before, (0, 0, 0, 0, 1, -1)) + now).unflatten(1, (-1, periodic.shape[1]))
+    left, right = (gates + periodic[:, None]).flatten(1, 2).chunk(2, -1)
+    return parts[0] + F.linear(left * right, mix, mix_bias), torch.cat(
+        [part[:, -1, :, None] for part in parts], -1
+    )
+
+
 def period_norm(
     x: Tensor, mask: Tensor | None, dims: int | tuple[int, ...], eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import plain_models
 import plain_ops
@@ -12,9 +12,10 @@ from torch import Tensor
 
 from torch_ginar import graphs, ops
 from torch_ginar.models import SCNN, GinAR
+from torch_ginar.nn import SCNNLayer
 
 
-@dataclass
+@dataclass(frozen=True)
 class Shape:
     batch: int = 16
     steps: int = 12
@@ -25,8 +26,12 @@ class Shape:
         return torch.randn(self.batch, self.steps, self.nodes, self.channels)
 
     @property
+    def rows(self) -> int:
+        return self.batch * self.steps * self.nodes
+
+    @property
     def pairs(self) -> int:
-        return self.batch * self.steps * self.nodes**2
+        return self.rows * self.nodes
 
 
 @dataclass
@@ -38,6 +43,8 @@ class Workload:
     # Of the forward pass, as the formula has them; a backward pass has twice as many.
     multiply_adds: int = 0
     constants: list[Tensor] = field(default_factory=list)
+    # About how many numbers the hungriest baseline holds at once. They run only if that fits.
+    baseline_items: int = 0
 
 
 def local_softmax(shape: Shape) -> Workload:
@@ -65,6 +72,13 @@ def period_norm(shape: Shape) -> Workload:
     return Workload([shape.features()], ours, {"plain": plain})
 
 
+def contiguous_norm(shape: Shape) -> Workload:
+    """Time as the last dimension and only y as the result: the job that layer_norm does."""
+    x = torch.randn(shape.batch, shape.nodes, shape.channels, shape.steps)
+    builtin = partial(torch.nn.functional.layer_norm, normalized_shape=[shape.steps])
+    return Workload([x], lambda x: ops.period_norm(x, shape.steps)[0], {"layer_norm": builtin})
+
+
 def sliding_norm(shape: Shape) -> Workload:
     ours = partial(ops.period_norm, period=8, dim=1, sliding=True, eps=1e-2)
     plain = partial(plain_ops.sliding_norm, period=8, eps=1e-2)
@@ -89,6 +103,7 @@ def interposition_attention(shape: Shape) -> Workload:
         ops.interposition_attention,
         {"softmax": plain_ops.softmax_attention, "factored": plain_ops.interposition_attention},
         multiply_adds=shape.pairs * channels,
+        baseline_items=13 * shape.pairs,
     )
 
 
@@ -98,6 +113,7 @@ def adaptive_graph_conv(shape: Shape) -> Workload:
         ops.adaptive_graph_conv,
         {"plain": plain_ops.adaptive_graph_conv},
         multiply_adds=2 * shape.pairs * shape.channels,
+        baseline_items=6 * shape.pairs,
     )
 
 
@@ -105,6 +121,72 @@ def gated_scan(shape: Shape) -> Workload:
     candidate, forget, reset, skip = (shape.features() for _ in range(4))
     inputs = [candidate, forget.sigmoid(), reset.sigmoid(), skip]
     return Workload(inputs, ops.gated_scan, {"plain": plain_ops.gated_scan})
+
+
+def graph_propagate(shape: Shape) -> Workload:
+    graph = graphs.coordinate_graph(torch.rand(shape.nodes, 2)).to_dense()
+    work = shape.batch * shape.steps * int(graph.count_nonzero()) * shape.channels
+    baselines: dict[str, Callable[..., Any]] = {"plain": lambda x, graph: graph @ x}
+    return Workload(
+        [shape.features()], ops.graph_propagate, baselines, multiply_adds=work, constants=[graph]
+    )
+
+
+def node_linear(shape: Shape) -> Workload:
+    inputs = [
+        shape.features(),
+        *(torch.randn(rows, shape.channels) for rows in (shape.channels, shape.nodes)),
+    ]
+    work = shape.rows * shape.channels**2
+    return Workload(inputs, ops.node_linear, {"plain": plain_ops.node_linear}, multiply_adds=work)
+
+
+def ginar_cell(shape: Shape) -> Workload:
+    channels = shape.channels
+    inputs = [shape.features() for _ in range(3)]
+    inputs += [torch.randn(3 * channels, 2 * channels), *torch.randn(3, 3 * channels)]
+    work = 6 * shape.rows * channels**2
+    return Workload(inputs, ops.ginar_cell, {"plain": plain_ops.ginar_cell}, multiply_adds=work)
+
+
+def scnn_fusion(shape: Shape) -> Workload:
+    channels = shape.channels
+    inputs = [shape.features() for _ in range(9)]
+    inputs += [torch.randn(shape.batch, min(24, shape.steps), shape.nodes, 2 * channels)]
+    inputs += [
+        torch.randn(2, 2 * channels, 9 * channels),
+        torch.randn(channels, channels),
+        torch.randn(channels),
+    ]
+    work = 37 * shape.rows * channels**2
+    return Workload(inputs, ops.scnn_fusion, {"plain": plain_ops.scnn_fusion}, multiply_adds=work)
+
+
+def scnn_multiply_adds(shape: Shape, layer: SCNNLayer) -> int:
+    """Of the neighbours' moments, the extrapolation and the convolution."""
+    kept = layer.short_period if layer.last else shape.steps
+    convolved = layer.horizon + (0 if layer.last else shape.steps)
+    per_channel = 2 * kept * shape.nodes + shape.channels * (
+        8 * layer.short_period * layer.horizon + 36 * convolved
+    )
+    return shape.batch * shape.nodes * shape.channels * per_channel
+
+
+def scnn_block(shape: Shape) -> Workload:
+    layer = SCNNLayer(shape.nodes, 24, cycle=min(24, shape.steps), channels=shape.channels)
+
+    def plain(x: Tensor) -> list[Tensor]:
+        return [output.mT for output in plain_models.scnn_layer(layer, x.mT.contiguous())]
+
+    work = scnn_multiply_adds(shape, layer)
+    return Workload(
+        [shape.features()],
+        layer,
+        {"plain": plain},
+        layer,
+        work,
+        baseline_items=70 * shape.rows * shape.channels,
+    )
 
 
 def ginar(shape: Shape) -> Workload:
@@ -116,13 +198,21 @@ def ginar(shape: Shape) -> Workload:
         "softmax": partial(plain_models.ginar, model),
         "factored": partial(plain_models.ginar, model, attend=plain_ops.interposition_attention),
     }
-    return Workload([], model, baselines, model, constants=[x])
+    # Both layers' attention, graph convolution and cell; the first has half the keys.
+    work = (
+        shape.pairs * (7 * shape.channels // 2 + 2 * model.graph_size)
+        + 14 * shape.rows * shape.channels**2
+    )
+    memory = 22 * shape.pairs + 70 * shape.rows * shape.channels
+    return Workload([], model, baselines, model, work, [x], memory)
 
 
 def scnn(shape: Shape) -> Workload:
     model = SCNN(shape.nodes, shape.steps, 24, cycle=min(24, shape.steps), channels=shape.channels)
     x = torch.randn(shape.batch, shape.steps, shape.nodes)
-    return Workload([], model, {"plain": partial(plain_models.scnn, model)}, model, constants=[x])
+    work = sum(scnn_multiply_adds(shape, cast(SCNNLayer, layer)) for layer in model.layers)
+    baselines: dict[str, Callable[..., Any]] = {"plain": partial(plain_models.scnn, model)}
+    return Workload([], model, baselines, model, work, [x], 70 * shape.rows * shape.channels)
 
 
 _GINAR, _SCNN = Shape(), Shape(batch=8, steps=168, nodes=321, channels=8)
@@ -130,8 +220,10 @@ WORKLOADS: dict[str, tuple[Callable[[Shape], Workload], Shape]] = {
     build.__name__: (build, shape)
     for shape, builders in (
         (_GINAR, [ginar, interposition_attention, adaptive_graph_conv, gated_scan]),
+        (_GINAR, [ginar_cell, graph_propagate, node_linear]),
         (_GINAR, [local_softmax, masked_softmax, grouped_softmax]),
-        (_SCNN, [scnn, period_norm, sliding_norm, spatial_norm]),
+        (_SCNN, [scnn, period_norm, contiguous_norm, sliding_norm, spatial_norm]),
+        (_SCNN, [scnn_fusion, scnn_block]),
     )
     for build in builders
 }

@@ -25,8 +25,9 @@ at::Tensor interposition_attention_layer(const at::Tensor& x, const OptionalTens
                                          double negative_slope, std::string_view backend) {
   check_features("InterpositionAttention", x, source.sym_size(0), weight.sym_size(1));
   check_input("InterpositionAttention", x, weight);
-  const at::Tensor graph =
-      at::eye_symint(source.sym_size(0), source.options()) + source.mm(target).relu().softmax(-1);
+  const at::Tensor scores = source.mm(target).to(source.scalar_type()).relu_();
+  const at::Tensor graph = at::eye_symint(source.sym_size(0), source.options())
+                               .add_(local_softmax(scores, {}, -1, {}, backend));
   return interposition_attention(x, weight, score, graph, mask, negative_slope, backend);
 }
 
