@@ -1,7 +1,7 @@
 // The one matrix product behind every dense loop, for operands that sit in cache.
 #pragma once
 
-#include "kernels/cpu/layout.h"
+#include "kernels/cpu/rows.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 
@@ -11,62 +11,6 @@ struct Left {
   const T* data;
   Index row_stride, depth_stride;
 };
-
-// Rows that may be read, or written, in whole vectors.
-template <class T>
-struct Rows {
-  // NOLINTNEXTLINE(google-explicit-constructor): as a pointer converts.
-  operator Rows<const T>() const
-    requires(!std::is_const_v<T>)
-  {
-    return {data, stride};
-  }
-  [[nodiscard]] Rows from(Index row) const { return {data + row * stride, stride}; }
-
-  T* data;
-  Index stride;
-};
-
-template <class T>
-Rows<T> rows_of(const Matrix<T>& matrix, Index first = 0) {
-  return {matrix[first], matrix.stride()};
-}
-
-// A caller's dense rows as a right operand or a result. They are copied only if they end inside a
-// vector.
-template <class T>
-class WholeRows {
- public:
-  WholeRows(Index rows, Index columns)
-      : columns_(columns), copy_(columns % kLanes<T> != 0 ? rows : 0, columns) {}
-
-  [[nodiscard]] Rows<const T> of(const T* source, Index rows) const {
-    if (columns_ % kLanes<T> == 0) return {source, columns_};
-    copy_rows(source, columns_, rows, columns_, copy_[0], copy_.stride());
-    return rows_of(copy_);
-  }
-
-  // Calls `fill(rows)`, which writes whole vectors.
-  TORCH_GINAR_INLINE void write(T* target, Index rows, const auto& fill) const {
-    const bool whole = columns_ % kLanes<T> == 0;
-    fill(whole ? Rows<T>{target, columns_} : rows_of(copy_));
-    if (!whole) copy_rows(copy_[0], copy_.stride(), rows, columns_, target, columns_);
-  }
-
- private:
-  Index columns_;
-  Matrix<T> copy_;
-};
-
-// Adds them to a dense [rows, columns] array.
-template <class T>
-void add_rows(Rows<const T> source, Index rows, Index columns, T* target) {
-  for (Index row = 0; row < rows; ++row, source.data += source.stride, target += columns) {
-    for (Index i = 0; i < columns; i += kLanes<T>) {
-      store(target + i, load(target + i, columns - i) + load(source.data + i), columns - i);
-    }
-  }
-}
 
 enum class Into : std::uint8_t { kOverwrite, kAdd };
 
@@ -211,47 +155,5 @@ class Strips {
   Index depth_, columns_;
   Scratch<T> items_;
 };
-
-template <int Height, int Width, class T>
-[[gnu::noinline]] void add_inner_tiles(Index a_rows, Index b_rows, Index columns, Rows<T> a,
-                                       Rows<T> b, Rows<Vec<T>> c) {
-  for (; a_rows >= Height;
-       a_rows -= Height, a.data += Height * a.stride, c.data += Height * c.stride) {
-    Index j = 0;
-    for (; j + Width <= b_rows; j += Width) {
-      const T* others = b.data + j * b.stride;
-      Vec<T> sums[Height][Width] = {};
-      Index column = 0;
-      do {  // NOLINT(cppcoreguidelines-avoid-do-while): a skippable loop makes GCC spill the sums
-        Vec<T> right[Width];
-        unrolled<Width>([&](int v) { right[v] = load(others + v * b.stride + column); });
-        unrolled<Height>([&](int row) {
-          const Vec<T> left = in_register(load(a.data + row * a.stride + column));
-          unrolled<Width>([&](int v) { sums[row][v] += left * right[v]; });
-        });
-      } while ((column += kLanes<T>) < columns);
-      unrolled<Height>([&](int row) {
-        unrolled<Width>([&](int v) { c.data[row * c.stride + j + v] += sums[row][v]; });
-      });
-    }
-    if constexpr (Width > 1) {
-      if (j < b_rows) {
-        add_inner_tiles<Height, Width - 1, T>(Height, b_rows - j, columns, a,
-                                              {b.data + j * b.stride, b.stride},
-                                              {c.data + j, c.stride});
-      }
-    }
-  }
-  if constexpr (Height > 1) {
-    if (a_rows > 0) add_inner_tiles<1, Width>(a_rows, b_rows, columns, a, b, c);
-  }
-}
-
-// Adds the inner product of a's row i and b's row j, over whole vectors, to the lanes of c[i][j].
-template <class T>
-void add_inner_products(Index a_rows, Index b_rows, Index columns, Rows<T> a, Rows<T> b,
-                        Rows<Vec<T>> c) {
-  add_inner_tiles<4, 3>(a_rows, b_rows, columns, a, b, c);
-}
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

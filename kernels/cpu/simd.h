@@ -119,7 +119,7 @@ TORCH_GINAR_INLINE void store(T* target, Vec<T> value, Index count) {
 // Keeps the compiler from loading a value again for each instruction that uses it.
 template <class V>
 TORCH_GINAR_INLINE V in_register(V value) {
-#ifdef __x86_64__
+#if defined(__x86_64__) && (TORCH_GINAR_VECTOR_BYTES < 64 || defined(__AVX512F__))
   asm("" : "+v"(value));
 #endif
   return value;

@@ -2,6 +2,7 @@
 // all the others after.
 #pragma once
 
+#include "kernels/cpu/inner_products.h"
 #include "kernels/cpu/scnn/extrapolation.h"
 #include "kernels/cpu/scnn/spatial.h"
 #include "kernels/cpu/scnn/temporal_backward.h"

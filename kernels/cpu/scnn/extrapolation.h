@@ -20,10 +20,9 @@ class Maps {
 
   // With few variables, handling the maps costs as much as applying them.
   void for_each_part(const ThreadPool& pool, const auto& body) const {
-    Partition(pool, kVarying.end - kLongY, 4 * inputs * outputs)
-        .run([&](Index, Index begin, Index end) {
-          for (Index index = begin; index < end; ++index) body(kLongY + index);
-        });
+    Partition(pool, kFusionParts - 1, 4 * inputs * outputs).run([&](Index, Index begin, Index end) {
+      for (Index index = begin; index < end; ++index) body(kLongY + index);
+    });
   }
 
   static Index callers(Index part) { return kCallersPart[part] - kLongY; }
@@ -36,7 +35,7 @@ class Maps {
   Index inputs, outputs;
 
  private:
-  std::unique_ptr<Strips<T>> maps_[kVarying.end - kLongY];
+  std::unique_ptr<Strips<T>> maps_[kFusionParts - 1];
 };
 
 // Calls `body(entry of the span's parts, offset in a [8 parts][length][channels] array)` for the
