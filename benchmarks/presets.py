@@ -19,6 +19,7 @@ def task(workload: str, backward: bool = True, **sizes: int) -> Task:
 
 def models() -> list[Task]:
     return [
+        task("ginar", nodes=36),
         task("ginar"),
         task("ginar", nodes=883),
         task("ginar", nodes=2070),
