@@ -25,7 +25,7 @@ struct Weight {
         mantissa(exp2_of_fraction(bits - exponent)) {}
 
   [[nodiscard]] TORCH_GINAR_INLINE V shifted(auto shift) const {
-    return mantissa * exp2_of_integer(exponent - shift);
+    return times_power_of_two(mantissa, exponent - shift);
   }
 
   V bits, exponent, mantissa;

@@ -71,8 +71,10 @@ TORCH_GINAR_INLINE V expm1(V x) {
 // For x >= 0, of any size.
 template <class V>
 TORCH_GINAR_INLINE V nearest_integer(V x) {
-#if defined(__AVX2__) && TORCH_GINAR_VECTOR_BYTES == 32
-  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_round_ps(x, _MM_FROUND_NO_EXC);
+#ifdef TORCH_GINAR_AVX512
+  if constexpr (kHoldsFloats<V, 16>) return _mm512_maskz_roundscale_ps(kEveryLane, x, _MM_FROUND_NO_EXC);
+#elif defined(TORCH_GINAR_AVX2)
+  if constexpr (kHoldsFloats<V, 8>) return _mm256_round_ps(x, _MM_FROUND_NO_EXC);
 #endif
   using T = Element<V>;
   constexpr T kWhole = 1 / std::numeric_limits<T>::epsilon();  // no larger number has a fraction
@@ -91,11 +93,14 @@ TORCH_GINAR_INLINE V exp2_of_fraction(V x) {
   }
 }
 
-// 2^n for a whole n that does not overflow; 0 where it underflows.
+// x 2^n for a whole n at which 2^n does not overflow; 0 where it underflows.
 template <class V>
-TORCH_GINAR_INLINE V exp2_of_integer(V n) {
+TORCH_GINAR_INLINE V times_power_of_two(V x, V n) {
+#ifdef TORCH_GINAR_AVX512
+  if constexpr (kHoldsFloats<V, 16>) return _mm512_maskz_scalef_ps(kEveryLane, x, n);
+#endif
   using T = Element<V>;
-  return biased_to_power(max(n, splat(-T(kExponentBias<T>))) + kRounder<T>);
+  return x * biased_to_power(max(n, splat(-T(kExponentBias<T>))) + kRounder<T>);
 }
 
 template <class V>

@@ -16,6 +16,13 @@
 
 #define TORCH_GINAR_INLINE [[gnu::always_inline]] inline
 
+// The few operations for which compilers do not find the single instruction name it themselves.
+#if defined(__AVX512F__) && TORCH_GINAR_VECTOR_BYTES == 64
+#define TORCH_GINAR_AVX512
+#elif defined(__AVX2__) && TORCH_GINAR_VECTOR_BYTES == 32
+#define TORCH_GINAR_AVX2
+#endif
+
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 
 inline constexpr int kVectorBytes = TORCH_GINAR_VECTOR_BYTES;
@@ -38,6 +45,10 @@ template <class V>
 using Element = std::remove_cvref_t<decltype(V{}[0])>;
 template <class V>
 inline constexpr int kWidth = sizeof(V) / sizeof(Element<V>);
+template <class V, int Count>
+inline constexpr bool kHoldsFloats = std::is_same_v<V, typename VectorOf<float, 4 * Count>::type>;
+// GCC 12 warns about its own unmasked AVX-512 intrinsics; with this mask the code is the same.
+inline constexpr std::uint16_t kEveryLane = 0xFFFF;
 template <class T>
 using Integer = std::conditional_t<kIsFloat<T>, std::int32_t, std::int64_t>;
 
@@ -87,14 +98,19 @@ TORCH_GINAR_INLINE void copy_few(T* target, const T* source, Index count) {
   if constexpr (Piece > 1) copy_few<Piece / 2>(target + done, source + done, count);
 }
 
+// A bit for each four bytes of `count` items.
+template <class T>
+constexpr std::uint16_t first_words(Index count) {
+  return (1U << (count * sizeof(T) / 4)) - 1;
+}
+
 // Reads at most `count` items; the other lanes are zero.
 template <class T>
 TORCH_GINAR_INLINE Vec<T> load(const T* source, Index count) {
   if (count >= kLanes<T>) return load(source);
-#if defined(__AVX512F__) && TORCH_GINAR_VECTOR_BYTES == 64
-  const auto words = static_cast<__mmask16>((1U << (count * sizeof(T) / 4)) - 1);
-  return (Vec<T>)_mm512_maskz_loadu_ps(words, source);
-#elif defined(__AVX2__) && TORCH_GINAR_VECTOR_BYTES == 32
+#ifdef TORCH_GINAR_AVX512
+  return (Vec<T>)_mm512_maskz_loadu_ps(first_words<T>(count), source);
+#elif defined(TORCH_GINAR_AVX2)
   return (Vec<T>)_mm256_maskload_ps(reinterpret_cast<const float*>(source),
                                     (__m256i)first_lanes<T>(count));
 #else
@@ -111,15 +127,19 @@ TORCH_GINAR_INLINE void store(T* target, Vec<T> value, Index count) {
     store(target, value);
     return;
   }
+#ifdef TORCH_GINAR_AVX512
+  _mm512_mask_storeu_ps(target, first_words<T>(count), (__m512)value);
+#else
   T items[kLanes<T>];
   store(items, value);
   copy_few<kLanes<T> / 2>(target, items, count);
+#endif
 }
 
 // Keeps the compiler from loading a value again for each instruction that uses it.
 template <class V>
 TORCH_GINAR_INLINE V in_register(V value) {
-#if defined(__x86_64__) && (TORCH_GINAR_VECTOR_BYTES < 64 || defined(__AVX512F__))
+#ifdef __x86_64__
   asm("" : "+v"(value));
 #endif
   return value;
@@ -148,16 +168,22 @@ TORCH_GINAR_INLINE Vec<T> load_flags(const std::uint8_t* source, Index count) {
 // Both return `b` when either is NaN: pass the value whose NaN must survive second.
 template <class V>
 TORCH_GINAR_INLINE V max(V a, V b) {
-#if defined(__AVX2__) && TORCH_GINAR_VECTOR_BYTES == 32
-  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_max_ps(a, b);
+#ifdef TORCH_GINAR_AVX512
+  if constexpr (kHoldsFloats<V, 16>) return _mm512_maskz_max_ps(kEveryLane, a, b);
+#endif
+#ifdef __AVX2__
+  if constexpr (kHoldsFloats<V, 8>) return _mm256_max_ps(a, b);
 #endif
   return a > b ? a : b;
 }
 
 template <class V>
 TORCH_GINAR_INLINE V min(V a, V b) {
-#if defined(__AVX2__) && TORCH_GINAR_VECTOR_BYTES == 32
-  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_min_ps(a, b);
+#ifdef TORCH_GINAR_AVX512
+  if constexpr (kHoldsFloats<V, 16>) return _mm512_maskz_min_ps(kEveryLane, a, b);
+#endif
+#ifdef __AVX2__
+  if constexpr (kHoldsFloats<V, 8>) return _mm256_min_ps(a, b);
 #endif
   return a < b ? a : b;
 }
@@ -202,7 +228,9 @@ TORCH_GINAR_INLINE Element<V> max_lanes(V value) {
 // Bit i is set where lane i of a comparison's result is true.
 template <class V>
 TORCH_GINAR_INLINE unsigned lanes_set(V truth) {
-#if defined(__AVX2__) && TORCH_GINAR_VECTOR_BYTES == 32
+#ifdef TORCH_GINAR_AVX512
+  if constexpr (kWidth<V> == 16) return _mm512_movepi32_mask((__m512i)truth);
+#elif defined(TORCH_GINAR_AVX2)
   if constexpr (kWidth<V> == 8) return _mm256_movemask_ps((__m256)truth);
 #endif
   V bits{};
