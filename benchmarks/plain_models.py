@@ -16,18 +16,20 @@ def ginar(
     seen = ~x[..., 0].isnan()
     features = torch.cat([x[..., :1].nan_to_num(0), seen[..., None], x[..., 1:]], -1)
     x = F.linear(features, model.input_weight) + model.embedding
-    identity = torch.eye(model.num_nodes, dtype=x.dtype, device=x.device)
-    scale = model.adjacency.sum(-1).clamp_min(1e-12).rsqrt()
-    propagation = identity + scale[:, None] * model.adjacency * scale
+    propagation = plain_ops.propagation_matrix(model.adjacency)
     last = []
     for index, layer in enumerate(model.layers):
         attention, conv = layer.attention, layer.graph_conv
-        graph = identity + (attention.source @ attention.target).relu().softmax(-1)
-        x = x + attend(x, attention.weight, attention.score, graph, seen if index == 0 else None)
-        static = F.linear(conv.embedding, conv.embedding_weight, conv.bias)
-        adaptive = plain_ops.adaptive_graph_conv(x, F.linear(x, conv.weight) + static)
-        parameters = (layer.weight, layer.bias, layer.norm_weight, layer.norm_bias)
-        x, _ = plain_ops.ginar_cell(x, propagation @ x, adaptive, *parameters)
+        mixed = plain_ops.ginar_mix(
+            *(x, attention.weight, attention.score, attention.source, attention.target),
+            *(conv.weight, F.linear(conv.embedding, conv.embedding_weight, conv.bias)),
+            propagation,
+            mask=seen if index == 0 else None,
+            attend=attend,
+        )
+        x, _ = plain_ops.ginar_cell(
+            *mixed, layer.weight, layer.bias, layer.norm_weight, layer.norm_bias
+        )
         last.append(x[:, -1])
     hidden = F.linear(torch.cat(last, -1), model.hidden_weight, model.hidden_bias).relu()
     return F.linear(hidden, model.output_weight, model.output_bias).transpose(1, 2)

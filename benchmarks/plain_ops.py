@@ -1,5 +1,7 @@
 """The operators in the best plain PyTorch that we could write: the baselines."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -65,6 +67,30 @@ def gated_scan(
 
 def node_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.linear(x, weight) + bias
+
+
+def ginar_mix(
+    x: Tensor,
+    weight: Tensor,
+    score: Tensor,
+    source: Tensor,
+    target: Tensor,
+    conv_weight: Tensor,
+    conv_bias: Tensor,
+    propagation: Tensor,
+    mask: Tensor | None = None,
+    attend: Callable[..., Tensor] = softmax_attention,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """With `propagation` from `propagation_matrix`, which a model's layers share."""
+    identity = torch.eye(len(source), dtype=x.dtype, device=x.device)
+    x = x + attend(x, weight, score, identity + (source @ target).relu().softmax(-1), mask)
+    return x, propagation @ x, adaptive_graph_conv(x, node_linear(x, conv_weight, conv_bias))
+
+
+def propagation_matrix(adjacency: Tensor) -> Tensor:
+    scale = adjacency.sum(-1).clamp_min(1e-12).rsqrt()
+    identity = torch.eye(len(scale), dtype=scale.dtype, device=scale.device)
+    return identity + scale[:, None] * adjacency * scale
 
 
 def ginar_cell(

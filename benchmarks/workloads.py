@@ -141,6 +141,28 @@ def node_linear(shape: Shape) -> Workload:
     return Workload(inputs, ops.node_linear, {"plain": plain_ops.node_linear}, multiply_adds=work)
 
 
+def ginar_mix(shape: Shape) -> Workload:
+    def plain(*inputs: Tensor, attend: Callable[..., Tensor]) -> tuple[Tensor, ...]:
+        *learned, adjacency = inputs
+        arguments: list[Any] = [*learned, plain_ops.propagation_matrix(adjacency), None, attend]
+        return plain_ops.ginar_mix(*arguments)
+
+    nodes, channels = shape.nodes, shape.channels
+    sizes = [(channels, channels), (2, channels), (nodes, 16), (16, nodes), (16, channels)]
+    inputs = [shape.features(), *(torch.randn(size) / channels**0.5 / 2 for size in sizes)]
+    return Workload(
+        [*inputs, torch.randn(nodes, 16) / 4],
+        ops.ginar_mix,
+        {
+            "softmax": partial(plain, attend=plain_ops.softmax_attention),
+            "factored": partial(plain, attend=plain_ops.interposition_attention),
+        },
+        multiply_adds=shape.pairs * (2 * channels + 16),
+        constants=[graphs.coordinate_graph(torch.rand(nodes, 2)).to_dense()],
+        baseline_items=16 * shape.pairs,
+    )
+
+
 def ginar_cell(shape: Shape) -> Workload:
     channels = shape.channels
     inputs = [shape.features() for _ in range(3)]
@@ -220,7 +242,7 @@ WORKLOADS: dict[str, tuple[Callable[[Shape], Workload], Shape]] = {
     build.__name__: (build, shape)
     for shape, builders in (
         (_GINAR, [ginar, interposition_attention, adaptive_graph_conv, gated_scan]),
-        (_GINAR, [ginar_cell, graph_propagate, node_linear]),
+        (_GINAR, [ginar_mix, ginar_cell, graph_propagate, node_linear]),
         (_GINAR, [local_softmax, masked_softmax, grouped_softmax]),
         (_SCNN, [scnn, period_norm, contiguous_norm, sliding_norm, spatial_norm]),
         (_SCNN, [scnn_fusion, scnn_block]),

@@ -311,12 +311,49 @@ struct LinearBackward {
   void* grad_bias;  // with bias
 };
 
+struct MixInputs {
+  Index samples, nodes, channels, rank, features;
+  double negative_slope;
+  bool replace_missing, keep_masked;
+  const void* x;
+  const void* projection;   // as in AttentionInputs
+  const void* source;       // [nodes, rank]
+  const void* target;       // [rank, nodes]
+  const void* conv_weight;  // [features, channels]
+  const void* conv_bias;    // [nodes, features]
+  const void* adjacency;    // optional
+  const void* mask;         // optional
+};
+
+struct MixForward {
+  MixInputs in;
+  void* restored;
+  void* fixed;
+  void* adaptive;
+  void* statistics;  // wide: for each sample, both kernels' own and then the attention's output
+};
+
+struct MixBackward {
+  MixInputs in;
+  const void* adaptive;
+  const void* statistics;
+  const void* grad_restored;  // optional
+  const void* grad_fixed;     // optional
+  const void* grad_adaptive;  // optional
+  void* grad_x;
+  void* grad_projection;  // wide
+  void* grad_source;
+  void* grad_target;
+  void* grad_conv_weight;
+  void* grad_conv_bias;
+};
+
 using Call =
     std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, PeriodNormForward, PeriodNormBackward,
                  SpatialNormForward, SpatialNormBackward, AttentionForward, AttentionBackward,
                  GraphConvForward, GraphConvBackward, GraphPropagate, ScanForward, ScanBackward,
                  CellForward, CellBackward, FusionForward, FusionBackward, BlockForward,
-                 BlockBackward, LinearForward, LinearBackward>;
+                 BlockBackward, LinearForward, LinearBackward, MixForward, MixBackward>;
 
 // The gradient for a zero graph entry grows as exp(score difference). Capping that exponent
 // keeps it finite, so that a softmax behind the graph turns it into 0 and not into NaN.

@@ -118,6 +118,21 @@ def ginar_cell(size, channels=5, batch=(2,), steps=3):
     return Case("ginar_cell", tensors, {"eps": 1e-2})
 
 
+def ginar_mix(size, channels=5, batch=(2,), rank=3, features=4, density=0.15, **options):
+    attention = interposition_attention(size, channels, batch).tensors
+    tensors = {name: attention[name] for name in ("x", "weight", "score")}
+    tensors |= {
+        "source": randn(size, rank),
+        "target": randn(rank, size),
+        "conv_weight": randn(features, channels) / (4 * channels) ** 0.5,
+        "conv_bias": randn(size, features) / 2,
+        "adjacency": (rand(size, size) + 0.2) * (torch.rand(size, size) < density)
+        + torch.eye(size).roll(1, 0),
+        "mask": attention["mask"],
+    }
+    return Case("ginar_mix", tensors, options)
+
+
 def period_norm(size, channels=3, batch=(2,), **options):
     x = randn(*batch, channels, size)
     tensors = {"x": x, "mask": torch.rand(x.shape) < 0.7}
@@ -173,6 +188,7 @@ BUILDERS = [
     adaptive_graph_conv,
     gated_scan,
     ginar_cell,
+    ginar_mix,
     graph_propagate,
     scnn_fusion,
     scnn_block,

@@ -60,6 +60,37 @@ def ginar_cell(x, fixed, adaptive, weight, bias, norm_weight, norm_bias, state=N
     return gated_scan(candidate, forget.sigmoid(), reset.sigmoid(), x, state)
 
 
+def ginar_mix(
+    x,
+    weight,
+    score,
+    source,
+    target,
+    conv_weight,
+    conv_bias,
+    adjacency=None,
+    mask=None,
+    *,
+    negative_slope=0.01,
+    replace_missing=False,
+    keep_masked=False,
+):
+    identity = torch.eye(len(source), dtype=x.dtype)
+    graph = identity + (source @ target).relu().softmax(-1)
+    attended = interposition_attention(x, weight, score, graph, mask, negative_slope=negative_slope)
+    if mask is None:
+        restored = x + attended
+    elif replace_missing:
+        restored = x.where(mask[..., None], attended)
+    else:
+        restored = x.where(mask[..., None] | keep_masked, 0) + attended
+    adjacency = 0 * identity if adjacency is None else adjacency
+    degree = adjacency.sum(-1)
+    scale = torch.diag(degree.where(degree > 0, torch.inf) ** -0.5)
+    fixed = (identity + scale @ adjacency @ scale) @ restored
+    return restored, fixed, adaptive_graph_conv(restored, restored @ conv_weight.T + conv_bias)
+
+
 def weighted_moments(values, weights, eps):
     """values [..., K], weights [..., W, K] -> mean and std [..., W]"""
     shares = normalise(weights)

@@ -9,10 +9,13 @@ __all__ = [
     "adaptive_graph_conv",
     "gated_scan",
     "ginar_cell",
+    "ginar_mix",
     "graph_propagate",
     "interposition_attention",
     "local_softmax",
+    "node_linear",
     "period_norm",
+    "scnn_block",
     "scnn_fusion",
     "spatial_norm",
 ]
@@ -114,6 +117,36 @@ def gated_scan(
     Four [B, T, ...] tensors, state [B, ...] -> hidden [B, T, ...], the last c [B, ...]
     """
     return operators.gated_scan(candidate, forget, reset, skip, state, backend=current_backend())
+
+
+def ginar_mix(
+    x: Tensor,
+    weight: Tensor,
+    score: Tensor,
+    source: Tensor,
+    target: Tensor,
+    conv_weight: Tensor,
+    conv_bias: Tensor,
+    adjacency: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    negative_slope: float = 0.01,
+    replace_missing: bool = False,
+    keep_masked: bool = False,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A GinAR layer's attention and both graph convolutions: all that `ginar_cell` takes.
+
+    x [..., N, C], weight [C, C], score [2, C], source [N, G], target [G, N], conv_weight [E, C],
+    conv_bias [N, E], adjacency [N, N], mask [..., N] -> restored, fixed, adaptive [..., N, C]
+    """
+    return operators.ginar_mix(
+        x,
+        *(weight, score, source, target, conv_weight, conv_bias, adjacency, mask),
+        negative_slope=negative_slope,
+        replace_missing=replace_missing,
+        keep_masked=keep_masked,
+        backend=current_backend(),
+    )
 
 
 def ginar_cell(

@@ -1,5 +1,7 @@
 #include "csrc/nn/ginar_functional.h"
 
+#include <ATen/Parallel.h>
+
 #include "csrc/ops/formulas.h"
 #include "csrc/ops/ginar_cell.h"
 
@@ -8,13 +10,40 @@ namespace {
 
 constexpr double kLayerNormEps = 1e-5;
 
-// I + D^-1/2 A D^-1/2, where a variable without neighbours keeps only itself.
-at::Tensor propagation_matrix(const at::Tensor& adjacency) {
-  const at::Tensor degree = adjacency.sum(-1);
-  const at::Tensor scale = at::where(degree > 0, at::where(degree > 0, degree, 1).rsqrt(), 0);
-  at::Tensor matrix = scale.unsqueeze(-1) * adjacency * scale;
-  matrix.diagonal().add_(1);
-  return matrix;
+void check_sequences(const at::Tensor& x) {
+  TORCH_CHECK(x.dim() == 4, "GinARLayer: x must be [B, T, N, C], got shape ", x.sym_sizes());
+}
+
+at::Tensor dense_adjacency(const at::Tensor& adjacency, const at::Tensor& x, at::ScalarType type) {
+  const Shape square{x.sym_size(2), x.sym_size(2)};
+  TORCH_CHECK(adjacency.sym_sizes() == c10::SymIntArrayRef(square),
+              "GinARLayer: adjacency must have shape ", c10::SymIntArrayRef(square), ", got ",
+              adjacency.sym_sizes());
+  TORCH_CHECK(adjacency.device() == x.device(),
+              "GinARLayer: adjacency must be on the device of x, ", x.device(), ", got ",
+              adjacency.device());
+  return (adjacency.layout() == at::kStrided ? adjacency : adjacency.to_dense()).to(type);
+}
+
+// `cell` is the weight, the bias, and the norms' weight and bias.
+TensorPair gate_and_scan(const at::Tensor& x, const at::Tensor& fixed, const at::Tensor& adaptive,
+                         const OptionalTensor& state, at::TensorList cell, std::string_view gate,
+                         std::string_view backend) {
+  if (gate == "sigmoid") {
+    return ginar_cell(x, fixed, adaptive, cell[0], cell[1], cell[2], cell[3], state, kLayerNormEps,
+                      backend);
+  }
+  TORCH_CHECK(gate == "gelu", "GinARLayer: gate must be 'sigmoid' or 'gelu', got '", gate, "'");
+  const Tensors gates =
+      normalised_gates(fixed, adaptive, cell[0], cell[1], cell[2], cell[3], kLayerNormEps);
+  return gated_scan(gates[0], at::gelu(gates[1]), at::gelu(gates[2]), x, state, backend);
+}
+
+// ginar_mix has a kernel for the CPU only, and gives each thread whole samples. The separate
+// operators can also share a sample among threads.
+bool suits_ginar_mix(const at::Tensor& x) {
+  const auto samples = (x.sym_size(0) * x.sym_size(1)).maybe_as_int();  // unknown in some traces
+  return x.is_cpu() && (!samples || *samples >= at::get_num_threads());
 }
 
 }  // namespace
@@ -25,10 +54,8 @@ at::Tensor interposition_attention_layer(const at::Tensor& x, const OptionalTens
                                          double negative_slope, std::string_view backend) {
   check_features("InterpositionAttention", x, source.sym_size(0), weight.sym_size(1));
   check_input("InterpositionAttention", x, weight);
-  const at::Tensor scores = source.mm(target).to(source.scalar_type()).relu_();
-  const at::Tensor graph = at::eye_symint(source.sym_size(0), source.options())
-                               .add_(local_softmax(scores, {}, -1, {}, backend));
-  return interposition_attention(x, weight, score, graph, mask, negative_slope, backend);
+  return interposition_attention(x, weight, score, learned_graph(source, target, backend), mask,
+                                 negative_slope, backend);
 }
 
 at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
@@ -41,41 +68,47 @@ at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weig
       x, node_linear(x, weight, at::linear(embedding, embedding_weight, bias), backend), backend);
 }
 
-at::Tensor ginar_restore(const at::Tensor& x, const at::Tensor& attended,
-                         const OptionalTensor& mask, bool replace_missing, bool keep_masked) {
-  if (!mask) return x + attended;
-  const at::Tensor rows = mask->unsqueeze(-1);
-  if (replace_missing) return at::where(rows, x, attended);
-  return (keep_masked ? x : at::where(rows, x, 0)) + attended;
-}
-
 TensorPair ginar_recur(const at::Tensor& x, const at::Tensor& adaptive,
                        const OptionalTensor& adjacency, const OptionalTensor& state,
                        const at::Tensor& weight, const at::Tensor& bias,
                        const at::Tensor& norm_weight, const at::Tensor& norm_bias,
                        std::string_view gate, std::string_view backend) {
-  TORCH_CHECK(x.dim() == 4, "GinARLayer: x must be [B, T, N, C], got shape ", x.sym_sizes());
+  check_sequences(x);
   at::Tensor fixed = x;
   if (adjacency) {
-    const Shape square{x.sym_size(2), x.sym_size(2)};
-    TORCH_CHECK(adjacency->sym_sizes() == c10::SymIntArrayRef(square),
-                "GinARLayer: adjacency must have shape ", c10::SymIntArrayRef(square), ", got ",
-                adjacency->sym_sizes());
-    TORCH_CHECK(adjacency->device() == x.device(),
-                "GinARLayer: adjacency must be on the device of x, ", x.device(), ", got ",
-                adjacency->device());
-    const at::Tensor dense =
-        adjacency->layout() == at::kStrided ? *adjacency : adjacency->to_dense();
-    fixed = graph_propagate(x, propagation_matrix(dense.to(weight.scalar_type())), backend);
+    const at::Tensor dense = dense_adjacency(*adjacency, x, weight.scalar_type());
+    fixed = graph_propagate(x, propagation_matrix(dense), backend);
   }
-  if (gate == "sigmoid") {
-    return ginar_cell(x, fixed, adaptive, weight, bias, norm_weight, norm_bias, state,
-                      kLayerNormEps, backend);
+  return gate_and_scan(x, fixed, adaptive, state, {weight, bias, norm_weight, norm_bias}, gate,
+                       backend);
+}
+
+TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const OptionalTensor& state,
+                       const OptionalTensor& adjacency, at::TensorList attention,
+                       at::TensorList conv, at::TensorList cell, double negative_slope,
+                       bool replace_missing, bool keep_masked, std::string_view gate,
+                       std::string_view backend) {
+  TORCH_CHECK(attention.size() == 4 && conv.size() == 4 && cell.size() == 4,
+              "GinARLayer: attention, conv and cell must hold four tensors each");
+  check_sequences(x);
+  check_features("GinARLayer", x, attention[2].sym_size(0), attention[0].sym_size(1));
+  check_input("GinARLayer", x, attention[0]);
+  if (!suits_ginar_mix(x)) {
+    const at::Tensor attended = interposition_attention_layer(
+        x, mask, attention[0], attention[1], attention[2], attention[3], negative_slope, backend);
+    const at::Tensor restored = ginar_restore(x, attended, mask, replace_missing, keep_masked);
+    const at::Tensor adaptive =
+        adaptive_graph_conv_layer(restored, conv[0], conv[1], conv[2], conv[3], backend);
+    return ginar_recur(restored, adaptive, adjacency, state, cell[0], cell[1], cell[2], cell[3],
+                       gate, backend);
   }
-  TORCH_CHECK(gate == "gelu", "GinARLayer: gate must be 'sigmoid' or 'gelu', got '", gate, "'");
-  const Tensors gates =
-      normalised_gates(fixed, adaptive, weight, bias, norm_weight, norm_bias, kLayerNormEps);
-  return gated_scan(gates[0], at::gelu(gates[1]), at::gelu(gates[2]), x, state, backend);
+  OptionalTensor dense;
+  if (adjacency) dense = dense_adjacency(*adjacency, x, cell[0].scalar_type());
+  const auto [restored, fixed, adaptive] =
+      ginar_mix(x, attention[0], attention[1], attention[2], attention[3], conv[0],
+                at::linear(conv[1], conv[2], conv[3]), dense, mask, negative_slope, replace_missing,
+                keep_masked, backend);
+  return gate_and_scan(restored, fixed, adaptive, state, cell, gate, backend);
 }
 
 TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
@@ -125,6 +158,11 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
                    "Tensor bias, Tensor norm_weight, Tensor norm_bias, str gate, str backend) "
                    "-> (Tensor, Tensor)",
                    ginar_recur);
+  define_composite(library, "_ginar_layer",
+                   "(Tensor x, Tensor? mask, Tensor? state, Tensor? adjacency, Tensor[] attention, "
+                   "Tensor[] conv, Tensor[] cell, float negative_slope, bool replace_missing, "
+                   "bool keep_masked, str gate, str backend) -> (Tensor, Tensor)",
+                   ginar_layer);
   define_composite(library, "_ginar_encode",
                    "(Tensor x, Tensor? mask, Tensor weight, Tensor embedding, "
                    "str backend=\"auto\") -> (Tensor, Tensor)",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "csrc/nn/composite.h"
+#include "csrc/ops/ginar_mix.h"
 
 namespace torch_ginar::functional {
 
@@ -15,16 +16,19 @@ at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weig
                                      const at::Tensor& embedding_weight, const at::Tensor& bias,
                                      std::string_view backend);
 
-// Combines a layer's input with its attention output.
-at::Tensor ginar_restore(const at::Tensor& x, const at::Tensor& attended,
-                         const OptionalTensor& mask, bool replace_missing, bool keep_masked);
-
 // Returns (hidden, state).
 TensorPair ginar_recur(const at::Tensor& x, const at::Tensor& adaptive,
                        const OptionalTensor& adjacency, const OptionalTensor& state,
                        const at::Tensor& weight, const at::Tensor& bias,
                        const at::Tensor& norm_weight, const at::Tensor& norm_bias,
                        std::string_view gate, std::string_view backend);
+
+// A whole layer without dropout, from its modules' parameters in the order of the functions above.
+TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const OptionalTensor& state,
+                       const OptionalTensor& adjacency, at::TensorList attention,
+                       at::TensorList conv, at::TensorList cell, double negative_slope,
+                       bool replace_missing, bool keep_masked, std::string_view gate,
+                       std::string_view backend);
 
 // Returns (features [B, T, N, C], mask [B, T, N]).
 TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,

@@ -99,9 +99,17 @@ void GinARLayerImpl::reset_parameters() {
 functional::TensorPair GinARLayerImpl::forward(const at::Tensor& x, const OptionalTensor& mask,
                                                const OptionalTensor& state,
                                                const OptionalTensor& adjacency) {
-  const at::Tensor attended = at::dropout(attention(x, mask), options.dropout(), is_training());
-  const at::Tensor restored = functional::ginar_restore(
-      x, attended, mask, options.replace_missing(), options.keep_masked());
+  if (!is_training() || options.dropout() == 0) {
+    return functional::ginar_layer(
+        x, mask, state, adjacency,
+        {attention->weight, attention->score, attention->source, attention->target},
+        {graph_conv->weight, graph_conv->embedding, graph_conv->embedding_weight, graph_conv->bias},
+        {weight, bias, norm_weight, norm_bias}, attention->options.negative_slope(),
+        options.replace_missing(), options.keep_masked(), options.gate(), current_backend());
+  }
+  const at::Tensor attended = at::dropout(attention(x, mask), options.dropout(), /*train=*/true);
+  const at::Tensor restored =
+      ginar_restore(x, attended, mask, options.replace_missing(), options.keep_masked());
   return functional::ginar_recur(restored, graph_conv(restored), adjacency, state, weight, bias,
                                  norm_weight, norm_bias, options.gate(), current_backend());
 }

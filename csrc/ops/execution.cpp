@@ -115,7 +115,7 @@ Tensors allocate_results(const Registered& op, const Arguments& arguments) {
 Tensors reference_results(const Registered& op, const Arguments& arguments) {
   const std::vector<Shape> shapes = check_forward(op, arguments);
   Tensors results = reference_outputs(op, arguments);
-  if (op.signature().has_statistics) {
+  if (results.size() < arguments.schema().returns().size()) {  // statistics, which nothing reads
     const at::Tensor lead = op.lead(arguments);
     results.push_back(at::zeros_symint(shapes.back(),
                                        lead.options().dtype(at::toOpMathType(lead.scalar_type()))));

@@ -15,10 +15,11 @@ inline at::Tensor zero_where_masked(const at::Tensor& x, const at::Tensor& mask)
   return mask.defined() ? at::where(mask, x, 0) : x;
 }
 
-// 1 / x, with the value 0 and no gradient at 0.
-inline at::Tensor reciprocal_or_zero(const at::Tensor& x) {
-  const at::Tensor zero = x == 0;
-  return at::where(zero, 0, at::where(zero, 1, x).reciprocal());
+// x / total, with the value 0 and no gradient where total is 0. A reciprocal's gradient would
+// square the total, which overflows for small ones.
+inline at::Tensor divide_or_zero(const at::Tensor& x, const at::Tensor& total) {
+  const at::Tensor zero = total == 0;
+  return at::where(zero, 0, x / at::where(zero, 1, total));
 }
 
 // The constant to subtract before exp: each row's maximum, or 0 for a row with nothing in it.
@@ -32,7 +33,7 @@ inline at::Tensor softmax_shift(const at::Tensor& scores) {
 // the weights are.
 struct Moments {
   Moments(const at::Tensor& values, const at::Tensor& weights, int64_t dim, double eps) {
-    const at::Tensor shares = weights * reciprocal_or_zero(weights.sum(dim, /*keepdim=*/true));
+    const at::Tensor shares = divide_or_zero(weights, weights.sum(dim, /*keepdim=*/true));
     const auto average = [&](const at::Tensor& terms) { return terms.sum(dim, /*keepdim=*/true); };
     pivot = average(shares * values).detach();
     offset = average(shares * (values - pivot));

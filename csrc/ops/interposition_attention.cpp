@@ -1,5 +1,4 @@
-#include <ATen/OpMathType.h>
-
+#include "csrc/ops/attention_projection.h"
 #include "csrc/ops/formulas.h"
 #include "csrc/ops/operator.h"
 
@@ -48,8 +47,8 @@ class InterpositionAttentionOperator final : public Operator {
     const double cap =
         x.scalar_type() == at::kDouble ? kernels::kExponentCap64 : kernels::kExponentCap32;
     const at::Tensor weights = edges * (scores - shift).clamp_max(cap).exp();
-    const at::Tensor scale = reciprocal_or_zero(weights.sum(-1, /*keepdim=*/true));
-    return {at::leaky_relu(weights.matmul(h) * scale, slope)};
+    const at::Tensor total = weights.sum(-1, /*keepdim=*/true);
+    return {at::leaky_relu(divide_or_zero(weights.matmul(h), total), slope)};
   }
 
   void forward(Session& session, const Arguments& arguments,
@@ -61,9 +60,8 @@ class InterpositionAttentionOperator final : public Operator {
 
   void backward(Session& session, const Arguments& arguments,
                 const Tensors& gradients) const override {
-    const at::Tensor weight = wide(arguments.tensor("weight"));
-    const int64_t channels = weight.size(0);
-    const at::Tensor grad_projection = weight.new_empty({channels + 2, weight.size(1)});
+    const AttentionProjection projection(arguments);
+    const at::Tensor grad_projection = projection.empty_gradient();
     session.run(
         kernels::AttentionBackward{.in = inputs(session, arguments),
                                    .out = session.read(arguments.tensor("out")),
@@ -72,29 +70,19 @@ class InterpositionAttentionOperator final : public Operator {
                                    .grad_x = session.write(gradients[0]),
                                    .grad_projection = session.write(grad_projection),
                                    .grad_graph = session.write(gradients[3])});
-    const at::Tensor grad_score_rows = grad_projection.narrow(0, channels, 2);
-    gradients[1].copy_(at::addmm(grad_projection.narrow(0, 0, channels),
-                                 wide(arguments.tensor("score")).t(), grad_score_rows));
-    gradients[2].copy_(grad_score_rows.mm(weight.t()));
+    projection.send_back(grad_projection, gradients[1], gradients[2]);
   }
 
  private:
-  static at::Tensor wide(const at::Tensor& tensor) {
-    return tensor.to(at::toOpMathType(tensor.scalar_type()));
-  }
-
   static kernels::AttentionInputs inputs(Session& session, const Arguments& arguments) {
     const at::Tensor x = arguments.tensor("x");
-    const at::Tensor weight = wide(arguments.tensor("weight"));
-    // The scores are linear in x, so one product yields them together with h.
-    const at::Tensor projection = at::cat({weight, wide(arguments.tensor("score")).mm(weight)});
     return {.samples = x.numel() / (x.size(-2) * x.size(-1)),
             .nodes = x.size(-2),
             .in_channels = x.size(-1),
-            .channels = weight.size(0),
+            .channels = arguments.tensor("weight").size(0),
             .negative_slope = arguments["negative_slope"].toDouble(),
             .x = session.read(x),
-            .projection = session.read(projection),
+            .projection = session.read(AttentionProjection(arguments).matrix()),
             .graph = session.read(arguments.tensor("graph")),
             .mask = session.read(arguments.mask(shape_of(x, 1)))};
   }

@@ -38,7 +38,7 @@ class LocalSoftmax final : public Operator {
     }
     const at::Tensor weights = (scores - softmax_shift(scores)).exp();
     at::Tensor y = at::where(scores == kMinusInfinity, 0,
-                             weights * reciprocal_or_zero(weights.sum(-1, /*keepdim=*/true)));
+                             divide_or_zero(weights, weights.sum(-1, /*keepdim=*/true)));
     if (grouped) y = y.flatten(-2).narrow_symint(-1, 0, length);
     return {y.movedim(-1, dim).reshape_as(x)};
   }

@@ -2,6 +2,7 @@
 #include "kernels/cpu/adaptive_graph_conv.h"
 #include "kernels/cpu/gated_scan.h"
 #include "kernels/cpu/ginar_cell.h"
+#include "kernels/cpu/ginar_mix.h"
 #include "kernels/cpu/graph_propagate.h"
 #include "kernels/cpu/interposition_attention.h"
 #include "kernels/cpu/local_softmax.h"

@@ -72,7 +72,8 @@ TORCH_GINAR_INLINE V expm1(V x) {
 template <class V>
 TORCH_GINAR_INLINE V nearest_integer(V x) {
 #ifdef TORCH_GINAR_AVX512
-  if constexpr (kHoldsFloats<V, 16>) return _mm512_maskz_roundscale_ps(kEveryLane, x, _MM_FROUND_NO_EXC);
+  if constexpr (kHoldsFloats<V, 16>)
+    return _mm512_maskz_roundscale_ps(kEveryLane, x, _MM_FROUND_NO_EXC);
 #elif defined(TORCH_GINAR_AVX2)
   if constexpr (kHoldsFloats<V, 8>) return _mm256_round_ps(x, _MM_FROUND_NO_EXC);
 #endif

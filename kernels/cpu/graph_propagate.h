@@ -10,13 +10,11 @@ namespace propagate {
 inline constexpr Index kSparseBelow = 4;
 
 template <class T>
-class Edges {
+class Graph {
  public:
-  // Gives up, and is then not complete, once the graph has proved dense.
-  explicit Edges(const GraphPropagate& call)
-      : ends_(call.nodes), edges_(call.nodes * (call.nodes / kSparseBelow + 2), kUnset) {
-    const Index nodes = call.nodes;
-    const T* entries = as<T>(call.graph);
+  // Stops listing edges once the graph has proved dense.
+  Graph(const T* entries, Index nodes, Index channels)
+      : entries_(entries), ends_(nodes), edges_(nodes * (nodes / kSparseBelow + 2), kUnset) {
     Edge* const edges = edges_;
     Index next = 0;
     for (Index row = 0; row < nodes; ++row, entries += nodes) {
@@ -24,17 +22,20 @@ class Edges {
         for (unsigned found = lanes_set(load(entries + first, nodes - first) != 0); found != 0;
              found &= found - 1) {
           const Index column = first + __builtin_ctz(found);
-          edges[next++] = {column * call.channels, entries[column]};
+          edges[next++] = {column * channels, entries[column]};
         }
       }
       ends_[row] = next;
       if (next > nodes * (nodes / kSparseBelow)) return;
     }
-    complete_ = true;
+    sparse_ = true;
   }
 
-  [[nodiscard]] bool complete() const { return complete_; }
-  [[nodiscard]] Index count(Index nodes) const { return ends_[nodes - 1]; }
+  [[nodiscard]] const T* entries() const { return entries_; }
+  [[nodiscard]] bool sparse() const { return sparse_; }
+  [[nodiscard]] Index cost(Index nodes) const {
+    return sparse_ ? 2 * ends_[nodes - 1] : nodes * nodes;
+  }
 
   // For Vectors of channels, the last of which holds `count`. Samples that go together share the
   // mispredicted end of each row, and hide the latency of each other's sums.
@@ -66,64 +67,64 @@ class Edges {
     T weight;
   };
 
+  const T* entries_;
   Scratch<Index> ends_;
   Scratch<Edge> edges_;
-  bool complete_ = false;
+  bool sparse_ = false;
 };
 
-template <int Samples, class T>
-void sparse_samples(const GraphPropagate& call, const Edges<T>& edges, Index sample) {
-  const Index channels = call.channels;
-  for (Index first = 0; first < channels; first += kBlock<T>) {
-    const Index at = sample * call.nodes * channels + first;
-    const T* x = as<T>(call.x) + at;
-    T* out = as<T>(call.out) + at;
-    with_block_vectors<T>(channels - first, [&]<int Vectors>() {
-      const Index count = channels - first - (Vectors - 1) * kLanes<T>;
-      count >= kLanes<T>
-          ? edges.template apply<Samples, Vectors>(x, call.nodes, channels, kLanes<T>, out)
-          : edges.template apply<Samples, Vectors>(x, call.nodes, channels, count, out);
-    });
+// One task's scratch.
+template <class T>
+class Propagator {
+ public:
+  Propagator(Index nodes, Index channels)
+      : nodes_(nodes), channels_(channels), x_(nodes, channels), out_(nodes, channels) {}
+
+  void run(const Graph<T>& graph, const T* x, Index samples, T* out) const {
+    constexpr int kTogether = 3;
+    const Index size = nodes_ * channels_;
+    Index at = 0;
+    for (; graph.sparse() && at + kTogether * size <= samples * size; at += kTogether * size)
+      sparse<kTogether>(graph, x + at, out + at);
+    for (; at < samples * size; at += size)
+      graph.sparse() ? sparse<1>(graph, x + at, out + at) : dense(graph, x + at, out + at);
   }
-}
 
-template <class T>
-void sparse(const GraphPropagate& call, const Edges<T>& edges, const ThreadPool& pool) {
-  constexpr int kTogether = 3;
-  Partition(pool, call.samples, 2 * edges.count(call.nodes) * call.channels)
-      .run([&](Index, Index begin, Index end) {
-        for (; begin + kTogether <= end; begin += kTogether)
-          sparse_samples<kTogether>(call, edges, begin);
-        for (; begin < end; ++begin) sparse_samples<1>(call, edges, begin);
-      });
-}
-
-template <class T>
-void dense(const GraphPropagate& call, const ThreadPool& pool) {
-  const Index nodes = call.nodes;
-  const Index channels = call.channels;
-  Partition(pool, call.samples, nodes * nodes * channels).run([&](Index, Index begin, Index end) {
-    const WholeRows<T> x(nodes, channels);
-    const WholeRows<T> out(nodes, channels);
-    for (Index at = begin * nodes * channels; at < end * nodes * channels; at += nodes * channels) {
-      out.write(as<T>(call.out) + at, nodes, [&](Rows<T> target) {
-        multiply<T>(nodes, channels, nodes, {as<T>(call.graph), nodes, 1},
-                    x.of(as<T>(call.x) + at, nodes), target);
+ private:
+  template <int Samples>
+  [[gnu::noinline]] void sparse(const Graph<T>& graph, const T* x, T* out) const {
+    for (Index rest = channels_; rest > 0; rest -= kBlock<T>, x += kBlock<T>, out += kBlock<T>) {
+      with_block_vectors<T>(rest, [&]<int Vectors>() {
+        const Index count = rest - (Vectors - 1) * kLanes<T>;
+        count >= kLanes<T>
+            ? graph.template apply<Samples, Vectors>(x, nodes_, channels_, kLanes<T>, out)
+            : graph.template apply<Samples, Vectors>(x, nodes_, channels_, count, out);
       });
     }
-  });
-}
+  }
+
+  void dense(const Graph<T>& graph, const T* x, T* out) const {
+    out_.write(out, nodes_, [&](Rows<T> target) {
+      multiply<T>(nodes_, channels_, nodes_, {graph.entries(), nodes_, 1}, x_.of(x, nodes_),
+                  target);
+    });
+  }
+
+  Index nodes_, channels_;
+  WholeRows<T> x_, out_;
+};
 
 }  // namespace propagate
 
 template <class T>
 void compute(const GraphPropagate& call, const ThreadPool& pool) {
-  const propagate::Edges<T> edges(call);
-  if (edges.complete()) {
-    propagate::sparse(call, edges, pool);
-  } else {
-    propagate::dense<T>(call, pool);
-  }
+  const propagate::Graph<T> graph(as<T>(call.graph), call.nodes, call.channels);
+  Partition(pool, call.samples, graph.cost(call.nodes) * call.channels)
+      .run([&](Index, Index begin, Index end) {
+        const Index at = begin * call.nodes * call.channels;
+        propagate::Propagator<T>(call.nodes, call.channels)
+            .run(graph, as<T>(call.x) + at, end - begin, as<T>(call.out) + at);
+      });
 }
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

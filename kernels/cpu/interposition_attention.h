@@ -27,15 +27,13 @@ void compute(const AttentionBackward& call, const ThreadPool& pool) {
   const Index parts = parts_per_sample(pool, in.samples, blocks);
   const Partition work(pool, in.samples * parts, 2 * in.nodes * in.nodes * in.channels / parts);
 
-  const Index block_size = call.grad_graph != nullptr ? in.nodes * kBlock<T> : 0;
-  const Index graph_size = blocks * block_size;
-  const Scratch<T> grad_graphs(work.tasks() * graph_size);
+  const attention::GraphGradient<T> grad_graph(in.nodes,
+                                               call.grad_graph != nullptr ? work.tasks() : 0);
   const SummedOutput<T> grad_x(call.grad_x, in.samples * in.nodes * in.in_channels, parts);
   const SummedOutput<T> grad_projection(call.grad_projection, (in.channels + 2) * in.in_channels,
                                         work.tasks());
   work.run([&](Index task, Index begin, Index end) {
-    attention::Backward<T> backward(call, graph,
-                                    graph_size > 0 ? grad_graphs + task * graph_size : nullptr);
+    attention::Backward<T> backward(call, graph, grad_graph.start(task));
     for (Index item = begin; item < end; ++item) {
       backward.run(item / parts, item % parts, parts, grad_x.part(item % parts));
     }
@@ -44,16 +42,14 @@ void compute(const AttentionBackward& call, const ThreadPool& pool) {
   grad_x.finish();
   grad_projection.finish();
 
-  if (graph_size == 0) return;
-  Partition(pool, blocks, work.tasks() * block_size).run([&](Index, Index begin, Index end) {
-    for (Index block = begin; block < end; ++block) {
-      T* total = grad_graphs + block * block_size;
-      const Index first = block * kBlock<T>;
-      sum_parts(total, work.tasks(), graph_size, block_size, total);
-      from_lanes(total, least(kBlock<T>, in.nodes - first), in.nodes,
-                 as<T>(call.grad_graph) + first * in.nodes);
-    }
-  });
+  if (call.grad_graph == nullptr) return;
+  Partition(pool, blocks, 8 * work.tasks() * in.nodes * kBlock<T>)
+      .run([&](Index, Index begin, Index end) {
+        for (Index first = begin * kBlock<T>; first < end * kBlock<T>; first += kBlock<T>) {
+          from_lanes(grad_graph.total(first), least(kBlock<T>, in.nodes - first), in.nodes,
+                     as<T>(call.grad_graph) + first * in.nodes);
+        }
+      });
 }
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

@@ -140,6 +140,21 @@ TORCH_GINAR_INLINE void for_each_vector(Index rows, Index columns, const auto& b
   }
 }
 
+// Calls `body(offset, count)` for each vector of a run of items.
+template <class T>
+TORCH_GINAR_INLINE void for_each_vector(Index size, const auto& body) {
+  Index i = 0;
+  for (; i + kLanes<T> <= size; i += kLanes<T>) body(i, kLanes<T>);
+  if (i < size) body(i, size - i);
+}
+
+template <class T>
+TORCH_GINAR_INLINE void add_row(const T* source, Index size, T* target) {
+  for_each_vector<T>(size, [=](Index i, Index count) {
+    store(target + i, load(target + i, count) + load(source + i, count), count);
+  });
+}
+
 template <class T>
 TORCH_GINAR_INLINE void copy_row(const T* source, Index count, T* target) {
   for (Index i = 0; i < count; i += kLanes<T>) {

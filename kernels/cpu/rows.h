@@ -55,9 +55,7 @@ class WholeRows {
 template <class T>
 void add_rows(Rows<const T> source, Index rows, Index columns, T* target) {
   for (Index row = 0; row < rows; ++row, source.data += source.stride, target += columns) {
-    for (Index i = 0; i < columns; i += kLanes<T>) {
-      store(target + i, load(target + i, columns - i) + load(source.data + i), columns - i);
-    }
+    add_row(source.data, columns, target);
   }
 }
 

@@ -1,7 +1,11 @@
+import copy
+
 import plain_models
 import plain_ops
 import pytest
 import torch
+from modules import outputs_and_gradients
+from torch.nn.modules.module import register_module_forward_hook
 
 from torch_ginar import graphs, nn
 from torch_ginar.models import GinAR
@@ -88,6 +92,49 @@ def test_a_layer_ignores_nan_under_the_mask(replace_missing):
     layer = nn.GinARLayer(9, 8, replace_missing=replace_missing)
     x, mask = torch.randn(2, 5, 9, 8), torch.rand(2, 5, 9) < 0.5
     torch.testing.assert_close(layer(x.where(mask[..., None], torch.nan), mask), layer(x, mask))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"gate": "gelu"}, {"replace_missing": True}, {"keep_masked": True}], ids=str
+)
+@pytest.mark.parametrize("part", ["attention", "graph_conv"])
+def test_a_hook_on_a_part_runs_and_changes_nothing(part, options):
+    layer = nn.GinARLayer(9, 8, dtype=torch.float64, **options)
+    x, mask = torch.randn(2, 5, 9, 8).double().requires_grad_(), torch.rand(2, 5, 9) < 0.5
+    arguments = (x, mask, torch.randn(2, 9, 8).double(), torch.rand(9, 9).double())
+    fused, seen = outputs_and_gradients(layer, arguments), []
+    getattr(layer, part).register_forward_hook(lambda _, __, out: seen.append(out.shape))
+    torch.testing.assert_close(outputs_and_gradients(layer, arguments), fused)
+    assert seen == [x.shape]
+
+
+def test_a_layer_calls_parts_that_users_have_changed():
+    class Silent(nn.InterpositionAttention):
+        def forward(self, x, mask=None):
+            return torch.zeros_like(x)
+
+    layer, x = nn.GinARLayer(9, 8), torch.randn(2, 5, 9, 8)
+    replaced, patched = copy.deepcopy(layer), copy.deepcopy(layer)
+    replaced.attention = Silent(9, 8)
+    patched.attention.forward = replaced.attention.forward
+    torch.nn.init.zeros_(layer.attention.weight)
+    torch.testing.assert_close((replaced(x), patched(x)), (layer(x), layer(x)))
+
+
+def test_a_hook_on_all_modules_sees_a_layers_parts():
+    layer, seen = nn.GinARLayer(9, 8), []
+    with register_module_forward_hook(lambda module, *_: seen.append(module)):
+        layer(torch.randn(2, 5, 9, 8))
+    assert seen == [layer.attention, layer.graph_conv, layer]
+
+
+def test_fewer_samples_than_threads(threads):
+    model = GinAR(120, 4, adjacency=torch.rand(120, 120), dtype=torch.float64)
+    arguments = (torch.randn(1, 2, 120).double().requires_grad_(), torch.rand(1, 2, 120) < 0.5)
+    threads(1)
+    expected = outputs_and_gradients(model, arguments)
+    threads(3)
+    torch.testing.assert_close(outputs_and_gradients(model, arguments), expected)
 
 
 @pytest.mark.parametrize(

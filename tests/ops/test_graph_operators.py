@@ -50,6 +50,15 @@ def test_sparse_graph_with_an_isolated_variable(target):
     )
 
 
+@pytest.mark.parametrize(
+    ("build", "name"), [(cases.interposition_attention, "graph"), (cases.spatial_norm, "weights")]
+)
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+def test_a_graph_in_any_unit(target, build, name, unit):
+    case = build(30)
+    assert_matches_formula(case.replacing(**{name: unit * case.tensors[name]}), target)
+
+
 @pytest.mark.parametrize("slope", [0.01, 1.0])
 def test_scores_of_200_with_a_sparse_graph(target, slope):
     case = cases.interposition_attention(60, 4, negative_slope=slope)

@@ -16,6 +16,22 @@ class Module(nn.Module):
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self._shown)
 
 
+def may_be_bypassed(module: nn.Module, kind: type[nn.Module]) -> bool:
+    """Whether calling `module` would run `kind.forward` and nothing else, such as a hook."""
+    everywhere = nn.modules.module
+    return type(module) is kind and not (
+        "forward" in module.__dict__
+        or module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or everywhere._global_forward_hooks
+        or everywhere._global_forward_pre_hooks
+        or everywhere._global_backward_hooks
+        or everywhere._global_backward_pre_hooks
+    )
+
+
 class ParameterFactory:
     def __init__(self, device: Device, dtype: torch.dtype | None) -> None:
         self._device, self._dtype = device, dtype

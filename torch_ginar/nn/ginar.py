@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from .._checks import require_choice, require_counts, require_numbers
 from .._native import operators
 from ..backends import current_backend
-from ._module import Device, Module, ParameterFactory, init_linear
+from ._module import Device, Module, ParameterFactory, init_linear, may_be_bypassed
 
 
 class InterpositionAttention(Module):
@@ -149,9 +149,20 @@ class GinARLayer(Module):
         adjacency: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """x [B, T, N, C], mask [B, T, N], state [B, N, C], adjacency [N, N] -> (hidden, state)."""
-        attended = torch.dropout(self.attention(x, mask), self.dropout, self.training)
-        x = operators._ginar_restore(x, attended, mask, self.replace_missing, self.keep_masked)
-        parameters = (self.weight, self.bias, self.norm_weight, self.norm_bias)
-        return operators._ginar_recur(
-            x, self.graph_conv(x), adjacency, state, *parameters, self.gate, current_backend()
-        )
+        attention, conv = self.attention, self.graph_conv
+        cell = (self.weight, self.bias, self.norm_weight, self.norm_bias)
+        restoring, backend = (self.replace_missing, self.keep_masked), current_backend()
+        if (
+            not (self.training and self.dropout)
+            and may_be_bypassed(attention, InterpositionAttention)
+            and may_be_bypassed(conv, AdaptiveGraphConv)
+        ):
+            return operators._ginar_layer(
+                *(x, mask, state, adjacency),
+                (attention.weight, attention.score, attention.source, attention.target),
+                (conv.weight, conv.embedding, conv.embedding_weight, conv.bias),
+                *(cell, attention.negative_slope, *restoring, self.gate, backend),
+            )
+        attended = torch.dropout(attention(x, mask), self.dropout, self.training)
+        x = operators._ginar_restore(x, attended, mask, *restoring)
+        return operators._ginar_recur(x, conv(x), adjacency, state, *cell, self.gate, backend)

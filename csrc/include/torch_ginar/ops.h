@@ -56,6 +56,15 @@ std::tuple<at::Tensor, at::Tensor> gated_scan(const at::Tensor& candidate, const
                                               const OptionalTensor& state = {},
                                               std::string_view backend = current_backend());
 
+// GinAR's attention and both graph convolutions on x [..., N, C] -> (restored, fixed, adaptive),
+// which ginar_cell takes.
+std::tuple<at::Tensor, at::Tensor, at::Tensor> ginar_mix(
+    const at::Tensor& x, const at::Tensor& weight, const at::Tensor& score,
+    const at::Tensor& source, const at::Tensor& target, const at::Tensor& conv_weight,
+    const at::Tensor& conv_bias, const OptionalTensor& adjacency = {},
+    const OptionalTensor& mask = {}, double negative_slope = 0.01, bool replace_missing = false,
+    bool keep_masked = false, std::string_view backend = current_backend());
+
 // GinAR's gate projection, layer norms and scan on [B, T, N, C] tensors -> (hidden, state).
 std::tuple<at::Tensor, at::Tensor> ginar_cell(const at::Tensor& x, const at::Tensor& fixed,
                                               const at::Tensor& adaptive, const at::Tensor& weight,

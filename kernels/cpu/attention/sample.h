@@ -1,43 +1,13 @@
-// What both directions of the attention read: the packed graph, and one sample's keys.
+// What both directions of the attention read: one sample's keys.
 #pragma once
 
+#include "kernels/cpu/attention/graph.h"
 #include "kernels/cpu/functions.h"
 #include "kernels/cpu/matmul.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::attention {
 
 inline constexpr Index kKeys = 120;  // a tile of this height stays in the first cache
-
-// The graph as [query block][key][kBlock], so that a tile reads it in order.
-template <class T>
-class PackedGraph {
- public:
-  PackedGraph(const AttentionInputs& in, const ThreadPool& pool)
-      : key_stride_(in.graph != nullptr ? kBlock<T> : 0),
-        nodes_(in.nodes),
-        items_(most(kBlock<T>, ceil_div(nodes_, kBlock<T>) * nodes_ * key_stride_)) {
-    if (in.graph == nullptr) {
-      for (Index i = 0; i < kBlock<T>; ++i) items_[i] = 1;
-      return;
-    }
-    Partition(pool, ceil_div(nodes_, kBlock<T>), nodes_ * kBlock<T>)
-        .run([&](Index, Index begin, Index end) {
-          for (Index first = begin * kBlock<T>; first < end * kBlock<T>; first += kBlock<T>) {
-            to_lanes(as<T>(in.graph) + first * nodes_, least(kBlock<T>, nodes_ - first), nodes_,
-                     block(first));
-          }
-        });
-  }
-
-  [[nodiscard]] T* block(Index first_query) const {
-    return items_.data() + first_query / kBlock<T> * nodes_ * key_stride_;
-  }
-  [[nodiscard]] Index key_stride() const { return key_stride_; }
-
- private:
-  Index key_stride_, nodes_;
-  Scratch<T> items_;
-};
 
 // One sample's observed variables, projected. With s the query's score and t the key's,
 // exp(LeakyReLU(s + t)) = max(e^s e^t, e^(slope s) e^(slope t)), so the pairs need no exp.
