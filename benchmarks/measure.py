@@ -91,22 +91,31 @@ def opencl_milliseconds(step: Step) -> dict[str, float]:
 
 
 class Ceilings:
-    """A large matrix product and a large copy: the most that torch gets from this machine."""
+    """Large products and a large copy: the most that torch gets from this machine."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         side = 8192 if device.type == "cuda" else 1536
         matrix, product = torch.randn(2, side, side, device=device, dtype=dtype)
         source, target = torch.ones(2, 2**26, device=device)
-        self._operations, self._bytes = 2 * side**3, 2 * source.nbytes
+        self._operations = {"large product": 2 * side**3}
+        self._bytes = 2 * source.nbytes
         self.steps: dict[str, Step] = {
             "large product": lambda: torch.mm(matrix, matrix, out=product),
             "large copy": lambda: target.copy_(source),
         }
+        # On some processors torch's BLAS keeps to narrower vectors than its convolutions use.
+        if device.type == "cpu" and dtype == torch.float32:
+            images, filters = (
+                torch.randn(size).contiguous(memory_format=torch.channels_last)
+                for size in ((8, 256, 34, 34), (256, 256, 3, 3))
+            )
+            self._operations["large convolution"] = 2 * 8 * 32 * 32 * filters.numel()
+            self.steps["large convolution"] = lambda: torch.conv2d(images, filters)
 
     def rates(self, quartiles: dict[str, list[float]]) -> tuple[float, float]:
         """(operations per second, bytes per second)"""
-        product, copy = (quartiles[name][1] for name in self.steps)
-        return self._operations / product, self._bytes / copy
+        arithmetic = max(count / quartiles[name][1] for name, count in self._operations.items())
+        return arithmetic, self._bytes / quartiles["large copy"][1]
 
 
 @contextmanager
