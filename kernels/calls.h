@@ -251,7 +251,7 @@ inline constexpr double kComponentEps = 1e-2;
 // The block's statistics are [batch, groups, this many, kSeriesGroup]. It keeps all steps of the
 // history, or the recent ones if it has no history to return.
 template <class Size>
-Size block_statistics_rows(Size kept, Size horizon, Size channels) {
+Size block_statistics_rows(const Size& kept, const Size& horizon, const Size& channels) {
   return kept * (channels * 5 + 2) + horizon * channels * (kFusionParts + 1);
 }
 

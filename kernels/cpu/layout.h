@@ -44,7 +44,7 @@ TORCH_GINAR_INLINE void transpose_square(V* rows) {
     unrolled<2 * kSide / 4>([&](int round) {
       V* four = rows + round / 2 * 4;
       const V old[4] = {four[0], four[1], four[2], four[3]};
-      unrolled<2>([&](int i) {
+      unrolled<2>([&](Index i) {
         four[2 * i] = shuffle<zipped_lane<kSide, true>>(old[i], old[i + 2]);
         four[2 * i + 1] = shuffle<zipped_lane<kSide, false>>(old[i], old[i + 2]);
       });

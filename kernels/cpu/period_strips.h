@@ -25,7 +25,7 @@ inline constexpr Index kWidestStrip = 4096 / sizeof(T);
 template <class T>
 void for_each_strip(const Windows& windows, Index arrays, const ThreadPool& pool,
                     const auto& body) {
-  constexpr Index kCache = 384 * 1024 / sizeof(T);
+  constexpr Index kCache = (Index{384} << 10U) / sizeof(T);
   constexpr Index kLine = 64 / sizeof(T);
   const Index per_series = windows.per_series();
   const Index rows = windows.outer * per_series;
