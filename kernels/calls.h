@@ -251,8 +251,9 @@ inline constexpr double kComponentEps = 1e-2;
 // The block's statistics are [batch, groups, this many, kSeriesGroup]. It keeps all steps of the
 // history, or the recent ones if it has no history to return.
 template <class Size>
-Size block_statistics_rows(const Size& kept, const Size& horizon, const Size& channels) {
-  return kept * (channels * 5 + 2) + horizon * channels * (kFusionParts + 1);
+Size block_statistics_rows(const Size& kept, const Size& recent, const Size& horizon,
+                           const Size& channels) {
+  return kept * (channels * 5 + 2) + (horizon * 2 + recent * (kFusionParts - 1)) * channels;
 }
 
 struct BlockInputs {

@@ -53,7 +53,7 @@ class ScnnBlock final : public Operator {
     return {{x.sym_size(0), mixes ? steps : 0, nodes, channels},
             {x.sym_size(0), horizon, nodes, channels},
             {x.sym_size(0), (nodes + kernels::kSeriesGroup - 1) / kernels::kSeriesGroup,
-             kernels::block_statistics_rows(mixes ? steps : recent, horizon, channels),
+             kernels::block_statistics_rows(mixes ? steps : recent, recent, horizon, channels),
              kernels::kSeriesGroup}};
   }
 

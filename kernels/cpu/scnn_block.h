@@ -1,9 +1,11 @@
 // A whole SCNN layer. Only the co-evolving normalisation joins the variables, so each direction
 // has three phases: every group through time, the neighbours step by step, and every group again.
+// The future follows the forward phases, and precedes the backward ones.
 #pragma once
 
 #include "kernels/cpu/scnn/backward.h"
 #include "kernels/cpu/scnn/forward.h"
+#include "kernels/cpu/scnn/future_backward.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 namespace scnn {
@@ -27,8 +29,7 @@ class Waves {
   // `on_group_again`.
   void run(const auto& on_group, const auto& on_span, const auto& on_group_again) const {
     const Index at_once = Neighbours<T>::steps_at_once(layer_);
-    const Index group_cost =
-        20 * kSeriesGroup * (layer_.steps + 4 * layer_.horizon) * layer_.channels;
+    const Index group_cost = 20 * kSeriesGroup * (layer_.steps + layer_.horizon) * layer_.channels;
     const Index span_cost = at_once * layer_.channels * layer_.nodes * (layer_.nodes + 20);
     for (Index first = 0; first < layer_.batch; first += size_) {
       phase(first, layer_.groups, group_cost, on_group);
@@ -65,29 +66,8 @@ class Waves {
 };
 
 template <class T>
-T* zeroed(void* buffer, Index offset, Index size) {
-  if (buffer == nullptr) return nullptr;
-  std::memset(as<T>(buffer) + offset, 0, size * sizeof(T));
-  return as<T>(buffer) + offset;
-}
-
-template <class T>
-void sum_parameter_gradients(const BlockBackward& call, const Maps<T>& maps,
-                             const Workers<Backward<T>>& groups, const ThreadPool& pool) {
-  maps.for_each_part(pool, [&](Index part) {
-    const Index first = Maps<T>::callers(part) * maps.outputs;
-    T* map = zeroed<T>(call.grad_extrapolation, first * maps.inputs, maps.outputs * maps.inputs);
-    T* bias = zeroed<T>(call.grad_extrapolation_bias, first, maps.outputs);
-    groups.for_each([&](const auto& worker) {
-      worker.extrapolation().add_parameter_gradients(part, map, bias);
-    });
-  });
-  const Index channels = call.in.channels;
-  zeroed<T>(call.grad_weight, 0, 4 * channels * kParts * channels);
-  zeroed<T>(call.grad_bias, 0, 2 * channels);
-  zeroed<T>(call.grad_mix, 0, channels * channels);
-  zeroed<T>(call.grad_mix_bias, 0, channels);
-  groups.for_each([](const auto& worker) { worker.add_fusion_gradients(); });
+void zero(void* buffer, Index size) {
+  if (buffer != nullptr) std::memset(buffer, 0, size * sizeof(T));
 }
 
 }  // namespace scnn
@@ -96,28 +76,34 @@ template <class T>
 void compute(const BlockForward& call, const ThreadPool& pool) {
   const scnn::Layer layer(call.in);
   const scnn::Taps<T> weight(layer);
-  const scnn::Maps<T> maps(layer, /*forward=*/true, pool);
   const Strips<T> graph(as<T>(layer.graph), layer.nodes, layer.nodes, true);
   const Workers<scnn::Forward<T>> groups(pool);
   const Workers<scnn::Neighbours<T>> neighbours(pool);
   scnn::Waves<T>(layer, pool, /*fixed_items=*/false)
-      .run(
-          [&](Index task, Index sample, Index group) {
-            groups.of(task, call, layer, weight, maps).normalise(sample, group);
-          },
-          [&](Index task, Index sample, scnn::Span span) {
-            neighbours.of(task, layer, call.statistics, graph, false).forward(sample, span);
-          },
-          [&](Index task, Index sample, Index group) {
-            groups.of(task, call, layer, weight, maps).fuse(sample, group);
-          });
+      .run([&](Index task, Index sample,
+               Index group) { groups.of(task, call, layer, weight).normalise(sample, group); },
+           [&](Index task, Index sample, scnn::Span span) {
+             neighbours.of(task, layer, call.statistics, graph, false).forward(sample, span);
+           },
+           [&](Index task, Index sample, Index group) {
+             groups.of(task, call, layer, weight).fuse(sample, group);
+           });
+  scnn::forecast(call, scnn::FoldedMaps<T>(layer, pool));
 }
 
 template <class T>
 void compute(const BlockBackward& call, const ThreadPool& pool) {
   const scnn::Layer layer(call.in);
   const scnn::Taps<T> weight(layer);
-  const scnn::Maps<T> maps(layer, /*forward=*/false, pool);
+  scnn::zero<T>(call.grad_graph, layer.nodes * layer.nodes);
+  scnn::zero<T>(call.grad_weight, 4 * layer.channels * scnn::kParts * layer.channels);
+  scnn::zero<T>(call.grad_bias, 2 * layer.channels);
+  scnn::zero<T>(call.grad_mix, layer.channels * layer.channels);
+  scnn::zero<T>(call.grad_mix_bias, layer.channels);
+  const Scratch<scnn::Group<T>> grad_tails(
+      layer.batch * layer.groups * scnn::kExtrapolated * layer.tail, kUnset);
+  scnn::FutureGradient<T>(call, scnn::FoldedMaps<T>(layer, pool)).run(grad_tails);
+
   const Strips<T> graph(as<T>(layer.graph), layer.nodes, layer.nodes, false);
   const Workers<scnn::Backward<T>> groups(pool);
   const Workers<scnn::Neighbours<T>> neighbours(pool);
@@ -130,7 +116,7 @@ void compute(const BlockBackward& call, const ThreadPool& pool) {
   const bool with_grad_graph = call.grad_graph != nullptr;
   waves.run(
       [&](Index task, Index sample, Index group) {
-        groups.of(task, call, layer, weight, maps)
+        groups.of(task, call, layer, weight, grad_tails.data())
             .through_spatial(sample, group, {layer, exchanges_of(sample), group});
       },
       [&](Index task, Index sample, scnn::Span span) {
@@ -138,13 +124,12 @@ void compute(const BlockBackward& call, const ThreadPool& pool) {
             .backward(sample, span, exchanges_of(sample));
       },
       [&](Index task, Index sample, Index group) {
-        groups.of(task, call, layer, weight, maps)
+        groups.of(task, call, layer, weight, grad_tails.data())
             .through_temporal(sample, group, {layer, exchanges_of(sample), group});
       });
-  scnn::sum_parameter_gradients(call, maps, groups, pool);
+  groups.for_each([](const auto& worker) { worker.add_fusion_gradients(); });
   if (!with_grad_graph) return;
-  T* grad_graph = scnn::zeroed<T>(call.grad_graph, 0, layer.nodes * layer.nodes);
-  neighbours.for_each([&](const auto& worker) { worker.add_grad_graph(grad_graph); });
+  neighbours.for_each([&](const auto& worker) { worker.add_grad_graph(as<T>(call.grad_graph)); });
 }
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

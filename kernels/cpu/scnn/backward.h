@@ -3,7 +3,6 @@
 #pragma once
 
 #include "kernels/cpu/inner_products.h"
-#include "kernels/cpu/scnn/extrapolation.h"
 #include "kernels/cpu/scnn/spatial.h"
 #include "kernels/cpu/scnn/temporal_backward.h"
 
@@ -15,7 +14,7 @@ class Backward {
   using G = Group<T>;
 
   Backward(const BlockBackward& call, const Layer& layer, const Taps<T>& weight,
-           const Maps<T>& maps)
+           const G* grad_tails)
       : call_(call),
         layer_(layer),
         channels_(layer.channels),
@@ -23,7 +22,7 @@ class Backward {
         weight_(weight),
         series_(layer),
         series_gradient_(series_),
-        extrapolation_(layer, maps),
+        grad_tails_(grad_tails),
         parts_(kParts * channels_, layer.widest_span),
         grad_parts_(kParts * channels_, layer.widest_span),
         grad_taps_(4 * channels_, layer.widest_span),
@@ -38,7 +37,7 @@ class Backward {
     const Saved<T> saved(layer_, call_.statistics, sample, group);
     through_gates(Place(layer_, sample, group), saved.gates);
     through_parts(
-        kSpatial, saved, [&](Span span) { fill_spatial(layer_, saved, span, parts_); },
+        kSpatial, sample, group, [&](Span span) { fill_spatial(layer_, saved, span, parts_); },
         [&](Span span) { absorb_spatial(layer_, saved, span, parts_, grad_parts_, exchange); });
   }
 
@@ -50,7 +49,7 @@ class Backward {
     series_.load(place);
     series_gradient_.start();
     through_parts(
-        kTemporal, saved, [&](Span span) { series_.fill_temporal(span, parts_); },
+        kTemporal, sample, group, [&](Span span) { series_.fill_temporal(span, parts_); },
         [&](Span span) {
           series_gradient_.absorb(span, parts_, grad_parts_, exchange.grad_y, grad_x_);
         });
@@ -58,8 +57,6 @@ class Backward {
     series_gradient_.finish(grad_parts_, grad_x_);
     place.write(grad_x_, layer_.steps, call_.grad_x, layer_.steps, 0);
   }
-
-  [[nodiscard]] const ExtrapolationGradient<T>& extrapolation() const { return extrapolation_; }
 
   void add_fusion_gradients() const {
     for_each_weight(layer_, [&](Index at, Index tap, Index row) {
@@ -113,21 +110,15 @@ class Backward {
                           product_.from(0), {grad_mix_, channels_});
   }
 
-  void through_parts(Parts range, const Saved<T>& saved, const auto& fill, const auto& absorb) {
-    for_each_span(layer_.horizon, [&](Span span) {
-      fill_future(layer_, range, span, saved.extended, parts_);
-      through_convolution(range.extended(), {layer_.kept + span.first, span.count});
-      extrapolation_.absorb(range, span, grad_parts_);
-    });
-    extrapolation_.send_back(range);
+  void through_parts(Parts range, Index sample, Index group, const auto& fill, const auto& absorb) {
+    const G* tails = grad_tails_ + (sample * layer_.groups + group) * kExtrapolated * layer_.tail;
     for_each_span(layer_.kept, [&](Span span) {
       fill(span);
-      extrapolation_.remember(range, span, parts_);
       through_convolution(range, span);
-      extrapolation_.add_to_history(range, span, grad_parts_);
+      for_each_recent(layer_, range, span, grad_parts_,
+                      [=](G& entry, Index at) { entry += tails[at]; });
       absorb(span);
     });
-    extrapolation_.accumulate(range);
   }
 
   void through_convolution(Parts range, Span span) {
@@ -184,7 +175,7 @@ class Backward {
   const Taps<T>& weight_;
   Series<T> series_;
   SeriesGradient<T> series_gradient_;
-  ExtrapolationGradient<T> extrapolation_;
+  const G* grad_tails_;
   Tracks<T> parts_, grad_parts_, grad_taps_, grad_gates_, grad_x_, product_;
   Scratch<Vec<T>> grad_weight_, grad_mix_;  // the lanes are summed at the end
   Scratch<G> grad_biases_;                  // the gates', then the mix's

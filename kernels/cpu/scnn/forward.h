@@ -1,7 +1,6 @@
 // One group's way through an SCNN block, before and after the neighbours have met.
 #pragma once
 
-#include "kernels/cpu/scnn/extrapolation.h"
 #include "kernels/cpu/scnn/spatial.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
@@ -11,12 +10,11 @@ class Forward {
  public:
   using G = Group<T>;
 
-  Forward(const BlockForward& call, const Layer& layer, const Taps<T>& weight, const Maps<T>& maps)
+  Forward(const BlockForward& call, const Layer& layer, const Taps<T>& weight)
       : call_(call),
         layer_(layer),
         weight_(weight),
         series_(layer),
-        extrapolation_(layer, maps),
         parts_(kParts * layer.channels, layer.widest_span),
         taps_(4 * layer.channels, layer.widest_span),
         periodic_(2 * layer.channels, layer.cycle),
@@ -44,18 +42,13 @@ class Forward {
     for_each_span(layer_.kept, [&](Span span) {
       series_.fill_temporal(span, parts_);
       fill_spatial(layer_, saved, span, parts_);
-      extrapolation_.remember(kVarying, span, parts_);
+      for_each_recent(layer_, kVarying, span, parts_,
+                      [=](G& entry, Index at) { saved.tails[at] = entry; });
       convolve(kVarying, span.count);
       gate(span, saved.gates);
       if (layer_.mix != nullptr) write_history(place, span);
     });
-    extrapolation_.extend(saved.extended);
-    for_each_span(layer_.horizon, [&](Span span) {
-      fill_future(layer_, kVarying, span, saved.extended, parts_);
-      convolve(kVarying.extended(), span.count);
-      gate({layer_.kept + span.first, span.count}, saved.gates);
-      place.write(product_, span.count, call_.future, layer_.horizon, span.first);
-    });
+    start_future(saved.gates);
   }
 
  private:
@@ -103,6 +96,19 @@ class Forward {
     }
   }
 
+  // With all that the extrapolated parts do not add.
+  void start_future(G* saved_gates) const {
+    const Index cycle = layer_.cycle;
+    const Index horizon = layer_.horizon;
+    for (Index g = 0, first_phase = layer_.steps % cycle; g < 2 * layer_.channels; ++g) {
+      const G* periodic = periodic_[g];
+      G* gates = saved_gates + g * (layer_.kept + horizon) + layer_.kept;
+      for (Index k = 0, p = first_phase; k < horizon; ++k, p = p + 1 < cycle ? p + 1 : 0)
+        gates[k] = periodic[p];
+      gates[0] += carried_[g];
+    }
+  }
+
   void write_history(const Place& place, Span span) {
     const Index channels = layer_.channels;
     for (Index c = 0; c < channels; ++c) {
@@ -120,7 +126,6 @@ class Forward {
   const Layer& layer_;
   const Taps<T>& weight_;
   Series<T> series_;
-  Extrapolation<T> extrapolation_;
   Tracks<T> parts_, taps_, periodic_, product_, mixed_;
   Scratch<G> carried_;
 };

@@ -28,9 +28,6 @@ inline constexpr Index kCallersPart[kParts] = {0, 1, 2, 3, 5, 6, 4, 7, 8, 9, 10,
 
 struct Parts {
   Index begin, end;
-
-  // The input is the one varying part that has no future.
-  [[nodiscard]] constexpr Parts extended() const { return {most(begin, kLongY), end}; }
 };
 
 inline constexpr Parts kTemporal{kInput, kSpatialY};
@@ -39,7 +36,10 @@ inline constexpr Parts kVarying{kInput, kLongMean};
 inline constexpr Parts kHeld{kLongMean, kSeasonalMean};
 inline constexpr Parts kRepeated{kSeasonalMean, kParts};
 
-// Steps, counted from the first that is kept, or from the first of the future.
+// The varying parts but the input, which has no future.
+inline constexpr Index kExtrapolated = kVarying.end - kLongY;
+
+// Steps, counted from the first that is kept.
 struct Span {
   Index first, count;
 };
@@ -58,25 +58,31 @@ struct Layer : BlockInputs {
         groups(ceil_div(nodes, kSeriesGroup)),
         kept(mix != nullptr ? steps : recent),
         skipped(steps - kept),
-        widest_span(most(kSpan, cycle)) {}
+        widest_span(most(kSpan, cycle)),
+        tail(recent * channels) {}
 
-  Index groups, kept, skipped, widest_span;
+  // `index` counts the groups of the whole batch.
+  [[nodiscard]] Place place(Index index) const { return {*this, index / groups, index % groups}; }
+
+  Index groups, kept, skipped, widest_span, tail;
 };
 
 // One group's statistics.
 template <class T>
 struct Saved {
   Saved(const Layer& layer, const void* statistics, Index sample, Index group)
+      : Saved(layer, statistics, sample * layer.groups + group) {}
+  Saved(const Layer& layer, const void* statistics, Index index)
       // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): both passes share this map
-      : observed(static_cast<Group<T>*>(const_cast<void*>(statistics)) +
-                 (sample * layer.groups + group) *
-                     block_statistics_rows(layer.kept, layer.horizon, layer.channels)),
+      : observed(
+            static_cast<Group<T>*>(const_cast<void*>(statistics)) +
+            index * block_statistics_rows(layer.kept, layer.recent, layer.horizon, layer.channels)),
         share(observed + layer.kept),
         short_y(share + layer.kept),
         mean(short_y + layer.channels * layer.kept),
         std(mean + layer.channels * layer.kept),
         gates(std + layer.channels * layer.kept),
-        extended(gates + 2 * layer.channels * (layer.kept + layer.horizon)) {}
+        tails(gates + 2 * layer.channels * (layer.kept + layer.horizon)) {}
 
   Group<T>* observed;  // [kept]
   Group<T>* share;     // [kept]: one over the weight of the observed neighbours
@@ -84,8 +90,25 @@ struct Saved {
   Group<T>* mean;      // [channels][kept], over the neighbours
   Group<T>* std;       // [channels][kept]
   Group<T>* gates;     // [2 channels][kept + horizon]
-  Group<T>* extended;  // [8 parts][horizon][channels]
+  Group<T>* tails;     // [8 parts][recent][channels]
 };
+
+// Calls `body(entry of the span's parts, offset in the tails)` for the span's recent steps.
+template <class T>
+TORCH_GINAR_INLINE void for_each_recent(const Layer& layer, Parts range, Span span,
+                                        const Tracks<T>& parts, const auto& body) {
+  const Index channels = layer.channels;
+  const Index from = layer.kept - layer.recent - span.first;
+  if (from >= span.count) return;
+  for (Index part = most(range.begin, kLongY); part < range.end; ++part) {
+    for (Index c = 0; c < channels; ++c) {
+      Group<T>* row = parts[part * channels + c];
+      const Index origin = (part - kLongY) * layer.tail + c;
+      for (Index k = most(0, from); k < span.count; ++k)
+        body(row[k], origin + (k - from) * channels);
+    }
+  }
+}
 
 // Calls `body(caller's offset, tap row, part row)` for each entry of the fusion weight.
 void for_each_weight(const Layer& layer, const auto& body) {

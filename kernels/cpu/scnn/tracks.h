@@ -33,6 +33,12 @@ class Tracks {
   Scratch<Group<T>> groups_;
 };
 
+template <class G>
+TORCH_GINAR_INLINE void copy_groups(const G* source, Index source_stride, Index count, G* target,
+                                    Index target_stride) {
+  for (Index i = 0; i < count; ++i) target[i * target_stride] = source[i * source_stride];
+}
+
 // target[column * stride] holds that column of up to eight rows; absent rows read as zero.
 template <class T>
 TORCH_GINAR_INLINE void to_groups(Rows<const T> source, Index rows, Index columns, Group<T>* target,
