@@ -79,6 +79,12 @@ template <class T>
   // 12 sums fit 16 registers and 24 fit 32.
   constexpr bool kManyRegisters = kVectorBytes == 64;
   for (Index rest = padded<T>(columns); rest > 0;) {
+    if constexpr (kManyRegisters) {
+      if (rest == 4 * kLanes<T>) {
+        multiply_rows<6, 4>(product, rows);
+        return;
+      }
+    }
     const Index width = rest == 4 * kLanes<T> ? 2 * kLanes<T> : least(rest, kBlock<T>);
     with_block_vectors<T>(width, [&]<int Vectors>() {
       multiply_rows<kManyRegisters || Vectors == 1 ? 8 : 12 / Vectors, Vectors>(product, rows);

@@ -17,7 +17,7 @@ class Waves {
   // Where tasks keep sums, each must take fixed items for the results to repeat.
   Waves(const Layer& layer, const ThreadPool& pool, bool fixed_items)
       : layer_(layer), pool_(pool), fixed_items_(fixed_items) {
-    constexpr Index kBytesPerThread = Index{4} << 20U;
+    constexpr Index kBytesPerThread = Index{2} << 20U;
     const Index bytes = layer.groups * Exchange<T>::rows(layer) * sizeof(Group<T>);
     const Index wanted = ceil_div(pool.threads * kBytesPerThread, bytes);
     size_ = ceil_div(layer.batch, ceil_div(layer.batch, wanted));

@@ -79,16 +79,16 @@ class Backward {
                   {as<T>(layer_.mix), 1, channels_}, grad_x_.from(0), grad_gates_.from(0));
     }
     place.read(call_.grad_future, layer_.horizon, grad_gates_, layer_.kept);
-    const Index length = length_;
+    const Index first = layer_.mix != nullptr ? 0 : layer_.kept;
     for (Index c = 0; c < channels_; ++c) {
-      const G* left = gates + c * length;
-      const G* right = left + channels_ * length;
-      G* grad_left = grad_gates_[c];
-      G* grad_right = grad_gates_[channels_ + c];
-      for (Index k = layer_.mix != nullptr ? 0 : layer_.kept; k < length; ++k) {
-        grad_right[k] = grad_left[k] * left[k];
-        grad_left[k] *= right[k];
-      }
+      const G* left = gates + c * length_ + first;
+      const G* right = left + channels_ * length_;
+      G* grad_left = grad_gates_[c] + first;
+      G* grad_right = grad_gates_[channels_ + c] + first;
+      along<T>(length_ - first, [=](auto at) {
+        at(grad_right) = at(grad_left) * at(left);
+        at(grad_left) *= at(right);
+      });
     }
   }
 
@@ -99,12 +99,8 @@ class Backward {
       const G* right = left + channels_ * length_;
       const G* upstream = grad_x_[c];
       G* product = product_[c];
-      G total{};
-      for (Index t = 0; t < steps; ++t) {
-        product[t] = left[t] * right[t];
-        total += upstream[t];
-      }
-      grad_biases_[2 * channels_ + c] += total;
+      along<T>(steps, [=](auto at) { at(product) = at(left) * at(right); });
+      grad_biases_[2 * channels_ + c] += sum_along<T>(steps, [=](auto at) { return at(upstream); });
     }
     add_inner_products<T>(channels_, channels_, steps * kSeriesGroup, grad_x_.from(0),
                           product_.from(0), {grad_mix_, channels_});
@@ -126,10 +122,10 @@ class Backward {
       const G* grad = grad_gates_[g] + span.first;
       G* to_next = grad_taps_[g];
       G* own = grad_taps_[2 * channels_ + g];
-      for (Index k = 0; k < span.count; ++k) {
-        to_next[k] = grad[k + 1];
-        own[k] = grad[k];
-      }
+      along<T>(span.count, [=](auto at) {
+        at(to_next) = at(grad + 1);
+        at(own) = at(grad);
+      });
     }
     through_taps(range, span.count);
   }

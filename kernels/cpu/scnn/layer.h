@@ -93,6 +93,13 @@ struct Saved {
   Group<T>* tails;     // [8 parts][recent][channels]
 };
 
+// A span of each track of a [tracks][length] array. The pieces are too short for the hardware.
+template <class G>
+TORCH_GINAR_INLINE void prefetch_span(const G* array, Index tracks, Index length, Span span) {
+  for (Index track = 0; track < tracks; ++track)
+    prefetch(items(array + track * length + span.first), span.count * kSeriesGroup);
+}
+
 // Calls `body(entry of the span's parts, offset in the tails)` for the span's recent steps.
 template <class T>
 TORCH_GINAR_INLINE void for_each_recent(const Layer& layer, Parts range, Span span,

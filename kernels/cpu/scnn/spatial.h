@@ -24,13 +24,17 @@ template <class T>
   const Index part = layer.channels * parts.stride();
   for (Index c = 0; c < layer.channels; ++c) {
     Group<T>* row = parts[c];
-    for (Index k = 0, at = c * layer.kept + span.first; k < span.count; ++k, ++at) {
-      const Group<T> mean = saved.mean[at];
-      const Group<T> std = saved.std[at];
-      row[kSpatialY * part + k] = (saved.short_y[at] - saved.observed[span.first + k] * mean) / std;
-      row[kSpatialMean * part + k] = mean;
-      row[kSpatialStd * part + k] = std;
-    }
+    prefetch_span(saved.short_y + c * layer.kept, 3, layer.channels * layer.kept,
+                  {span.first + span.count, span.count});
+    const Index first = c * layer.kept + span.first;
+    along<T>(span.count, [=](auto at) {
+      const auto mean = at(saved.mean + first);
+      const auto std = at(saved.std + first);
+      at(row + kSpatialY * part) =
+          (at(saved.short_y + first) - at(saved.observed + span.first) * mean) / std;
+      at(row + kSpatialMean * part) = mean;
+      at(row + kSpatialStd * part) = std;
+    });
   }
 }
 
@@ -49,20 +53,23 @@ template <class T>
   for (Index c = 0; c < layer.channels; ++c) {
     const G* value = parts[c];
     const G* grad = grads[c];
-    for (Index k = 0, at = c * layer.kept + span.first; k < span.count; ++k, ++at) {
-      const G mean = value[kSpatialMean * part + k];
-      const G std = value[kSpatialStd * part + k];
-      const G scale = 1 / std;
-      const G direct = grad[kSpatialY * part + k] * seen[k] * scale;
-      const G to_square = (grad[kSpatialStd * part + k] - direct * value[kSpatialY * part + k]) *
-                          scale * share[k] * T(0.5);
-      const G to_sum = (grad[kSpatialMean * part + k] - direct) * share[k] - 2 * to_square * mean;
-      const G mean_square = mean * mean + (std * std - static_cast<T>(kComponentEps));
-      exchange.grad_y[at] = direct;
-      exchange.coefficients[at] = to_sum;
-      exchange.coefficients[size + at] = to_square;
-      to_total[k] -= to_sum * mean + to_square * mean_square;
-    }
+    const Index first = c * layer.kept + span.first;
+    along<T>(span.count, [=](auto at) {
+      const auto mean = at(value + kSpatialMean * part);
+      const auto std = at(value + kSpatialStd * part);
+      const auto scale = 1 / std;
+      const auto direct = at(grad + kSpatialY * part) * at(seen) * scale;
+      const auto to_square =
+          (at(grad + kSpatialStd * part) - direct * at(value + kSpatialY * part)) * scale *
+          at(share) * T(0.5);
+      const auto to_sum =
+          (at(grad + kSpatialMean * part) - direct) * at(share) - 2 * to_square * mean;
+      const auto mean_square = mean * mean + (std * std - static_cast<T>(kComponentEps));
+      at(exchange.grad_y + first) = direct;
+      at(exchange.coefficients + first) = to_sum;
+      at(exchange.coefficients + size + first) = to_square;
+      at(to_total) -= to_sum * mean + to_square * mean_square;
+    });
   }
 }
 
@@ -92,6 +99,8 @@ class Neighbours {
     const Index stride = sums_.stride();
     for (Index group = 0; group < layer_.groups; ++group) {
       const Saved<T> saved(layer_, statistics_, sample, group);
+      prefetch_span(Saved<T>(layer_, statistics_, sample, ahead(group)).mean, 2 * layer_.channels,
+                    layer_.kept, span);
       const G* sums = sums_[0] + group;
       G* share = saved.share + span.first;
       for (Index k = 0; k < span.count; ++k)
@@ -111,6 +120,8 @@ class Neighbours {
     const Index stride = sums_.stride();
     for (Index group = 0; group < layer_.groups; ++group) {
       const G* coefficients = Exchange<T>(layer_, exchanges, group).coefficients;
+      prefetch_span(Exchange<T>(layer_, exchanges, ahead(group)).coefficients,
+                    2 * layer_.channels + 1, layer_.kept, span);
       G* sums = sums_[0] + group;
       for_each_entry(2 * layer_.channels + 1, span,
                      [=](Index row, Index at, Index) { sums[row * stride] = coefficients[at]; });
@@ -125,6 +136,10 @@ class Neighbours {
     graph_.multiply(2 * squares, left(sums_), features_.from(0));
     for (Index group = 0; group < layer_.groups; ++group) {
       const G* y = Saved<T>(layer_, statistics_, sample, group).short_y;
+      prefetch_span(Saved<T>(layer_, statistics_, sample, ahead(group)).short_y, layer_.channels,
+                    layer_.kept, span);
+      prefetch_span(Exchange<T>(layer_, exchanges, ahead(group)).grad_y, layer_.channels,
+                    layer_.kept, span);
       const G* sent = features_[0] + group;
       G* grad_y = Exchange<T>(layer_, exchanges, group).grad_y;
       for_each_entry(layer_.channels, span, [=](Index row, Index at, Index) {
@@ -142,6 +157,8 @@ class Neighbours {
     return {tracks.from(0).data, tracks.from(0).stride, 1};
   }
 
+  [[nodiscard]] Index ahead(Index group) const { return least(group + 2, layer_.groups - 1); }
+
   // Calls `body(row here, offset in a [tracks][kept] array, index in the span)`.
   TORCH_GINAR_INLINE void for_each_entry(Index tracks, Span span, const auto& body) const {
     for (Index track = 0, kept = layer_.kept; track < tracks; ++track) {
@@ -155,6 +172,8 @@ class Neighbours {
     const Index stride = features_.stride();
     for (Index group = 0; group < layer_.groups; ++group) {
       const Saved<T> saved(layer_, statistics_, sample, group);
+      prefetch_span(Saved<T>(layer_, statistics_, sample, ahead(group)).observed,
+                    layer_.channels + 2, layer_.kept, span);
       G* features = features_[0] + group;
       for_each_entry(layer_.channels, span, [=](Index row, Index at, Index) {
         const G y = saved.short_y[at];

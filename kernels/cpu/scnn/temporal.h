@@ -26,9 +26,10 @@ class Series {
   struct Level {
     G mean, std, scale;
   };
-  struct Phase {
-    G mean, std;
-    G squares;  // of the seasonal residual
+  struct Phases {
+    G* mean;
+    G* std;
+    G* squares;  // of the seasonal residual
   };
 
   explicit Series(const Layer& shared)
@@ -38,13 +39,25 @@ class Series {
         phase_count(layer.cycle),
         phase_share(layer.cycle),
         levels(layer.channels),
-        phases(layer.channels * layer.cycle),
+        phases_(3 * layer.channels, layer.cycle),
         padded_(layer.channels + 1, layer.recent + layer.steps + kTogether),
         gain_(layer.cycle) {}
 
   // Both can be read up to a window before step 0.
   [[nodiscard]] G* observed() const { return padded_[layer.channels] + layer.recent; }
   [[nodiscard]] G* seasonal_y(Index channel) const { return padded_[channel] + layer.recent; }
+  [[nodiscard]] Phases phases(Index channel) const {
+    return {phases_[3 * channel], phases_[3 * channel + 1], phases_[3 * channel + 2]};
+  }
+
+  // Calls `body(at the steps, at their phases)` for `count` steps from `start` on, in time order.
+  TORCH_GINAR_INLINE void for_each_step(Index start, Index count, const auto& body) const {
+    const Index cycle = layer.cycle;
+    for (Index k = 0, p = start % cycle; k < count; k += cycle - p, p = 0) {
+      along<T>(least(cycle - p, count - k),
+               [=]<class Steps>(Steps at) { body(Steps{at.step + k}, Steps{at.step + p}); });
+    }
+  }
 
   void load(const Place& place) {
     place.read(layer.x, layer.steps, x, 0);
@@ -79,19 +92,18 @@ class Series {
 
   [[gnu::noinline]] void fill_temporal(Span span, const Tracks<T>& parts) const {
     const Index start = layer.skipped + span.first;
-    const Index cycle = layer.cycle;
     const Index part = layer.channels * parts.stride();
     const G* seen = observed() + start;
     for (Index c = 0; c < layer.channels; ++c) {
       G* row = parts[c];
       const G* input = x[c] + start;
       const G* y = seasonal_y(c) + start;
-      const Phase* by_phase = phases + c * cycle;
-      for (Index k = 0, p = start % cycle; k < span.count; ++k, p = p + 1 < cycle ? p + 1 : 0) {
-        row[kInput * part + k] = input[k];
-        row[kLongY * part + k] = y[k] * by_phase[p].std + seen[k] * by_phase[p].mean;
-        row[kSeasonalY * part + k] = y[k];
-      }
+      const Phases phase = phases(c);
+      for_each_step(start, span.count, [=](auto at, auto at_phase) {
+        at(row + kInput * part) = at(input);
+        at(row + kLongY * part) = at(y) * at_phase(phase.std) + at(seen) * at_phase(phase.mean);
+        at(row + kSeasonalY * part) = at(y);
+      });
       slide(c, span, [=](Index k, G short_y, G mean, G std) {
         row[kShortY * part + k] = short_y;
         row[kShortMean * part + k] = mean;
@@ -106,10 +118,8 @@ class Series {
     for (Index c = 0; c < channels; ++c) {
       parts[kLongMean * channels + c][0] = levels[c].mean;
       parts[kLongStd * channels + c][0] = levels[c].std;
-      for (Index p = 0; p < layer.cycle; ++p) {
-        parts[kSeasonalMean * channels + c][p] = phases[c * layer.cycle + p].mean;
-        parts[kSeasonalStd * channels + c][p] = phases[c * layer.cycle + p].std;
-      }
+      copy_groups(phases(c).mean, 1, layer.cycle, parts[kSeasonalMean * channels + c], 1);
+      copy_groups(phases(c).std, 1, layer.cycle, parts[kSeasonalStd * channels + c], 1);
     }
   }
 
@@ -118,7 +128,6 @@ class Series {
   G share{};
   Scratch<G> window_share, phase_count, phase_share;
   Scratch<Level> levels;
-  Scratch<Phase> phases;
 
  private:
   static constexpr int kTogether = 4;  // windows, to hide the latency of their sums
@@ -152,62 +161,51 @@ class Series {
     share = share_of(total);
   }
 
-  // Calls `body(step, phase)` in time order, so that the sums of the phases overlap.
-  TORCH_GINAR_INLINE void for_each_step(const auto& body) const {
-    for (Index start = 0, steps = layer.steps, cycle = layer.cycle; start < steps; start += cycle) {
-      for (Index p = 0, end = least(cycle, steps - start); p < end; ++p) body(start + p, p);
-    }
-  }
-
   [[gnu::noinline]] void normalise(Index channel) {
+    const Index steps = layer.steps;
     const Index cycle = layer.cycle;
     const G* seen = observed();
+    const G* count = phase_count;
+    const G* shares = phase_share;
     G* input = x[channel];
     G* y = seasonal_y(channel);
     G* gain = gain_;
-    Phase* phase = phases + channel * cycle;
+    const Phases phase = phases(channel);
     const G* values = input;
     if (layer.mask != nullptr) {
       G* cleaned = layer.keep_masked ? y : input;
-      for (Index t = 0, steps = layer.steps; t < steps; ++t)
-        cleaned[t] = seen[t] != 0 ? input[t] : G{};
+      along<T>(steps, [=](auto at) { at(cleaned) = at(seen) != 0 ? at(input) : 0; });
       values = cleaned;
     }
     // Deviations are taken from a pivot near the data, so that a large level costs no digits.
-    for (Index p = 0; p < cycle; ++p) phase[p] = Phase();
-    for_each_step([=](Index t, Index p) { phase[p].std += values[t]; });
-    G pivot{};
-    for (Index p = 0; p < cycle; ++p) pivot += phase[p].std;
-    pivot *= share;
-    for_each_step([=](Index t, Index p) { phase[p].mean += y[t] = values[t] - seen[t] * pivot; });
-    G offset{};
-    for (Index p = 0; p < cycle; ++p) {
-      offset += phase[p].mean;
-      phase[p].mean *= phase_share[p];
-    }
-    offset *= share;
-    for_each_step([=](Index t, Index p) {
-      const G deviation = y[t] -= seen[t] * phase[p].mean;
-      phase[p].squares += deviation * deviation;
+    const G pivot = sum_along<T>(steps, [=](auto at) { return at(values); }) * share;
+    along<T>(cycle, [=](auto at) { at(phase.mean) = at(phase.squares) = at.repeated(G{}); });
+    for_each_step(0, steps, [=](auto at, auto at_phase) {
+      at_phase(phase.mean) += at(y) = at(values) - at(seen) * at.repeated(pivot);
     });
-    G squares{};
-    for (Index p = 0; p < cycle; ++p) {
-      phase[p].mean -= offset;
-      squares += phase[p].squares + phase_count[p] * phase[p].mean * phase[p].mean;
-    }
+    const G offset = sum_along<T>(cycle, [=](auto at) { return at(phase.mean); }) * share;
+    along<T>(cycle, [=](auto at) { at(phase.mean) *= at(shares); });
+    for_each_step(0, steps, [=](auto at, auto at_phase) {
+      const auto deviation = at(y) -= at(seen) * at_phase(phase.mean);
+      at_phase(phase.squares) += deviation * deviation;
+    });
+    const G squares = sum_along<T>(cycle, [=](auto at) {
+      const auto mean = at(phase.mean) -= at.repeated(offset);
+      return at(phase.squares) + at(count) * mean * mean;
+    });
     const G std = deviation_of(squares * share);
-    const G scale = 1 / std;
-    levels[channel] = {pivot + offset, std, scale};
-    for (Index p = 0; p < cycle; ++p) {
-      phase[p].mean *= min(phase_count[p], G{} + 1) * scale;
-      phase[p].std = deviation_of(phase[p].squares * scale * scale * phase_share[p]);
-      gain[p] = scale / phase[p].std;
-      phase[p].squares *= gain[p] * gain[p];
-    }
-    for_each_step([=](Index t, Index p) { y[t] *= gain[p]; });
+    const Level level = levels[channel] = {pivot + offset, std, 1 / std};
+    along<T>(cycle, [=](auto at) {
+      const auto scale = at.repeated(level.scale);
+      at(phase.mean) = at(count) != 0 ? at(phase.mean) * scale : 0;
+      at(phase.std) = deviation_of(at(phase.squares) * scale * scale * at(shares));
+      at(gain) = scale / at(phase.std);
+      at(phase.squares) *= at(gain) * at(gain);
+    });
+    for_each_step(0, steps, [=](auto at, auto at_phase) { at(y) *= at_phase(gain); });
   }
 
-  Tracks<T> padded_;
+  Tracks<T> phases_, padded_;
   Scratch<G> gain_;
   bool counted_ = false;
 };

@@ -35,28 +35,27 @@ class SeriesGradient {
       const G* value = parts[c];
       const G* grad = grads[c];
       const G* spatial = from_neighbours + c * layer_.kept + span.first;
+      prefetch_span(spatial, 1, 0, {span.count, span.count});
       G* input = grad_x[c] + start;
       G* seasonal = seasonal_[c] + start;
       G* constant = constants_[c] + start;
       G* slope = slopes_[c] + start;
       const G long_scale = series_.levels[c].scale;
-      Sums sums = long_sums_[c];
-      for (Index k = 0; k < span.count; ++k) {
-        const G long_y = grad[kLongY * part + k] * seen[k];
-        sums.total += long_y;
-        sums.along += long_y * value[kLongY * part + k];
-        input[k] += grad[kInput * part + k] + long_y * long_scale;
-
-        const G scale = 1 / value[kShortStd * part + k];
-        const G direct = (grad[kShortY * part + k] + spatial[k]) * seen[k] * scale;
-        const G tilt =
-            (grad[kShortStd * part + k] - direct * value[kShortY * part + k]) * scale * share[k];
-        seasonal[k] = grad[kSeasonalY * part + k] + direct;
-        slope[k] = tilt;
-        constant[k] =
-            (grad[kShortMean * part + k] - direct) * share[k] - tilt * value[kShortMean * part + k];
-      }
-      long_sums_[c] = sums;
+      const auto long_y = [=](auto at) { return at(grad + kLongY * part) * at(seen); };
+      long_sums_[c].total += sum_along<T>(span.count, long_y);
+      long_sums_[c].along +=
+          sum_along<T>(span.count, [=](auto at) { return long_y(at) * at(value + kLongY * part); });
+      along<T>(span.count, [=](auto at) {
+        at(input) += at(grad + kInput * part) + long_y(at) * at.repeated(long_scale);
+        const auto scale = 1 / at(value + kShortStd * part);
+        const auto direct = (at(grad + kShortY * part) + at(spatial)) * at(seen) * scale;
+        const auto tilt =
+            (at(grad + kShortStd * part) - direct * at(value + kShortY * part)) * scale * at(share);
+        at(seasonal) = at(grad + kSeasonalY * part) + direct;
+        at(slope) = tilt;
+        at(constant) = (at(grad + kShortMean * part) - direct) * at(share) -
+                       tilt * at(value + kShortMean * part);
+      });
     }
   }
 
@@ -89,7 +88,7 @@ class SeriesGradient {
     G* scale = phase_scale_;
     Sums* sums = phase_sums_;
     for (Index p = 0; p < cycle; ++p) {
-      scale[p] = 1 / series_.phases[channel * cycle + p].std;
+      scale[p] = 1 / series_.phases(channel).std[p];
       sums[p] = Sums();
     }
     const Index start = most(0, layer_.skipped + 1 - period);
@@ -117,7 +116,7 @@ class SeriesGradient {
   [[gnu::noinline]] void through_moments(Index channel, const Tracks<T>& grads, G* grad_x) {
     const Index cycle = layer_.cycle;
     const auto upstream = [&](Part part) { return grads[part * layer_.channels + channel]; };
-    const auto* phase = series_.phases + channel * cycle;
+    const auto phase = series_.phases(channel);
     const G long_scale = series_.levels[channel].scale;
     Sums* terms = phase_sums_;  // they leave as each phase's constant and slope
     Sums whole = long_sums_[channel];
@@ -126,14 +125,14 @@ class SeriesGradient {
       const G slope = (upstream(kSeasonalStd)[p] - terms[p].along) * series_.phase_share[p];
       whole.total += to_mean;
       whole.along +=
-          phase[p].std * (terms[p].along + slope * phase[p].squares) + phase[p].mean * to_mean;
+          phase.std[p] * (terms[p].along + slope * phase.squares[p]) + phase.mean[p] * to_mean;
       terms[p] = {(to_mean - terms[p].total) * series_.phase_share[p], slope};
     }
     const G constant = (upstream(kLongMean)[0] - whole.total * long_scale) * series_.share;
     const G slope = (upstream(kLongStd)[0] - whole.along * long_scale) * series_.share;
     for (Index p = 0; p < cycle; ++p) {
-      terms[p] = {terms[p].total * long_scale + constant + slope * phase[p].mean,
-                  terms[p].along * long_scale + slope * phase[p].std};
+      terms[p] = {terms[p].total * long_scale + constant + slope * phase.mean[p],
+                  terms[p].along * long_scale + slope * phase.std[p]};
     }
     const G* seen = series_.observed();
     const G* y = series_.seasonal_y(channel);

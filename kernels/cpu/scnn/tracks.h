@@ -14,6 +14,50 @@ Element<G>* items(G* groups) {
   return reinterpret_cast<Element<G>*>(groups);
 }
 
+template <class G>
+const Element<G>* items(const G* groups) {
+  return reinterpret_cast<const Element<G>*>(groups);
+}
+
+// One step of any track, or two where a vector holds as many.
+template <class T, int Steps>
+struct At {
+  // NOLINTNEXTLINE(modernize-use-using): as in VectorOf
+  typedef T Value
+      __attribute__((vector_size(Steps * sizeof(Group<T>)), aligned(sizeof(T)), may_alias));
+
+  Value& operator()(Group<T>* track) const { return *reinterpret_cast<Value*>(track + step); }
+  const Value& operator()(const Group<T>* track) const {
+    return *reinterpret_cast<const Value*>(track + step);
+  }
+  // The same group at each of the steps.
+  static auto repeated(Group<T> group) {
+    Value value;
+    for (int i = 0; i < Steps * kSeriesGroup; ++i) value[i] = group[i % kSeriesGroup];
+    return value;
+  }
+
+  Index step;
+};
+
+// Calls `body(at)` until `count` steps are covered.
+template <class T>
+TORCH_GINAR_INLINE void along(Index count, const auto& body) {
+  Index step = 0;
+  if constexpr (kLanes<T> == 2 * kSeriesGroup) {
+    for (; step + 2 <= count; step += 2) body(At<T, 2>{step});
+  }
+  for (; step < count; ++step) body(At<T, 1>{step});
+}
+
+// The sum over `count` steps of `term(at)`.
+template <class T>
+TORCH_GINAR_INLINE Group<T> sum_along(Index count, const auto& term) {
+  Group<T> sums[2] = {};
+  along<T>(count, [&](auto at) { decltype(at){0}(sums) += term(at); });
+  return sums[0] + sums[1];
+}
+
 template <class T>
 class Tracks {
  public:
