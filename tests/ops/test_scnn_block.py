@@ -12,9 +12,18 @@ LAST = {"mix": None, "mix_bias": None}
     ("steps", "cycle", "recent", "horizon"),
     [(1, 1, 1, 1), (24, 24, 24, 24), (53, 7, 8, 31), (49, 30, 27, 2), (26, 1, 4, 49)],
 )
-def test_spans_cycles_and_horizons(target, steps, cycle, recent, horizon, left_out):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_spans_cycles_and_horizons(target, dtype, steps, cycle, recent, horizon, left_out):
     case = cases.scnn_block(11, 3, (2,), steps, cycle, recent, horizon).replacing(**left_out)
-    assert_matches_formula(case, target, torch.float64)
+    assert_matches_formula(case, target, dtype)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+@pytest.mark.parametrize(("channels", "recent"), [(8, 8), (3, 5)])
+def test_tiles_of_the_future_that_cross_samples(target, threads, count, channels, recent):
+    threads(count)
+    case = cases.scnn_block(35, channels, (3,), steps=9, recent=recent, horizon=24)
+    assert_matches_formula(case, target)
 
 
 @pytest.mark.parametrize("left_out", [{}, LAST], ids=["all", "last"])
