@@ -10,12 +10,20 @@ LAST = {"mix": None, "mix_bias": None}
 @pytest.mark.parametrize("left_out", [{}, LAST, {"mask": None}], ids=["all", "last", "unmasked"])
 @pytest.mark.parametrize(
     ("steps", "cycle", "recent", "horizon"),
-    [(1, 1, 1, 1), (24, 24, 24, 24), (53, 7, 8, 31), (49, 30, 27, 2), (26, 1, 4, 49)],
+    [(1, 1, 1, 1), (48, 24, 24, 24), (53, 7, 8, 31), (49, 30, 27, 2), (26, 1, 4, 49)],
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_spans_cycles_and_horizons(target, dtype, steps, cycle, recent, horizon, left_out):
     case = cases.scnn_block(11, 3, (2,), steps, cycle, recent, horizon).replacing(**left_out)
     assert_matches_formula(case, target, dtype)
+
+
+@pytest.mark.parametrize("left_out", [{}, LAST, {"mask": None}], ids=["all", "last", "unmasked"])
+def test_a_history_of_one_cycle(target, left_out):
+    # The seasonal residual is 0, so three norms in a row divide by sqrt(eps), and the gradient is
+    # what remains when terms 1000 times its size cancel. In float32, plain ATen loses digits too.
+    case = cases.scnn_block(11, 3, (2,), steps=24, cycle=24, recent=24, horizon=24)
+    assert_matches_formula(case.replacing(**left_out), target, torch.float64)
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])
