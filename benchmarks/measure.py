@@ -130,10 +130,11 @@ def threads(count: int) -> Iterator[None]:
 
 def hardware(device: torch.device, backends: list[str]) -> dict[str, object]:
     description = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    cpu = dict(re.findall(r"(?m)^(model name|cpu family|model)\s*: (.*)", description))
     return {
-        "processor": next(
-            iter(re.findall(r"model name\s*: (.*)", description)), platform.machine()
-        ),
+        "processor": cpu.get("model name", platform.machine()),
+        # A virtual machine's name seldom says which generation it is.
+        "family_and_model": [cpu.get("cpu family"), cpu.get("model")],
         "instruction_set": torch_ginar.instruction_set(),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
