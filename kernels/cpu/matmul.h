@@ -53,20 +53,35 @@ TORCH_GINAR_INLINE void multiply_tile(Index depth, Left<T> a, Rows<const T> b, R
   }
 }
 
-template <int Height, int Vectors, class T>
+// RowStride is a's, or 0 to read it from the product.
+template <int Height, int Vectors, Index RowStride = 0, class T>
 [[gnu::noinline]] void multiply_strip(const Product<T>& product, Index first_row, Index tiles) {
   const auto [depth, a, b, c, into] = product;
+  const Index row_stride = RowStride == 0 ? a.row_stride : RowStride;
   for (Index row = first_row; tiles > 0; --tiles, row += Height) {
     multiply_tile<Height, Vectors, T>(
-        depth, {a.data + row * a.row_stride, a.row_stride, a.depth_stride}, b, c.from(row), into);
+        depth, {a.data + row * row_stride, row_stride, a.depth_stride}, b, c.from(row), into);
   }
+}
+
+// In a strip one vector wide every multiply-add reads memory, and on Intel cores it takes a second
+// issue slot unless its offset is a constant.
+template <int Height, int Vectors, class T>
+TORCH_GINAR_INLINE void multiply_whole_tiles(const Product<T>& product, Index tiles) {
+  if constexpr (Vectors == 1) {
+    if (product.a.row_stride == 1) return multiply_strip<Height, 1, 1>(product, 0, tiles);
+    if (product.a.row_stride == kBlock<T>) {
+      return multiply_strip<Height, 1, kBlock<T>>(product, 0, tiles);
+    }
+  }
+  multiply_strip<Height, Vectors>(product, 0, tiles);
 }
 
 // Runs tiles of Height rows down a strip, then one lower tile over the rows that remain.
 template <int Height, int Vectors, class T>
 TORCH_GINAR_INLINE void multiply_rows(const Product<T>& product, Index rows) {
   const Index done = rows / Height * Height;
-  if (done > 0) multiply_strip<Height, Vectors>(product, 0, rows / Height);
+  if (done > 0) multiply_whole_tiles<Height, Vectors>(product, rows / Height);
   if (done == rows) return;
   [&]<int... Lower>(std::integer_sequence<int, Lower...>) {
     ((rows - done == Lower + 1 ? multiply_strip<Lower + 1, Vectors>(product, done, 1) : void()),
