@@ -66,17 +66,16 @@ typedef struct {
   real weight[3], bias[3];
 } Track;
 
-DEVICE Track track_at(index_t column, GLOBAL const store_t* norm_weight,
-                      GLOBAL const store_t* norm_bias, index_t steps, index_t nodes,
-                      index_t channels) {
-  Track track;
-  track.first_row = column / channels / nodes * steps * nodes + column / channels % nodes;
-  track.channel = column % channels;
+// Not returned by value: Oclgrind 21.10 cannot run the aliasing hints that clang would then emit.
+DEVICE void locate_track(Track* track, index_t column, GLOBAL const store_t* norm_weight,
+                         GLOBAL const store_t* norm_bias, index_t steps, index_t nodes,
+                         index_t channels) {
+  track->first_row = column / channels / nodes * steps * nodes + column / channels % nodes;
+  track->channel = column % channels;
   FOR_UNROLLED (gate, 3) {
-    track.weight[gate] = load(norm_weight, gate * channels + track.channel);
-    track.bias[gate] = load(norm_bias, gate * channels + track.channel);
+    track->weight[gate] = load(norm_weight, gate * channels + track->channel);
+    track->bias[gate] = load(norm_bias, gate * channels + track->channel);
   }
-  return track;
 }
 
 DEVICE real gate_value(GLOBAL const real* gates, Track track, index_t row, int gate,
@@ -93,7 +92,8 @@ KERNEL cell_forward(GLOBAL const store_t* x, GLOBAL const real* gates,
                     index_t channels) {
   const index_t column = thread_index();
   if (column >= batch * nodes * channels) return;
-  const Track track = track_at(column, norm_weight, norm_bias, steps, nodes, channels);
+  Track track;
+  locate_track(&track, column, norm_weight, norm_bias, steps, nodes, channels);
   real state = load_or_zero(initial, column);
   for (index_t t = 0, row = track.first_row; t < steps; ++t, row += nodes) {
     const index_t at = row * channels + track.channel;
@@ -115,7 +115,8 @@ KERNEL cell_backward(GLOBAL const store_t* x, GLOBAL const real* gates,
                      index_t batch, index_t steps, index_t nodes, index_t channels) {
   const index_t column = thread_index();
   if (column >= batch * nodes * channels) return;
-  const Track track = track_at(column, norm_weight, norm_bias, steps, nodes, channels);
+  Track track;
+  locate_track(&track, column, norm_weight, norm_bias, steps, nodes, channels);
   real state = load_or_zero(initial, column);
   index_t row = track.first_row;
   for (index_t t = 0; t < steps; ++t, row += nodes) {
