@@ -10,6 +10,15 @@ import torch_ginar
 
 pytestmark = pytest.mark.parametrize("build", cases.BUILDERS, ids=lambda build: build.__name__)
 
+COMPOSED_ON_GPUS = {"ginar_mix", "graph_propagate", "node_linear", "scnn_block", "scnn_fusion"}
+
+
+@pytest.fixture(autouse=True)
+def _each_kernel_variant_once(build, target):
+    variants = {"emulated-reverse", "emulated-shuffled", "opencl-staged"}
+    if build.__name__ in COMPOSED_ON_GPUS and target.name in variants:
+        pytest.skip("it has no GPU kernel of its own, and those it calls have their own cases")
+
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("size", [0, 1, 5, 6, 24, 60, 257])
