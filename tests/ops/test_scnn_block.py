@@ -5,9 +5,12 @@ from cases import assert_matches_formula
 from targets import TARGETS
 
 LAST = {"mix": None, "mix_bias": None}
+every_variant = pytest.mark.parametrize(
+    "left_out", [{}, LAST, {"mask": None}], ids=["all", "last", "unmasked"]
+)
 
 
-@pytest.mark.parametrize("left_out", [{}, LAST, {"mask": None}], ids=["all", "last", "unmasked"])
+@every_variant
 @pytest.mark.parametrize(
     ("steps", "cycle", "recent", "horizon"),
     [(1, 1, 1, 1), (48, 24, 24, 24), (53, 7, 8, 31), (49, 30, 27, 2), (26, 1, 4, 49)],
@@ -18,7 +21,7 @@ def test_spans_cycles_and_horizons(target, dtype, steps, cycle, recent, horizon,
     assert_matches_formula(case, target, dtype)
 
 
-@pytest.mark.parametrize("left_out", [{}, LAST, {"mask": None}], ids=["all", "last", "unmasked"])
+@every_variant
 def test_a_history_of_one_cycle(target, left_out):
     # The seasonal residual is 0, so three norms in a row divide by sqrt(eps), and the gradient is
     # what remains when terms 1000 times its size cancel. In float32, plain ATen loses digits too.
