@@ -38,8 +38,8 @@ torch_ginar_read_torch_version("${TORCH_GINAR_TORCH_ROOT}" TORCH_GINAR_TORCH_VER
 # Files that include torch cost 15 s each however short they are, so they compile in batches.
 file(GLOB torch_sources CONFIGURE_DEPENDS csrc/ops/*.cpp csrc/nn/*.cpp)
 add_library(torch_ginar SHARED
-  ${torch_sources} csrc/backends/registry.cpp csrc/backends/cpu.cpp kernels/cpu/instruction_sets.cpp
-  kernels/gpu/plans.cpp)
+  ${torch_sources} csrc/backends/registry.cpp csrc/backends/cpu.cpp csrc/backends/huge_pages.cpp
+  kernels/cpu/instruction_sets.cpp kernels/gpu/plans.cpp)
 option(TORCH_GINAR_UNITY "Compile the files that include torch in batches" ON)
 set_target_properties(torch_ginar PROPERTIES UNITY_BUILD ${TORCH_GINAR_UNITY} UNITY_BUILD_MODE GROUP)
 foreach(folder IN ITEMS ops nn)

@@ -1,14 +1,4 @@
-# Adds the OpenCL backend wherever the Khronos headers are present. The loader is found at run time.
-torch_ginar_switch(TORCH_GINAR_OPENCL)
-find_path(OPENCL_HEADERS CL/cl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-if(TORCH_GINAR_OPENCL STREQUAL "OFF" OR NOT OPENCL_HEADERS)
-  if(TORCH_GINAR_OPENCL STREQUAL "ON")
-    message(FATAL_ERROR "TORCH_GINAR_OPENCL=ON needs CL/cl.h (Debian: opencl-headers)")
-  endif()
-  target_sources(torch_ginar PRIVATE csrc/backends/opencl_absent.cpp)
-  return()
-endif()
-
+# Adds the OpenCL backend. It needs no headers, and finds the loader at run time.
 set(source "")
 foreach(name IN ITEMS opencl/dialect gpu/common gpu/gated_scan gpu/local_softmax gpu/matrix
     gpu/ginar_cell gpu/period_norm gpu/pairs gpu/adaptive_graph_conv gpu/interposition_attention
@@ -22,7 +12,13 @@ namespace torch_ginar::kernels::opencl {
 extern const char* const kSource = R"opencl(@source@)opencl";
 }
 ]])
-target_sources(torch_ginar PRIVATE "${PROJECT_BINARY_DIR}/opencl_source.cpp" csrc/backends/opencl.cpp
+target_sources(torch_ginar PRIVATE "${PROJECT_BINARY_DIR}/opencl_source.cpp")
+
+torch_ginar_switch(TORCH_GINAR_OPENCL)
+if(TORCH_GINAR_OPENCL STREQUAL "OFF")
+  target_sources(torch_ginar PRIVATE csrc/backends/opencl_absent.cpp)
+  return()
+endif()
+target_sources(torch_ginar PRIVATE csrc/backends/opencl.cpp
   kernels/opencl/api.cpp kernels/opencl/device.cpp kernels/opencl/job.cpp kernels/opencl/timing.cpp)
-target_include_directories(torch_ginar SYSTEM PRIVATE "${OPENCL_HEADERS}")
 target_link_libraries(torch_ginar PRIVATE ${CMAKE_DL_LIBS})

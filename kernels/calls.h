@@ -112,12 +112,13 @@ struct AttentionInputs {
 struct AttentionForward {
   AttentionInputs in;
   void* out;
-  void* statistics;  // wide [samples, 2, nodes]: each row's shift and reciprocal total
+  void* unrounded_out;  // optional, wide
+  void* statistics;     // wide [samples, 2, nodes]: each row's shift and reciprocal total
 };
 
 struct AttentionBackward {
   AttentionInputs in;
-  const void* out;
+  const void* out;  // wide
   const void* statistics;
   const void* grad_out;
   void* grad_x;
@@ -134,12 +135,13 @@ struct GraphConvInputs {
 struct GraphConvForward {
   GraphConvInputs in;
   void* out;
-  void* statistics;  // wide [samples, 2, nodes]: each row's shift and reciprocal total
+  void* unrounded_out;  // optional, wide
+  void* statistics;     // wide [samples, 2, nodes]: each row's shift and reciprocal total
 };
 
 struct GraphConvBackward {
   GraphConvInputs in;
-  const void* out;
+  const void* out;  // wide
   const void* statistics;
   const void* grad_out;
   void* grad_x;
@@ -331,12 +333,13 @@ struct MixForward {
   void* restored;
   void* fixed;
   void* adaptive;
+  void* unrounded_adaptive;  // optional, wide
   void* statistics;  // wide: for each sample, both kernels' own and then the attention's output
 };
 
 struct MixBackward {
   MixInputs in;
-  const void* adaptive;
+  const void* adaptive;  // wide
   const void* statistics;
   const void* grad_restored;  // optional
   const void* grad_fixed;     // optional
@@ -355,10 +358,5 @@ using Call =
                  GraphConvForward, GraphConvBackward, GraphPropagate, ScanForward, ScanBackward,
                  CellForward, CellBackward, FusionForward, FusionBackward, BlockForward,
                  BlockBackward, LinearForward, LinearBackward, MixForward, MixBackward>;
-
-// The gradient for a zero graph entry grows as exp(score difference). Capping that exponent
-// keeps it finite, so that a softmax behind the graph turns it into 0 and not into NaN.
-inline constexpr double kExponentCap32 = 60;
-inline constexpr double kExponentCap64 = 600;
 
 }  // namespace torch_ginar::kernels

@@ -7,12 +7,15 @@ from types import TracebackType
 
 import torch
 
+from . import _recorded
 from ._native import native
 
 
 class _Choice(threading.local):
     def __init__(self) -> None:
         self.backend = "auto"
+        # What `_recorded.backend` was when the block opened.
+        self.opened_under: str | None = None
 
 
 _choice = _Choice()
@@ -30,7 +33,17 @@ def why_unavailable(name: str) -> str | None:
 
 def current_backend() -> str:
     """This thread's backend; "auto" follows the tensors' device."""
-    return _choice.backend
+    recorded = _recorded.backend
+    # A repeated forward pass starts on its first backend, and may open blocks of its own.
+    if recorded is None or recorded == _choice.opened_under:
+        return _choice.backend
+    return recorded
+
+
+def _switch(name: str, opened_under: str | None) -> None:
+    _choice.backend, _choice.opened_under = name, opened_under
+    if not torch.compiler.is_compiling():  # a graph holds its backends as arguments
+        _recorded.note_switch(name)
 
 
 class use_backend:  # noqa: N801 (named like torch.no_grad)
@@ -43,11 +56,11 @@ class use_backend:  # noqa: N801 (named like torch.no_grad)
         if not torch.compiler.is_compiling() and (reason := why_unavailable(name)):
             raise RuntimeError(reason)
         self._name = name
-        self._outer: list[str] = []
+        self._outer: list[tuple[str, str | None]] = []
 
     def __enter__(self) -> None:
-        self._outer.append(_choice.backend)
-        _choice.backend = self._name
+        self._outer.append((_choice.backend, _choice.opened_under))
+        _switch(self._name, _recorded.backend)
 
     def __exit__(
         self,
@@ -55,7 +68,7 @@ class use_backend:  # noqa: N801 (named like torch.no_grad)
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        _choice.backend = self._outer.pop()
+        _switch(*self._outer.pop())
 
 
 def instruction_sets() -> list[str]:

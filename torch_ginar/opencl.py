@@ -15,6 +15,7 @@ class Device:
     is_gpu: bool
     has_float64: bool
     shares_host_memory: bool
+    max_buffer_bytes: int = 0
 
 
 def devices() -> list[Device]:

@@ -51,6 +51,10 @@ bool register_backend(const std::string& name, std::unique_ptr<Backend> backend)
 // What "auto" stands for on this device; any other name is returned as it is.
 std::string_view resolve_backend(std::string_view name, at::Device device);
 
+// Throws, with the reason, if a backend that was named cannot serve tensors on this device. Meta
+// tensors stand for those of any machine, and need only a name that exists.
+void check_backend(std::string_view name, at::Device device);
+
 // Throws, with the reason, if the backend cannot serve tensors like this one.
 std::unique_ptr<Session> open_session(std::string_view name, const at::Tensor& like);
 

@@ -4,11 +4,8 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty_like.h>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
-
 #include "csrc/backends/backend.h"
+#include "csrc/backends/huge_pages.h"
 
 #if AT_PARALLEL_OPENMP && !defined(_OPENMP) && !defined(__clang_analyzer__)
 #error "at::parallel_for is silently serial unless this file is compiled with OpenMP"
@@ -22,20 +19,6 @@ void run_tasks(kernels::Index tasks, void (*task)(const void*, kernels::Index),
   at::parallel_for(0, tasks, 1, [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) task(context, index);
   });
-}
-
-// Faulting a large fresh output in, page by page, can take as long as computing it.
-void* with_huge_pages(const at::Tensor& output) {
-  void* const data = output.mutable_data_ptr();
-#ifdef MADV_HUGEPAGE
-  constexpr size_t kHugePage = size_t{2} << 20U;
-  void* start = data;
-  size_t bytes = output.nbytes();
-  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, start, bytes) != nullptr) {
-    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // advice: failure is harmless
-  }
-#endif
-  return data;
 }
 
 class CpuSession final : public Session {
@@ -59,9 +42,12 @@ class CpuSession final : public Session {
   }
 
   void* output_buffer(const at::Tensor& tensor) override {
-    if (!is_narrow(tensor)) return with_huge_pages(tensor);
-    widened_outputs_.emplace_back(tensor, at::empty_like(tensor, at::kFloat));
-    return widened_outputs_.back().second.mutable_data_ptr();
+    if (is_narrow(tensor)) {
+      widened_outputs_.emplace_back(tensor, at::empty_like(tensor, at::kFloat));
+      return widened_outputs_.back().second.mutable_data_ptr();
+    }
+    advise_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
+    return tensor.mutable_data_ptr();
   }
 
   kernels::DataType type_;

@@ -1,4 +1,4 @@
-// Stands in for the device functions in a build without the OpenCL headers.
+// Stands in for the device functions in a build with TORCH_GINAR_OPENCL=OFF.
 #include <stdexcept>
 
 #include "torch_ginar/opencl.h"
@@ -6,7 +6,9 @@
 namespace torch_ginar::opencl {
 namespace {
 
-[[noreturn]] void absent() { throw std::runtime_error("torch_ginar was built without OpenCL"); }
+[[noreturn]] void absent() {
+  throw std::runtime_error("torch_ginar was built with TORCH_GINAR_OPENCL=OFF");
+}
 
 }  // namespace
 

@@ -17,22 +17,29 @@ std::string& thread_backend() {
   return name;
 }
 
+void check_name(std::string_view name) {
+  TORCH_CHECK(name == "cuda" || name == "opencl" || backends().contains(name),
+              "backend must be 'auto', 'cpu', 'cuda', 'opencl' or 'reference', got '", name, "'");
+}
+
 const Backend& usable_backend(std::string_view name) {
+  check_name(name);
   const auto found = backends().find(name);
-  if (found == backends().end()) {
-    TORCH_CHECK(name != "cuda",
-                "backend 'cuda' is unavailable: torch_ginar was built without CUDA. Reinstall it "
-                "with nvcc and a CUDA build of torch present");
-    TORCH_CHECK(name != "opencl",
-                "backend 'opencl' is unavailable: torch_ginar was built without the OpenCL "
-                "headers. Install them (Debian: opencl-headers) and reinstall it");
-    TORCH_CHECK(false, "backend must be 'auto', 'cpu', 'cuda', 'opencl' or 'reference', got '",
-                name, "'");
-  }
+  TORCH_CHECK(
+      found != backends().end(), "backend '", name, "' is unavailable: torch_ginar was built ",
+      name == "cuda" ? "without CUDA. Reinstall it with nvcc and a CUDA build of torch present"
+                     : "with TORCH_GINAR_OPENCL=OFF. Reinstall it without that setting");
   if (const auto reason = found->second->why_unavailable()) {
     TORCH_CHECK(false, "backend '", name, "' is unavailable: ", *reason);
   }
   return *found->second;
+}
+
+const Backend& backend_for(std::string_view name, at::Device device) {
+  const Backend& backend = usable_backend(name);
+  TORCH_CHECK(backend.accepts(device), "backend '", name, "' cannot take tensors on device ",
+              device);
+  return backend;
 }
 
 kernels::DataType data_type(at::ScalarType type) {
@@ -62,12 +69,18 @@ std::string_view resolve_backend(std::string_view name, at::Device device) {
   return "cpu";
 }
 
+void check_backend(std::string_view name, at::Device device) {
+  if (name == kAuto || name == kReference) return;
+  if (device.is_meta()) {
+    check_name(name);
+  } else {
+    backend_for(name, device);
+  }
+}
+
 std::unique_ptr<Session> open_session(std::string_view name, const at::Tensor& like) {
-  name = resolve_backend(name, like.device());
-  const Backend& backend = usable_backend(name);
-  TORCH_CHECK(backend.accepts(like.device()), "backend '", name, "' cannot take tensors on device ",
-              like.device());
-  return backend.open(like.device(), data_type(like.scalar_type()));
+  return backend_for(resolve_backend(name, like.device()), like.device())
+      .open(like.device(), data_type(like.scalar_type()));
 }
 
 std::vector<std::string> available_backends() {

@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 
+#include "csrc/backends/backend.h"
 #include "csrc/ops/formulas.h"
 #include "csrc/ops/ginar_cell.h"
 
@@ -40,8 +41,10 @@ TensorPair gate_and_scan(const at::Tensor& x, const at::Tensor& fixed, const at:
 }
 
 // ginar_mix has a kernel for the CPU only, and gives each thread whole samples. The separate
-// operators can also share a sample among threads.
-bool suits_ginar_mix(const at::Tensor& x) {
+// operators can also share a sample among threads. A GPU backend takes the same path wherever its
+// tensors lie, so that what runs on PoCL and the emulator is what a GPU gets.
+bool suits_ginar_mix(const at::Tensor& x, std::string_view backend) {
+  if (backend != kAuto && backend != "cpu" && backend != kReference) return false;
   const auto samples = (x.sym_size(0) * x.sym_size(1)).maybe_as_int();  // unknown in some traces
   return x.is_cpu() && (!samples || *samples >= at::get_num_threads());
 }
@@ -93,7 +96,7 @@ TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const Op
   check_sequences(x);
   check_features("GinARLayer", x, attention[2].sym_size(0), attention[0].sym_size(1));
   check_input("GinARLayer", x, attention[0]);
-  if (!suits_ginar_mix(x)) {
+  if (!suits_ginar_mix(x, backend)) {
     const at::Tensor attended = interposition_attention_layer(
         x, mask, attention[0], attention[1], attention[2], attention[3], negative_slope, backend);
     const at::Tensor restored = ginar_restore(x, attended, mask, replace_missing, keep_masked);

@@ -1,5 +1,6 @@
 #include "csrc/ops/formulas.h"
 #include "csrc/ops/operator.h"
+#include "csrc/ops/unrounded.h"
 
 namespace torch_ginar {
 namespace {
@@ -19,7 +20,7 @@ class AdaptiveGraphConvOperator final : public Operator {
     const at::Tensor x = arguments.tensor("x");
     arguments.require_shape("embedding",
                             shape_of(x, 1, {arguments.tensor("embedding").sym_size(-1)}));
-    return {shape_of(x), shape_of(x, 2, {2, x.sym_size(-2)})};
+    return {shape_of(x), shape_of(x, 2, {2 + unrounded_rows(x, x.sym_size(-1)), x.sym_size(-2)})};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
@@ -30,20 +31,22 @@ class AdaptiveGraphConvOperator final : public Operator {
 
   void forward(Session& session, const Arguments& arguments,
                const Tensors& results) const override {
+    const SavedResults saved(results[1], results[0]);
     session.run(kernels::GraphConvForward{.in = inputs(session, arguments),
                                           .out = session.write(results[0]),
-                                          .statistics = session.write(results[1])});
+                                          .unrounded_out = session.write(saved.unrounded_copy),
+                                          .statistics = session.write(saved.statistics)});
   }
 
   void backward(Session& session, const Arguments& arguments,
                 const Tensors& gradients) const override {
-    session.run(
-        kernels::GraphConvBackward{.in = inputs(session, arguments),
-                                   .out = session.read(arguments.tensor("out")),
-                                   .statistics = session.read(arguments.tensor("statistics")),
-                                   .grad_out = session.read(arguments.tensor("grad_out")),
-                                   .grad_x = session.write(gradients[0]),
-                                   .grad_embedding = session.write(gradients[1])});
+    const SavedResults saved(arguments.tensor("statistics"), arguments.tensor("out"));
+    session.run(kernels::GraphConvBackward{.in = inputs(session, arguments),
+                                           .out = session.read(saved.wide_out),
+                                           .statistics = session.read(saved.statistics),
+                                           .grad_out = session.read(arguments.tensor("grad_out")),
+                                           .grad_x = session.write(gradients[0]),
+                                           .grad_embedding = session.write(gradients[1])});
   }
 
  private:

@@ -40,6 +40,7 @@ void check_tensor_kinds(const Registered& op, const Arguments& arguments) {
 
 std::vector<Shape> check_forward(const Registered& op, const Arguments& arguments) {
   check_tensor_kinds(op, arguments);
+  check_backend(arguments.backend(), op.lead(arguments).device());
   return op.definition->check(arguments);
 }
 

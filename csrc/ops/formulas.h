@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "kernels/calls.h"
+#include "kernels/limits.h"
 
 namespace torch_ginar {
 
@@ -20,6 +21,31 @@ inline at::Tensor zero_where_masked(const at::Tensor& x, const at::Tensor& mask)
 inline at::Tensor divide_or_zero(const at::Tensor& x, const at::Tensor& total) {
   const at::Tensor zero = total == 0;
   return at::where(zero, 0, x / at::where(zero, 1, total));
+}
+
+// Calls `body(kernels::Limits<T>{})` for the tensor's type, float32 or float64.
+auto with_limits(const at::Tensor& tensor, const auto& body) {
+  return tensor.scalar_type() == at::kDouble ? body(kernels::Limits<double>{})
+                                             : body(kernels::Limits<float>{});
+}
+
+// A graph [N, N] as [samples..., N, N]. Each sample's part of its gradient saturates, as in the
+// kernels.
+inline at::Tensor graph_per_sample(const at::Tensor& graph, c10::SymIntArrayRef samples) {
+  c10::SymDimVector shape(samples.begin(), samples.end());
+  shape.append(graph.sym_sizes().begin(), graph.sym_sizes().end());
+  const at::Tensor repeated = graph.expand_symint(shape);
+  if (!repeated.requires_grad()) return repeated;
+  c10::SymInt count = 1;
+  for (const c10::SymInt& size : samples) count *= size;
+  const double largest =
+      with_limits(graph, [](auto limits) -> double { return limits.kLargestGradient; });
+  repeated.register_hook([count, largest](const at::Tensor& grad) {
+    if (!grad.defined()) return grad;
+    const at::Tensor limit = at::full({}, largest, grad.options()) / count;
+    return grad.clamp(-limit, limit);
+  });
+  return repeated;
 }
 
 // The constant to subtract before exp: each row's maximum, or 0 for a row with nothing in it.

@@ -3,6 +3,7 @@
 #include "csrc/ops/attention_projection.h"
 #include "csrc/ops/formulas.h"
 #include "csrc/ops/operator.h"
+#include "csrc/ops/unrounded.h"
 
 namespace torch_ginar {
 namespace {
@@ -10,7 +11,8 @@ namespace {
 at::Tensor degree_scales(const at::Tensor& adjacency) {
   const at::Tensor degree = adjacency.sum(-1);
   const at::Tensor linked = degree > 0;
-  return at::where(linked, at::where(linked, degree, 1).rsqrt(), 0);
+  // The gradient of rsqrt cubes its result, which overflows for a small degree.
+  return divide_or_zero(linked, at::where(linked, degree, 1).sqrt());
 }
 
 class GinarMix final : public Operator {
@@ -46,7 +48,8 @@ class GinarMix final : public Operator {
     arguments.require_shape("adjacency", {nodes, nodes});
     arguments.require_mask(shape_of(x, 1));
     std::ignore = arguments.non_negative("negative_slope");
-    return {shape_of(x), shape_of(x), shape_of(x), shape_of(x, 2, {channels + 4, nodes})};
+    return {shape_of(x), shape_of(x), shape_of(x),
+            shape_of(x, 2, {channels + 4 + unrounded_rows(x, channels), nodes})};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
@@ -72,21 +75,24 @@ class GinarMix final : public Operator {
 
   void forward(Session& session, const Arguments& arguments,
                const Tensors& results) const override {
+    const SavedResults saved(results[3], results[2]);
     session.run(kernels::MixForward{.in = inputs(session, arguments),
                                     .restored = session.write(results[0]),
                                     .fixed = session.write(results[1]),
                                     .adaptive = session.write(results[2]),
-                                    .statistics = session.write(results[3])});
+                                    .unrounded_adaptive = session.write(saved.unrounded_copy),
+                                    .statistics = session.write(saved.statistics)});
   }
 
   void backward(Session& session, const Arguments& arguments,
                 const Tensors& gradients) const override {
     const AttentionProjection projection(arguments);
     const at::Tensor grad_projection = projection.empty_gradient();
+    const SavedResults saved(arguments.tensor("statistics"), arguments.tensor("adaptive"));
     session.run(
         kernels::MixBackward{.in = inputs(session, arguments),
-                             .adaptive = session.read(arguments.tensor("adaptive")),
-                             .statistics = session.read(arguments.tensor("statistics")),
+                             .adaptive = session.read(saved.wide_out),
+                             .statistics = session.read(saved.statistics),
                              .grad_restored = session.read(arguments.tensor("grad_restored")),
                              .grad_fixed = session.read(arguments.tensor("grad_fixed")),
                              .grad_adaptive = session.read(arguments.tensor("grad_adaptive")),
@@ -114,7 +120,7 @@ class GinarMix final : public Operator {
     const at::Tensor direct =
         scales.unsqueeze(-1) * by_node("grad_fixed").mm(by_node("restored").t()) * scales;
     const at::Tensor shares = direct * adjacency;
-    return direct - ((shares.sum(0) + shares.sum(1)) * scales.square() / 2).unsqueeze(-1);
+    return direct - ((shares.sum(0) + shares.sum(1)) * scales * scales / 2).unsqueeze(-1);
   }
 
   static kernels::MixInputs inputs(Session& session, const Arguments& arguments) {

@@ -1,6 +1,7 @@
 #include "csrc/ops/attention_projection.h"
 #include "csrc/ops/formulas.h"
 #include "csrc/ops/operator.h"
+#include "csrc/ops/unrounded.h"
 
 namespace torch_ginar {
 namespace {
@@ -28,7 +29,7 @@ class InterpositionAttentionOperator final : public Operator {
     arguments.require_shape("graph", {nodes, nodes});
     arguments.require_mask(shape_of(x, 1));
     std::ignore = arguments.non_negative("negative_slope");
-    return {shape_of(x, 1, {channels}), shape_of(x, 2, {2, nodes})};
+    return {shape_of(x, 1, {channels}), shape_of(x, 2, {2 + unrounded_rows(x, channels), nodes})};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
@@ -40,36 +41,40 @@ class InterpositionAttentionOperator final : public Operator {
                                     arguments.tensor("weight"));
     const at::Tensor scores =
         at::leaky_relu(h.matmul(score[0]).unsqueeze(-1) + h.matmul(score[1]).unsqueeze(-2), slope);
-    at::Tensor edges = arguments.optional("graph").value_or(at::ones({}, x.options()));
+    const OptionalTensor graph = arguments.optional("graph");
+    at::Tensor edges = graph ? graph_per_sample(*graph, shape_of(x, 2)) : at::ones({}, x.options());
     if (mask.defined()) edges = at::where(mask.unsqueeze(-2), edges, 0);
 
-    const at::Tensor shift = softmax_shift(at::where(edges != 0, scores, kMinusInfinity));
-    const double cap =
-        x.scalar_type() == at::kDouble ? kernels::kExponentCap64 : kernels::kExponentCap32;
-    const at::Tensor weights = edges * (scores - shift).clamp_max(cap).exp();
+    const at::Tensor weights = with_limits(x, [&](auto limits) {
+      const at::Tensor ranks = at::where(edges < limits.kFaint, scores - limits.kLogLift, scores);
+      const at::Tensor shift = softmax_shift(at::where(edges != 0, ranks, kMinusInfinity));
+      return edges * (scores - shift).clamp_max(limits.kExponentCap).exp();
+    });
     const at::Tensor total = weights.sum(-1, /*keepdim=*/true);
     return {at::leaky_relu(divide_or_zero(weights.matmul(h), total), slope)};
   }
 
   void forward(Session& session, const Arguments& arguments,
                const Tensors& results) const override {
+    const SavedResults saved(results[1], results[0]);
     session.run(kernels::AttentionForward{.in = inputs(session, arguments),
                                           .out = session.write(results[0]),
-                                          .statistics = session.write(results[1])});
+                                          .unrounded_out = session.write(saved.unrounded_copy),
+                                          .statistics = session.write(saved.statistics)});
   }
 
   void backward(Session& session, const Arguments& arguments,
                 const Tensors& gradients) const override {
     const AttentionProjection projection(arguments);
     const at::Tensor grad_projection = projection.empty_gradient();
-    session.run(
-        kernels::AttentionBackward{.in = inputs(session, arguments),
-                                   .out = session.read(arguments.tensor("out")),
-                                   .statistics = session.read(arguments.tensor("statistics")),
-                                   .grad_out = session.read(arguments.tensor("grad_out")),
-                                   .grad_x = session.write(gradients[0]),
-                                   .grad_projection = session.write(grad_projection),
-                                   .grad_graph = session.write(gradients[3])});
+    const SavedResults saved(arguments.tensor("statistics"), arguments.tensor("out"));
+    session.run(kernels::AttentionBackward{.in = inputs(session, arguments),
+                                           .out = session.read(saved.wide_out),
+                                           .statistics = session.read(saved.statistics),
+                                           .grad_out = session.read(arguments.tensor("grad_out")),
+                                           .grad_x = session.write(gradients[0]),
+                                           .grad_projection = session.write(grad_projection),
+                                           .grad_graph = session.write(gradients[3])});
     projection.send_back(grad_projection, gradients[1], gradients[2]);
   }
 

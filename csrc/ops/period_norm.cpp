@@ -46,12 +46,12 @@ class PeriodNormOperator final : public Operator {
     Tensors outputs;
     if (arguments["sliding"].toBool()) {
       const int64_t reach = (period - 1) * dilation;
-      const at::Tensor steps = at::arange(length, x.options().dtype(at::kLong));
-      const at::Tensor members = steps.unsqueeze(-1) + steps.slice(0, 0, reach + 1, dilation);
+      const int64_t rows = kernels::ceil_div(length, dilation);
+      // Not index_select: on CUDA its backward pass adds with atomics, in no fixed order.
       const auto windows = [&](const at::Tensor& series) {
-        return at::constant_pad_nd(series, {reach, 0})
-            .index_select(-1, members.flatten())
-            .unflatten(-1, {length, period});
+        const at::Tensor by_phase = at::constant_pad_nd(series, {reach, rows * dilation - length})
+                                        .unflatten(-1, {rows + period - 1, dilation});
+        return by_phase.unfold(-2, period, 1).flatten(-3, -2).narrow(-2, 0, length);
       };
       const at::Tensor counted = windows(seen);
       const Moments moments(windows(x), counted.to(x.scalar_type()), -1, eps);

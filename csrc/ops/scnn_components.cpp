@@ -49,8 +49,12 @@ at::Tensor future_gates(const at::Tensor& tails, const at::Tensor& extrapolation
 
 at::Tensor by_phase(const at::Tensor& periodic, const c10::SymInt& first,
                     const c10::SymInt& count) {
-  const at::Tensor steps = at::arange(count, periodic.options().dtype(at::kLong)) + first;
-  return periodic.index_select(1, steps.remainder(periodic.sym_size(1)));
+  // Not index_select: on CUDA its backward pass adds with atomics, in no fixed order.
+  const c10::SymInt cycle = periodic.sym_size(1);
+  const c10::SymInt phase = first % cycle;
+  const c10::SymInt cycles = (phase + count + cycle - 1) / cycle;
+  return (cycles > 1 ? periodic.repeat_symint({1, cycles, 1, 1}) : periodic)
+      .narrow_symint(1, phase, count);
 }
 
 Components::Components(const at::Tensor& x, OptionalTensor mask, const at::Tensor& graph,

@@ -28,8 +28,13 @@ class SpatialNormOperator final : public Operator {
     const at::Tensor mask = arguments.mask(shape_of(arguments.tensor("x"), 1));
     const at::Tensor rows = mask.defined() ? mask.unsqueeze(-1) : mask;
     const at::Tensor x = zero_where_masked(arguments.tensor("x"), rows);
-    const at::Tensor weights =
-        zero_where_masked(arguments.tensor("weights"), mask.defined() ? mask.unsqueeze(-2) : mask);
+    at::Tensor weights =
+        graph_per_sample(arguments.tensor("weights"), mask.defined() ? shape_of(x, 2) : Shape{});
+    if (mask.defined()) weights = at::where(mask.unsqueeze(-2), weights, 0);
+    weights = with_limits(x, [&](auto limits) {
+      const at::Tensor is_faint = weights.detach().sum(-1, /*keepdim=*/true) < limits.kFaint;
+      return at::where(is_faint, weights * limits.kLift, weights);
+    });
     const Moments moments(x.unsqueeze(-3), weights.unsqueeze(-1), -2, arguments["eps"].toDouble());
     return {zero_where_masked(moments.normalised(x.unsqueeze(-2)).squeeze(-2), rows),
             moments.mean().squeeze(-2), moments.std.squeeze(-2)};

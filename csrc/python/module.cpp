@@ -3,7 +3,10 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "csrc/backends/huge_pages.h"
+#include "csrc/ops/autograd_position.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/opencl/program.h"
 #include "torch_ginar/backend.h"
 #include "torch_ginar/opencl.h"
 
@@ -20,12 +23,22 @@ std::optional<std::string> why_unavailable(const std::string& name) {
 }
 
 auto opencl_devices() {
-  std::vector<std::tuple<std::string, std::string, bool, bool, bool>> rows;
+  std::vector<std::tuple<std::string, std::string, bool, bool, bool, std::uint64_t>> rows;
   for (const auto& device : torch_ginar::opencl::devices()) {
     rows.emplace_back(device.name, device.platform, device.is_gpu, device.has_float64,
-                      device.shares_host_memory);
+                      device.shares_host_memory, device.max_buffer_bytes);
   }
   return rows;
+}
+
+// The source and the options as a GPU's driver gets them. `type` counts in DataType's order.
+auto opencl_gpu_program(std::uint8_t type, int width) {
+  namespace kernels = torch_ginar::kernels;
+  return std::pair(kernels::opencl::kSource,
+                   kernels::opencl::build_options({.type = kernels::DataType{type},
+                                                   .width = width,
+                                                   .for_gpu = true,
+                                                   .exact_division = true}));
 }
 
 }  // namespace
@@ -37,6 +50,10 @@ PYBIND11_MODULE(_C, module) {
   module.def("instruction_sets", cpu::instruction_sets);
   module.def("instruction_set", cpu::instruction_set);
   module.def("set_instruction_set", cpu::set_instruction_set);
+  module.def("use_huge_pages_everywhere", torch_ginar::use_huge_pages_everywhere);
+  module.def("next_autograd_position", torch_ginar::next_autograd_position);
+  module.def("running_autograd_position", torch_ginar::running_autograd_position);
+  module.def("opencl_gpu_program", opencl_gpu_program);
   module.def("opencl_devices", opencl_devices);
   module.def("opencl_current_device", torch_ginar::opencl::current_device);
   module.def("opencl_set_device", torch_ginar::opencl::set_device);

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/functions.h"
 #include "kernels/cpu/matmul.h"
+#include "kernels/limits.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 namespace graph_conv {
@@ -223,6 +224,7 @@ class Backward {
     const Index channels = in_.channels;
     const Index features = in_.features;
     load_sample(sample, part == 0);
+    if (has_sharp_row()) refine_averages(as<T>(call_.statistics) + (2 * sample + 1) * nodes);
     grad_x += sample * nodes * channels;
     grad_embedding += sample * nodes * features;
     for (Index first = part * kBlock<T>; first < nodes; first += parts * kBlock<T>) {
@@ -231,11 +233,8 @@ class Backward {
       to_lanes(x_ + first * channels, rows, channels, x_lanes_[0]);
       for (const void* input : {in_.x, call_.out, call_.grad_out})
         prefetch(as<T>(input) + next * channels, rows * channels);
-      transpose(upstream_[first], upstream_.stride(), rows, channels, upstream_lanes_[0], kBlock<T>,
-                true);
+      load_queries(first, rows);
       prefetch(as<T>(in_.embedding) + next * features, rows * features);
-      transpose(embedding_.from(first).data, embedding_.stride, rows, features, embedding_lanes_[0],
-                kBlock<T>, true);
       for (Index key = first; key < nodes; key += kKeys)
         through_tile(first, rows, key, least(kKeys, nodes - key));
       prefetch(grad_x + first * channels, rows * channels);
@@ -274,11 +273,48 @@ class Backward {
     grad_embedding_.clear();
   }
 
-  void through_tile(Index first, Index rows, Index key, Index keys) {
+  void load_queries(Index first, Index rows) {
+    transpose(upstream_[first], upstream_.stride(), rows, in_.channels, upstream_lanes_[0],
+              kBlock<T>, true);
+    transpose(embedding_.from(first).data, embedding_.stride, rows, in_.features,
+              embedding_lanes_[0], kBlock<T>, true);
+  }
+
+  [[nodiscard]] bool has_sharp_row() const {
+    Vec<T> top{};
+    for (Index i = 0; i < in_.nodes; i += kLanes<T>) top = max(load(shift_ + i), top);
+    return max_lanes(top) > Limits<T>::kSharpScore * std::numbers::log2e_v<T>;
+  }
+
+  // An average taken from the output differs, by rounding, from that of the very products which it
+  // is subtracted from. This adds the difference, so that a row with one key gets exactly zero.
+  [[gnu::noinline]] void refine_averages(const T* scales) {
+    for (Index first = 0; first < in_.nodes; first += kBlock<T>) {
+      const Index rows = least(kBlock<T>, in_.nodes - first);
+      load_queries(first, rows);
+      T excess[kBlock<T>] = {};
+      for (Index key = 0; key < in_.nodes; key += kKeys) {
+        const Index keys = least(kKeys, in_.nodes - key);
+        score_outgoing(rows, key, keys);
+        for_each_vector<T>(keys, rows, [&](Index k, Index i, Index) {
+          const Vec<T> weight = Weight(load(scores_[k] + i)).shifted(load(shift_ + first + i));
+          add_to(excess + i, weight * (load(outgoing_[k] + i) - load(average_ + first + i)));
+        });
+      }
+      for (Index i = 0; i < rows; ++i) average_[first + i] += excess[i] * scales[first + i];
+    }
+  }
+
+  // The tile's scores, and the gradients for its queries' weights.
+  void score_outgoing(Index rows, Index key, Index keys) {
     multiply<T>(keys, rows, in_.features, {embedding_.from(key).data, embedding_.stride, 1},
                 rows_of(embedding_lanes_), rows_of(scores_));
     multiply<T>(keys, rows, in_.channels, {x_ + key * in_.channels, in_.channels, 1},
                 rows_of(upstream_lanes_), rows_of(outgoing_));
+  }
+
+  void through_tile(Index first, Index rows, Index key, Index keys) {
+    score_outgoing(rows, key, keys);
     multiply<T>(keys, rows, in_.channels, {upstream_[key], upstream_.stride(), 1},
                 rows_of(x_lanes_), rows_of(incoming_));
     with_block_vectors<T>(rows, [&]<int Vectors>() { through_softmax<Vectors>(first, key, keys); });
@@ -346,6 +382,7 @@ void compute(const GraphConvForward& call, const ThreadPool& pool) {
         graph_conv::Forward<T> forward(call);
         for_each_item([&](Index item) { forward.run(item / parts, item % parts, parts); });
       });
+  copy_if_wanted<T>(call.out, in.samples * in.nodes * in.channels, call.unrounded_out);
 }
 
 template <class T>

@@ -127,10 +127,11 @@ class Forward {
   void run(Index sample) {
     const Saved<T> saved(call_.in, as<T>(call_.statistics), sample);
     T* restored = sample_.at(call_.restored, sample);
-    attention_call_ = {sample_.attention_inputs(sample), saved.attended, saved.attention};
+    attention_call_ = {sample_.attention_inputs(sample), saved.attended, nullptr, saved.attention};
     attention_.run(0, 0, 1);
     sample_.restore_and_embed(sample, saved.attended, restored);
-    conv_call_ = {sample_.conv_inputs(restored), sample_.at(call_.adaptive, sample), saved.conv};
+    conv_call_ = {sample_.conv_inputs(restored), sample_.at(call_.adaptive, sample), nullptr,
+                  saved.conv};
     conv_.run(0, 0, 1);
     sample_.propagate(restored, sample_.at(call_.fixed, sample));
   }
@@ -139,8 +140,8 @@ class Forward {
   const MixForward& call_;
   Sample<T> sample_;
   // Each kernel sees a call of one sample, which moves along.
-  AttentionForward attention_call_{sample_.attention_inputs(0), nullptr, nullptr};
-  GraphConvForward conv_call_{sample_.conv_inputs(nullptr), nullptr, nullptr};
+  AttentionForward attention_call_{sample_.attention_inputs(0), {}, {}, {}};
+  GraphConvForward conv_call_{sample_.conv_inputs(nullptr), {}, {}, {}};
   attention::Forward<T> attention_;
   graph_conv::Forward<T> conv_{conv_call_};
 };
@@ -153,7 +154,7 @@ class Backward {
         in_(call.in),
         grad_conv_bias_(grad_conv_bias),
         sample_(in_, graphs),
-        attention_(attention_call_, graphs.learned, grad_graph) {
+        attention_(attention_call_, graphs.learned, grad_graph, in_.samples) {
     attention_call_.grad_out = grad_attended_;
     std::memset(grad_conv_bias, 0, in_.nodes * in_.features * sizeof(T));
   }
@@ -236,6 +237,8 @@ void compute(const MixForward& call, const ThreadPool& pool) {
     mix::Forward<T> forward(call, graphs);
     for_each_item([&](Index sample) { forward.run(sample); });
   });
+  copy_if_wanted<T>(call.adaptive, call.in.samples * call.in.nodes * call.in.channels,
+                    call.unrounded_adaptive);
 }
 
 template <class T>

@@ -17,6 +17,7 @@ void compute(const AttentionForward& call, const ThreadPool& pool) {
         attention::Forward<T> forward(call, graph);
         for_each_item([&](Index item) { forward.run(item / parts, item % parts, parts); });
       });
+  copy_if_wanted<T>(call.out, in.samples * in.nodes * in.channels, call.unrounded_out);
 }
 
 template <class T>
@@ -33,7 +34,7 @@ void compute(const AttentionBackward& call, const ThreadPool& pool) {
   const SummedOutput<T> grad_projection(call.grad_projection, (in.channels + 2) * in.in_channels,
                                         work.tasks());
   work.run([&](Index task, Index begin, Index end) {
-    attention::Backward<T> backward(call, graph, grad_graph.start(task));
+    attention::Backward<T> backward(call, graph, grad_graph.start(task), in.samples);
     for (Index item = begin; item < end; ++item) {
       backward.run(item / parts, item % parts, parts, grad_x.part(item % parts));
     }

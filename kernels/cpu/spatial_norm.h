@@ -1,8 +1,10 @@
 // Normalisation over weighted neighbours, as matrix products on [d | d^2 | mask], where d is x less
 // its mean over all variables. Where a variable's neighbours sit far from that mean the moments
-// would cancel, and those entries are redone with direct sums.
+// would cancel, and those entries are redone with direct sums. So are variables whose observed
+// weights are faint.
 #pragma once
 
+#include "kernels/cpu/faint.h"
 #include "kernels/cpu/functions.h"
 #include "kernels/cpu/matmul.h"
 
@@ -42,6 +44,11 @@ class Tile {
   // The mean is pivot + offset, which keeps digits that one number would lose.
   struct Moments {
     V pivot, offset, variance;
+  };
+
+  // Of a variable's observed weights, each times `lift`.
+  struct Total {
+    T value, lift;
   };
 
   explicit Tile(const SpatialNormInputs& inputs)
@@ -102,8 +109,12 @@ class Tile {
   [[nodiscard]] V value(const Strip& strip, Index node) const {
     return load(as<T>(in.x) + strip.origin + node * in.channels, strip.count);
   }
-  [[nodiscard]] T total_weight(const Strip& strip, Index node) const {
-    return sums[node][tiling.flags + strip.slot];
+  [[nodiscard]] Total total_weight(const Strip& strip, Index node) const {
+    const T total = sums[node][tiling.flags + strip.slot];
+    return total < Limits<T>::kFaint ? lifted_total(strip, node) : Total{total, 1};
+  }
+  [[nodiscard]] T weight(Index node, Index neighbour, Total total) const {
+    return as<T>(in.weights)[node * in.nodes + neighbour] * total.lift;
   }
 
   // NaN counts as cancelling.
@@ -112,14 +123,13 @@ class Tile {
     return max_lanes(fine ? V{} : V{} + 1) != 0;
   }
 
-  [[nodiscard]] Moments direct_moments(const Strip& strip, Index node) const {
-    const T* weights = as<T>(in.weights) + node * in.nodes;
+  [[nodiscard]] Moments direct_moments(const Strip& strip, Index node, Total total) const {
     const auto average = [&](const auto& term) {
-      V total{};
+      V sum{};
       for (Index j = 0; j < in.nodes; ++j) {
-        if (is_observed(strip, j)) total += term(weights[j], value(strip, j));
+        if (is_observed(strip, j)) sum += term(weight(node, j, total), value(strip, j));
       }
-      return total / total_weight(strip, node);
+      return sum / total.value;
     };
     const V pivot = average([](T weight, V x) { return weight * x; });
     const V offset = average([&](T weight, V x) { return weight * (x - pivot); });
@@ -134,6 +144,13 @@ class Tile {
   Scratch<T> pivots;
 
  private:
+  [[gnu::noinline]] [[nodiscard]] Total lifted_total(const Strip& strip, Index node) const {
+    Total total{0, Limits<T>::kLift};
+    for (Index j = 0; j < in.nodes; ++j)
+      total.value += is_observed(strip, j) ? weight(node, j, total) : 0;
+    return total;
+  }
+
   Index first_sample_ = 0;
   Index first_channel_ = 0;
   Index samples_ = 0;
@@ -146,16 +163,16 @@ void forward_strip(const SpatialNormForward call, const Tile<T>& tile, const Str
   const T eps = static_cast<T>(call.in.eps);
   const V pivot = load(tile.pivots + strip.column);
   for (Index i = 0; i < call.in.nodes; ++i) {
-    const T total = tile.total_weight(strip, i);
+    const auto total = tile.total_weight(strip, i);
     typename Tile<T>::Moments moments{};
     V offset{};
-    if (total != 0) {
-      const T share = 1 / total;
+    if (total.value != 0) {
+      const T share = 1 / total.value;
       offset = load(tile.sums[i] + strip.column) * share;
       const V square = load(tile.sums[i] + tile.tiling.squares + strip.column) * share;
       moments = {pivot, offset, max(V{}, square - offset * offset)};
-      if (Tile<T>::cancels(square, moments.variance + eps, strip.count)) {
-        moments = tile.direct_moments(strip, i);
+      if (total.lift != 1 || Tile<T>::cancels(square, moments.variance + eps, strip.count)) {
+        moments = tile.direct_moments(strip, i, total);
       }
     }
     const V std = sqrt(moments.variance + eps);
@@ -226,24 +243,25 @@ class Backward {
       store(as<T>(call_.grad_x) + strip.origin + i * in_.channels, direct_at(i), strip.count);
     }
     for (Index i = 0; i < in_.nodes; ++i) {
-      const T total = tile_.total_weight(strip, i);
-      if (total == 0) continue;
+      const auto total = tile_.total_weight(strip, i);
+      if (total.value == 0) continue;
       const V std = read(call_.std, i);
       const V scale = 1 / std;
       const V offset = read(call_.statistics, i);
-      const bool cancels = Tile<T>::cancels(offset * offset + std * std, std * std, strip.count);
+      const bool is_direct =
+          total.lift != 1 || Tile<T>::cancels(offset * offset + std * std, std * std, strip.count);
       const auto moments =
-          cancels ? tile_.direct_moments(strip, i)
-                  : typename Tile<T>::Moments{load(tile_.pivots + strip.column), offset,
-                                              std * std - static_cast<T>(in_.eps)};
+          is_direct ? tile_.direct_moments(strip, i, total)
+                    : typename Tile<T>::Moments{load(tile_.pivots + strip.column), offset,
+                                                std * std - static_cast<T>(in_.eps)};
       const bool observed = tile_.is_observed(strip, i);
       const V direct = observed ? read(call_.grad_y, i) * scale : V{};
       const V y = observed ? (tile_.value(strip, i) - moments.pivot - moments.offset) * scale : V{};
-      const T share = 1 / total;
+      const T share = 1 / total.value;
       const V a = (read(call_.grad_mean, i) - direct) * share;
       const V b = (read(call_.grad_std, i) - direct * y) * scale * (share / 2);
-      if (cancels) {
-        send_directly(strip, i, moments, a, b);
+      if (is_direct) {
+        send_directly(strip, i, total, moments, a, b);
         continue;
       }
       T* row = coefficients_[i];
@@ -255,15 +273,18 @@ class Backward {
   }
 
   [[gnu::noinline]] void send_directly(const Strip& strip, Index node,
+                                       typename Tile<T>::Total total,
                                        const typename Tile<T>::Moments& moments, V a, V b) {
+    const T limit = largest_gradient_term<T>(in_.samples * ceil_div(in_.channels, kLanes<T>));
     for (Index j = 0; j < in_.nodes; ++j) {
       if (!tile_.is_observed(strip, j)) continue;
       const V deviation = tile_.value(strip, j) - moments.pivot - moments.offset;
-      send(strip, j, as<T>(in_.weights)[node * in_.nodes + j] * (a + 2 * b * deviation));
+      send(strip, j, tile_.weight(node, j, total) * (a + 2 * b * deviation));
       if (grad_weights_.data == nullptr) continue;
       const V grad = a * deviation + b * (deviation * deviation - moments.variance);
+      const T sum = sum_lanes(first_lanes<T>(strip.count) ? grad : V{});
       grad_weights_.data[node * grad_weights_.stride + j] +=
-          sum_lanes(first_lanes<T>(strip.count) ? grad : V{});
+          saturated(splat(sum * total.lift), limit)[0];
     }
   }
 

@@ -20,6 +20,11 @@ T* as(void* buffer) {
   return static_cast<T*>(buffer);
 }
 
+template <class T>
+void copy_if_wanted(const void* source, Index size, void* optional_target) {
+  if (optional_target != nullptr) std::memcpy(optional_target, source, size * sizeof(T));
+}
+
 struct Unset {};
 inline constexpr Unset kUnset;
 

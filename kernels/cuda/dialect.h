@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "kernels/gpu/launcher.h"
+#include "kernels/limits.h"
 
 // Four blocks leave each thread all 255 registers; without a number, ptxas spills to save some.
 #define KERNEL __global__ __launch_bounds__(BLOCK, 4) void
@@ -22,7 +23,7 @@
 #define BLOCK_ID static_cast<index_t>(blockIdx.x)
 #define BLOCK gpu::kBlock
 #define TILE gpu::kTile
-#define EXPONENT_CAP static_cast<real>(GINAR_TYPE == 1 ? kExponentCap64 : kExponentCap32)
+#define LIMIT(name) Limits<real>::name
 #ifdef __CUDACC__
 #define UNROLL _Pragma("unroll")
 #else

@@ -1,8 +1,8 @@
 // out = x + softmax(ReLU(e e^T)) x, with a running maximum so that one pass over the keys does.
 
 KERNEL graph_conv_forward(GLOBAL const store_t* x, GLOBAL const store_t* embedding,
-                          GLOBAL store_t* out, GLOBAL real* statistics, index_t nodes,
-                          index_t channels, index_t features) {
+                          GLOBAL store_t* out, GLOBAL real* unrounded_out, GLOBAL real* statistics,
+                          index_t nodes, index_t channels, index_t features) {
   SHARED real keys[TILE * WIDTH];
   SHARED real values[TILE * WIDTH];
   const Place me = my_place(nodes, ceil_div(channels, WIDTH));
@@ -44,27 +44,58 @@ KERNEL graph_conv_forward(GLOBAL const store_t* x, GLOBAL const store_t* embeddi
   read_row(own, x, me.row * channels + me.chunk, channels - me.chunk);
   FOR_CHANNELS (c) own[c] += sums[c] * scale;
   write_row(out, me.row * channels + me.chunk, channels - me.chunk, own);
+  if (unrounded_out)
+    write_wide_row(unrounded_out, me.row * channels + me.chunk, channels - me.chunk, own);
   if (me.chunk == 0) {
     statistics[2 * me.base + me.node] = top;
     statistics[2 * me.base + nodes + me.node] = scale;
   }
 }
 
-// Folds each row's reciprocal total into its upstream gradient.
-KERNEL graph_conv_upstream(GLOBAL const store_t* x, GLOBAL const store_t* out,
-                           GLOBAL const store_t* grad_out, GLOBAL const real* statistics,
-                           GLOBAL real* upstream, GLOBAL real* averages, index_t rows,
-                           index_t nodes, index_t channels) {
-  const index_t row = thread_index();
-  if (row >= rows) return;
-  const real scale = statistics[row + (row / nodes + 1) * nodes];
+// Folds each row's reciprocal total into its upstream gradient, and averages the gradients for its
+// weights. An average taken from the output differs, by rounding, from that of the very products
+// which it is subtracted from. A block with a sharp row adds the difference, so that a row with one
+// key gets exactly zero.
+KERNEL graph_conv_upstream(GLOBAL const store_t* x, GLOBAL const store_t* embedding,
+                           GLOBAL const real* out, GLOBAL const store_t* grad_out,
+                           GLOBAL const real* statistics, GLOBAL real* upstream,
+                           GLOBAL real* averages, index_t nodes, index_t channels,
+                           index_t features) {
+  SHARED real keys[TILE * WIDTH];
+  SHARED real values[TILE * WIDTH];
+  const Place me = my_place(nodes, 1);
+  const real shift = statistics[me.base + me.row];
+  const real scale = statistics[me.base + nodes + me.row];
   real average = 0;
-  for (index_t at = row * channels; at < (row + 1) * channels; ++at) {
+  for (index_t at = me.row * channels; me.node < nodes && at < (me.row + 1) * channels; ++at) {
     const real grad = load(grad_out, at) * scale;
-    average += grad * (load(out, at) - load(x, at));
+    average += grad * (out[at] - load(x, at));
     upstream[at] = grad;
   }
-  averages[row] = average;
+
+  const bool is_sharp = team_reduce(shift, BLOCK, true, keys) > LIMIT(kSharpScore);
+  real excess = 0;
+  for (index_t key = 0; key < (is_sharp ? nodes : 0); key += TILE) {
+    const index_t other = me.base + key;
+    real scores[TILE] = {0};
+    real outgoing[TILE] = {0};
+    for (index_t first = 0; first < channels || first < features; first += WIDTH) {
+      BARRIER();
+      fill_tile(keys, embedding, other * features + first, features, nodes - key, features - first);
+      fill_tile(values, x, other * channels + first, channels, nodes - key, channels - first);
+      BARRIER();
+      real own[WIDTH];
+      read_row(own, embedding, me.row * features + first, features - first);
+      add_dots(scores, own, keys);
+      read_row(own, grad_out, me.row * channels + first, channels - first);
+      FOR_CHANNELS (c) own[c] *= scale;
+      add_dots(outgoing, own, values);
+    }
+    FOR_TILE (k) {
+      if (key + k < nodes) excess += exp(at_least(scores[k], 0) - shift) * (outgoing[k] - average);
+    }
+  }
+  if (me.node < nodes) averages[me.row] = average + excess * scale;
 }
 
 // The scores are symmetric, so a thread gathers its variable's gradients both as a query and as
@@ -91,8 +122,8 @@ KERNEL graph_conv_backward(GLOBAL const store_t* x, GLOBAL const store_t* embedd
     real scores[TILE] = {0};
     real outgoing[TILE] = {0};
     real incoming[TILE] = {0};
-    for (index_t turn = 0; turn < chunks; ++turn) {
-      const index_t first = chunk_at(me, turn, chunks);
+    // In the order of the other kernels, whose sums these must equal to the last bit.
+    for (index_t first = 0; first < chunks * WIDTH; first += WIDTH) {
       BARRIER();
       fill_tile(keys, embedding, other * features + first, features, nodes - key, features - first);
       fill_tile(values, x, other * channels + first, channels, nodes - key, channels - first);
@@ -121,7 +152,14 @@ KERNEL graph_conv_backward(GLOBAL const store_t* x, GLOBAL const store_t* embedd
       scores[k] = score == 0 ? 0 : grad;
       incoming[k] = from_key;
     }
-    BARRIER();  // only so that nvcc reads the tiles again, instead of holding them in registers
+    BARRIER();
+    if (me.chunk != (chunks - 1) * WIDTH) {
+      fill_tile(keys, embedding, other * features + me.chunk, features, nodes - key,
+                features - me.chunk);
+      fill_wide_tile(grads, upstream, other * channels + me.chunk, channels, nodes - key,
+                     channels - me.chunk);
+    }
+    BARRIER();
     add_rows(key_sums, scores, keys);
     add_rows(value_sums, incoming, grads);
   }

@@ -12,6 +12,12 @@ DEVICE real at_most(real x, real bound) { return x > bound ? bound : x; }
 DEVICE real leaky_relu(real x, real slope) { return x > 0 ? x : x * slope; }
 DEVICE real reciprocal_or_zero(real x) { return x == 0 ? 0 : 1 / x; }
 
+// One of `terms` that add up to a graph's gradient.
+DEVICE real saturated(real term, index_t terms) {
+  const real limit = LIMIT(kLargestGradient) / (real)terms;
+  return at_least(at_most(term, limit), -limit);
+}
+
 // With nothing to weigh, any finite shift gives zeros.
 DEVICE real usable_shift(real top) { return top == -INFINITY ? 0 : top; }
 

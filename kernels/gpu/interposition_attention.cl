@@ -19,12 +19,12 @@ DEVICE real edge_by_key(GLOBAL const real* by_key, real present, index_t key, in
 }
 
 DEVICE real pair_weight(real scores, real slope, real shift) {
-  return exp(at_most(leaky_relu(scores, slope) - shift, EXPONENT_CAP));
+  return exp(at_most(leaky_relu(scores, slope) - shift, LIMIT(kExponentCap)));
 }
 
 KERNEL attention_forward(GLOBAL const real* projected, GLOBAL const real* by_key,
-                         GLOBAL const flag_t* mask, GLOBAL store_t* out, GLOBAL real* statistics,
-                         index_t nodes, index_t channels, real slope) {
+                         GLOBAL const flag_t* mask, GLOBAL store_t* out, GLOBAL real* unrounded_out,
+                         GLOBAL real* statistics, index_t nodes, index_t channels, real slope) {
   SHARED real values[TILE * WIDTH];
   SHARED real key_scores[TILE];
   SHARED real present[TILE];
@@ -45,7 +45,10 @@ KERNEL attention_forward(GLOBAL const real* projected, GLOBAL const real* by_key
     real new_top = top;
     FOR_TILE (k) {
       weights[k] = edge_by_key(by_key, present[k], key + k, me.node, nodes);
-      if (weights[k] != 0) new_top = fmax(new_top, leaky_relu(score + key_scores[k], slope));
+      // A key behind a faint edge counts as scoring less, which lifts its weight if it is the top.
+      const real handicap = weights[k] < LIMIT(kFaint) ? LIMIT(kLogLift) : 0;
+      if (weights[k] != 0)
+        new_top = fmax(new_top, leaky_relu(score + key_scores[k], slope) - handicap);
     }
     const real shift = usable_shift(new_top);
     const real rescale = exp(top - shift);
@@ -63,6 +66,8 @@ KERNEL attention_forward(GLOBAL const real* projected, GLOBAL const real* by_key
   const real scale = reciprocal_or_zero(total);
   FOR_CHANNELS (c) sums[c] = leaky_relu(sums[c] * scale, slope);
   write_row(out, me.row * channels + me.chunk, channels - me.chunk, sums);
+  if (unrounded_out)
+    write_wide_row(unrounded_out, me.row * channels + me.chunk, channels - me.chunk, sums);
   if (me.chunk == 0) {
     statistics[2 * me.base + me.node] = usable_shift(top);
     statistics[2 * me.base + nodes + me.node] = scale;
@@ -70,7 +75,7 @@ KERNEL attention_forward(GLOBAL const real* projected, GLOBAL const real* by_key
 }
 
 // Takes the gradient back through the activation and the division by each row's total.
-KERNEL attention_upstream(GLOBAL const store_t* out, GLOBAL const store_t* grad_out,
+KERNEL attention_upstream(GLOBAL const real* out, GLOBAL const store_t* grad_out,
                           GLOBAL const real* statistics, GLOBAL real* upstream,
                           GLOBAL real* averages, index_t rows, index_t nodes, index_t channels,
                           real slope) {
@@ -79,12 +84,18 @@ KERNEL attention_upstream(GLOBAL const store_t* out, GLOBAL const store_t* grad_
   const real scale = statistics[row + (row / nodes + 1) * nodes];
   real average = 0;
   for (index_t at = row * channels; at < (row + 1) * channels; ++at) {
-    const real value = load(out, at);
+    const real value = out[at];
     const real grad = load(grad_out, at) * scale;
     average += grad * value;
     upstream[at] = value > 0 ? grad : grad * slope;
   }
   averages[row] = average;
+}
+
+// The chunks in turn, ending on the block's own, whose tiles then stay in shared memory.
+DEVICE index_t chunk_at(Place place, index_t turn, index_t chunks) {
+  const index_t first = place.chunk + (turn + 1) * WIDTH;
+  return first < chunks * WIDTH ? first : first - chunks * WIDTH;
 }
 
 // A thread is a key: the gradients of its h and of its score.
@@ -144,15 +155,14 @@ KERNEL attention_backward_keys(GLOBAL const real* projected, GLOBAL const store_
   if (me.chunk == 0) grad_projected[me.row * stride + channels + 1] = observed ? grad_score : 0;
 }
 
-// The gradients of one query's edges to a tile of keys. `own` keeps the query's upstream row.
-DEVICE void edge_gradients(real* edges, real* own, bool has_own, LOCAL real* values,
-                           LOCAL real* key_scores, LOCAL real* present,
-                           GLOBAL const real* projected, GLOBAL const flag_t* mask,
-                           GLOBAL const real* statistics, GLOBAL const real* upstream,
-                           GLOBAL const real* averages, index_t base, index_t row, index_t key,
-                           index_t nodes, index_t channels, real slope) {
+// The gradients for one query's weights on a tile of keys. `own` keeps the query's upstream row.
+DEVICE void weight_gradients(real* grads, real* own, bool has_own, LOCAL real* values,
+                             LOCAL real* key_scores, LOCAL real* present,
+                             GLOBAL const real* projected, GLOBAL const flag_t* mask,
+                             GLOBAL const real* upstream, GLOBAL const real* averages, index_t base,
+                             index_t row, index_t key, index_t nodes, index_t channels) {
   const index_t stride = channels + 2;
-  FOR_TILE (k) edges[k] = 0;
+  FOR_TILE (k) grads[k] = 0;
   for (index_t first = 0; first < channels; first += WIDTH) {
     if (!has_own) read_wide_row(own, upstream, row * channels + first, channels - first);
     BARRIER();
@@ -160,14 +170,10 @@ DEVICE void edge_gradients(real* edges, real* own, bool has_own, LOCAL real* val
                    channels - first);
     fill_keys(key_scores, present, projected, mask, base + key, nodes - key, channels);
     BARRIER();
-    add_dots(edges, own, values);
+    add_dots(grads, own, values);
   }
-  const real score = projected[row * stride + channels];
-  const real shift = statistics[base + row];
   const real average = averages[row];
-  FOR_TILE (k) {
-    edges[k] = present[k] * pair_weight(score + key_scores[k], slope, shift) * (edges[k] - average);
-  }
+  FOR_TILE (k) grads[k] -= average;
 }
 
 // A thread is a query: the gradient of its score.
@@ -182,16 +188,18 @@ KERNEL attention_backward_queries(GLOBAL const real* projected, GLOBAL const rea
   const Place me = my_place(nodes, 1);
   const index_t at = me.row * (channels + 2) + channels;
   const real score = projected[at];
+  const real shift = statistics[me.base + me.row];
   real own[WIDTH];
   real grad_score = 0;
   for (index_t key = 0; key < nodes; key += TILE) {
-    real edges[TILE];
-    edge_gradients(edges, own, key > 0 && channels <= WIDTH, values, key_scores, present, projected,
-                   mask, statistics, upstream, averages, me.base, me.row, key, nodes, channels,
-                   slope);
+    real grads[TILE];
+    weight_gradients(grads, own, key > 0 && channels <= WIDTH, values, key_scores, present,
+                     projected, mask, upstream, averages, me.base, me.row, key, nodes, channels);
     FOR_TILE (k) {
-      const real edge = edge_by_key(by_key, present[k], key + k, me.node, nodes);
-      grad_score += edges[k] * edge * (score + key_scores[k] > 0 ? 1 : slope);
+      const real scores = score + key_scores[k];
+      const real weight = edge_by_key(by_key, present[k], key + k, me.node, nodes) *
+                          pair_weight(scores, slope, shift);
+      grad_score += weight * grads[k] * (scores > 0 ? 1 : slope);
     }
   }
   if (me.node < nodes) grad_projected[at] = is_observed(mask, me.row) ? grad_score : 0;
@@ -209,11 +217,16 @@ KERNEL attention_backward_graph(GLOBAL const real* projected, GLOBAL const flag_
   real sums[TILE] = {0};
   for (index_t base = me.begin * nodes; base < me.end * nodes; base += nodes) {
     real own[WIDTH];
-    real edges[TILE];
-    edge_gradients(edges, own, false, values, key_scores, present, projected, mask, statistics,
-                   upstream, averages, base, base + least(me.node, nodes - 1), me.first_other,
-                   nodes, channels, slope);
-    FOR_TILE (k) sums[k] += edges[k];
+    real grads[TILE];
+    const index_t row = base + least(me.node, nodes - 1);
+    weight_gradients(grads, own, false, values, key_scores, present, projected, mask, upstream,
+                     averages, base, row, me.first_other, nodes, channels);
+    const real score = projected[row * (channels + 2) + channels];
+    const real shift = statistics[base + row];
+    FOR_TILE (k) {
+      const real weight = present[k] * pair_weight(score + key_scores[k], slope, shift);
+      sums[k] += saturated(weight * grads[k], samples);
+    }
   }
   FOR_TILE (k) {
     if (me.node < nodes && me.first_other + k < nodes) {

@@ -39,12 +39,6 @@ DEVICE Share my_share(index_t nodes, index_t samples, index_t part_samples) {
   return share;
 }
 
-// The chunks in turn, ending on the block's own, whose tiles then stay in shared memory.
-DEVICE index_t chunk_at(Place place, index_t turn, index_t chunks) {
-  const index_t first = place.chunk + (turn + 1) * WIDTH;
-  return first < chunks * WIDTH ? first : first - chunks * WIDTH;
-}
-
 // Each reads `count` channels from `at` on, or WIDTH if there are more; the rest are zero.
 DEVICE void read_row(real* own, GLOBAL const store_t* source, index_t at, index_t count) {
 #ifdef VECTOR_LOADS
@@ -63,6 +57,12 @@ DEVICE void read_wide_row(real* own, GLOBAL const real* source, index_t at, inde
 DEVICE void write_row(GLOBAL store_t* target, index_t at, index_t count, const real* own) {
   FOR_CHANNELS (c) {
     if (c < count) store(target, at + c, own[c]);
+  }
+}
+
+DEVICE void write_wide_row(GLOBAL real* target, index_t at, index_t count, const real* own) {
+  FOR_CHANNELS (c) {
+    if (c < count) target[at + c] = own[c];
   }
 }
 

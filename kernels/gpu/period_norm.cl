@@ -1,6 +1,12 @@
 // Disjoint windows: a team of threads takes each. Sliding windows: a thread takes one period of
 // one series, by the method of kernels/cpu/period_norm.h.
 
+// Exact where the quotient is representable, even on a device whose division is a little off.
+DEVICE real exact_quotient(real total, real count) {
+  const real near = total / count;
+  return near + fma(-near, count, total) / count;
+}
+
 // The mean is pivot + offset, which keeps digits that one number would lose.
 typedef struct {
   real pivot, offset, std, share;
@@ -22,7 +28,7 @@ DEVICE Statistics window_statistics(GLOBAL const store_t* x, GLOBAL const flag_t
   found.pivot = team_reduce(total, team, false, exchange) * found.share;
   total = 0;
   FOR_MY_ENTRIES (at, window, team) total += is_observed(mask, at) ? load(x, at) - found.pivot : 0;
-  found.offset = team_reduce(total, team, false, exchange) / count;
+  found.offset = exact_quotient(team_reduce(total, team, false, exchange), count);
   total = 0;
   FOR_MY_ENTRIES (at, window, team) {
     const real deviation = is_observed(mask, at) ? load(x, at) - found.pivot - found.offset : 0;

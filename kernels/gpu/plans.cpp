@@ -120,16 +120,17 @@ class Planner {
     const Pairs pairs(samples, nodes, channels);
     const Index size = samples * nodes * channels;
     void* planes = gpu_->scratch(5 * size);
+    void* lifts = gpu_->scratch(samples * nodes);
     gpu_->launch(pairs.per_node("spatial_terms", channels),
                  {x, transposed(weights, nodes), mask, call.grad_y, call.grad_mean, call.grad_std,
-                  planes, size, nodes, channels, eps});
+                  planes, lifts, size, nodes, channels, eps});
     gpu_->launch(pairs.per_node("spatial_backward_values", channels),
-                 {x, weights, mask, planes, call.grad_x, size, nodes, channels});
+                 {x, weights, mask, planes, lifts, call.grad_x, size, nodes, channels});
     if (call.grad_weights == nullptr) return;
     const Parts parts = pairs.sample_parts();
     void* partial = gpu_->scratch(parts.count * nodes * nodes);
     gpu_->launch({"spatial_backward_weights", parts.count * pairs.square_blocks(), pairs.width},
-                 {x, mask, planes, partial, size, samples, parts.length, nodes, channels});
+                 {x, mask, planes, lifts, partial, size, samples, parts.length, nodes, channels});
     sum_parts({partial, parts.count}, nodes * nodes, kNone, call.grad_weights);
   }
 
@@ -138,7 +139,7 @@ class Planner {
     gpu_->launch(
         Pairs(in.samples, in.nodes, in.channels).per_node("attention_forward", in.channels),
         {project(in, masked_input(in)), transposed(in.graph, in.nodes), in.mask, call.out,
-         call.statistics, in.nodes, in.channels, in.negative_slope});
+         call.unrounded_out, call.statistics, in.nodes, in.channels, in.negative_slope});
   }
 
   void operator()(const AttentionBackward& call) {
@@ -180,8 +181,9 @@ class Planner {
   void operator()(const GraphConvForward& call) {
     const auto& [samples, nodes, channels, features, x, embedding] = call.in;
     const Pairs pairs(samples, nodes, std::max(channels, features));
-    gpu_->launch(pairs.per_node("graph_conv_forward", channels),
-                 {x, embedding, call.out, call.statistics, nodes, channels, features});
+    gpu_->launch(
+        pairs.per_node("graph_conv_forward", channels),
+        {x, embedding, call.out, call.unrounded_out, call.statistics, nodes, channels, features});
   }
 
   void operator()(const GraphConvBackward& call) {
@@ -190,9 +192,9 @@ class Planner {
     const Index rows = samples * nodes;
     void* upstream = gpu_->scratch(rows * channels);
     void* averages = gpu_->scratch(rows);
-    gpu_->launch(
-        per_item("graph_conv_upstream", rows),
-        {x, call.out, call.grad_out, call.statistics, upstream, averages, rows, nodes, channels});
+    gpu_->launch(pairs.per_node("graph_conv_upstream", 1),
+                 {x, embedding, call.out, call.grad_out, call.statistics, upstream, averages, nodes,
+                  channels, features});
     gpu_->launch(pairs.per_node("graph_conv_backward", std::max(channels, features)),
                  {x, embedding, call.grad_out, call.statistics, upstream, averages, call.grad_x,
                   call.grad_embedding, nodes, channels, features});

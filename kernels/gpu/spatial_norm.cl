@@ -15,9 +15,9 @@ DEVICE void fill_neighbours(LOCAL real* tile, LOCAL real* present, GLOBAL const 
   BARRIER();
 }
 
-// The mean is pivot + offset. Returns the reciprocal of the total weight.
-DEVICE real neighbour_moments(real* pivot, real* offset, real* variance, LOCAL real* tile,
-                              LOCAL real* present, GLOBAL const store_t* x,
+// The mean is pivot + offset. Returns the reciprocal of the total weight, each weight times `lift`.
+DEVICE real neighbour_moments(real* pivot, real* offset, real* variance, real* lift,
+                              LOCAL real* tile, LOCAL real* present, GLOBAL const store_t* x,
                               GLOBAL const real* by_neighbour, GLOBAL const flag_t* mask, Place me,
                               index_t nodes, index_t channels) {
   const index_t node = me.row - me.base;
@@ -31,12 +31,14 @@ DEVICE real neighbour_moments(real* pivot, real* offset, real* variance, LOCAL r
       FOR_CHANNELS (c) pivot[c] += weight * tile[k * WIDTH + c];
     }
   }
-  const real share = reciprocal_or_zero(total);
-  FOR_CHANNELS (c) pivot[c] *= share;
+  *lift = total < LIMIT(kFaint) ? LIMIT(kLift) : 1;
+  const real share = reciprocal_or_zero(total * *lift);
+  FOR_CHANNELS (c) pivot[c] = pivot[c] * *lift * share;
   for (index_t first = 0; first < nodes; first += TILE) {
     fill_neighbours(tile, present, x, mask, me, first, nodes, channels);
     FOR_TILE (k) {
-      const real weight = present[k] != 0 ? by_neighbour[(first + k) * nodes + node] * share : 0;
+      const real weight =
+          present[k] != 0 ? by_neighbour[(first + k) * nodes + node] * *lift * share : 0;
       FOR_CHANNELS (c) {
         const real deviation = tile[k * WIDTH + c] - pivot[c];
         offset[c] += weight * deviation;
@@ -58,7 +60,8 @@ KERNEL spatial_forward(GLOBAL const store_t* x, GLOBAL const real* by_neighbour,
   real pivot[WIDTH];
   real offset[WIDTH];
   real variance[WIDTH];
-  neighbour_moments(pivot, offset, variance, tile, present, x, by_neighbour, mask, me, nodes,
+  real lift = 1;
+  neighbour_moments(pivot, offset, variance, &lift, tile, present, x, by_neighbour, mask, me, nodes,
                     channels);
   if (me.node >= nodes) return;
   const bool observed = is_observed(mask, me.row);
@@ -76,19 +79,22 @@ KERNEL spatial_forward(GLOBAL const store_t* x, GLOBAL const real* by_neighbour,
 
 // With d a neighbour's distance from the pivot, a variable sends c0 + c1 d + c2 d^2 to the weight
 // between them, and the derivative of that to the neighbour. The planes, each shaped like x, get
-// the pivot, c0, c1, c2 and the gradient that reaches x directly through y.
+// the pivot, c0, c1, c2 and the gradient that reaches x directly through y. The three coefficients
+// are still to be multiplied by the variable's lift.
 KERNEL spatial_terms(GLOBAL const store_t* x, GLOBAL const real* by_neighbour,
                      GLOBAL const flag_t* mask, GLOBAL const store_t* grad_y,
                      GLOBAL const store_t* grad_mean, GLOBAL const store_t* grad_std,
-                     GLOBAL real* planes, index_t size, index_t nodes, index_t channels, real eps) {
+                     GLOBAL real* planes, GLOBAL real* lifts, index_t size, index_t nodes,
+                     index_t channels, real eps) {
   SHARED real tile[TILE * WIDTH];
   SHARED real present[TILE];
   const Place me = my_place(nodes, ceil_div(channels, WIDTH));
   real pivot[WIDTH];
   real offset[WIDTH];
   real variance[WIDTH];
-  const real share = neighbour_moments(pivot, offset, variance, tile, present, x, by_neighbour,
-                                       mask, me, nodes, channels);
+  real lift = 1;
+  const real share = neighbour_moments(pivot, offset, variance, &lift, tile, present, x,
+                                       by_neighbour, mask, me, nodes, channels);
   if (me.node >= nodes) return;
   const bool observed = is_observed(mask, me.row);
   FOR_CHANNELS (c) {
@@ -105,26 +111,30 @@ KERNEL spatial_terms(GLOBAL const store_t* x, GLOBAL const real* by_neighbour,
       planes[4 * size + at] = direct;
     }
   }
-}
-
-// The first four planes' tiles, one after the other.
-DEVICE void fill_terms(LOCAL real* tiles, GLOBAL const real* planes, index_t size, index_t at,
-                       index_t channels, index_t rows, index_t count) {
-  BARRIER();
-  for (int plane = 0; plane < 4; ++plane) {
-    const int start = plane * TILE * WIDTH;
-    fill_wide_tile(tiles + start, planes, plane * size + at, channels, rows, count);
-  }
-  BARRIER();
+  if (me.chunk == 0) lifts[me.row] = lift;
 }
 
 #define TERM(plane, k, c) tiles[((plane) * TILE + (k)) * WIDTH + (c)]
+#define LIFT(k) tiles[4 * TILE * WIDTH + (k)]
+
+// For `rows` variables from `row` on: the first four planes' tiles, then their lifts.
+DEVICE void fill_terms(LOCAL real* tiles, GLOBAL const real* planes, GLOBAL const real* lifts,
+                       index_t size, index_t row, index_t rows, index_t channel, index_t channels) {
+  BARRIER();
+  for (int plane = 0; plane < 4; ++plane) {
+    const int start = plane * TILE * WIDTH;
+    fill_wide_tile(tiles + start, planes, plane * size + row * channels + channel, channels, rows,
+                   channels - channel);
+  }
+  if (THREAD_ID < TILE) LIFT(THREAD_ID) = THREAD_ID < rows ? lifts[row + THREAD_ID] : 0;
+  BARRIER();
+}
 
 KERNEL spatial_backward_values(GLOBAL const store_t* x, GLOBAL const store_t* weights,
                                GLOBAL const flag_t* mask, GLOBAL const real* planes,
-                               GLOBAL store_t* grad_x, index_t size, index_t nodes,
-                               index_t channels) {
-  SHARED real tiles[4 * TILE * WIDTH];
+                               GLOBAL const real* lifts, GLOBAL store_t* grad_x, index_t size,
+                               index_t nodes, index_t channels) {
+  SHARED real tiles[4 * TILE * WIDTH + TILE];
   const Place me = my_place(nodes, ceil_div(channels, WIDTH));
   const index_t at = me.row * channels + me.chunk;
   real own[WIDTH];
@@ -132,10 +142,9 @@ KERNEL spatial_backward_values(GLOBAL const store_t* x, GLOBAL const store_t* we
   read_row(own, x, at, channels - me.chunk);
   read_wide_row(sums, planes, 4 * size + at, channels - me.chunk);
   for (index_t first = 0; first < nodes; first += TILE) {
-    fill_terms(tiles, planes, size, (me.base + first) * channels + me.chunk, channels,
-               nodes - first, channels - me.chunk);
+    fill_terms(tiles, planes, lifts, size, me.base + first, nodes - first, me.chunk, channels);
     for (int k = 0; k < least(TILE, nodes - first); ++k) {
-      const real weight = load(weights, (first + k) * nodes + me.row - me.base);
+      const real weight = load(weights, (first + k) * nodes + me.row - me.base) * LIFT(k);
       FOR_CHANNELS (c)
         sums[c] += weight * (TERM(2, k, c) + 2 * TERM(3, k, c) * (own[c] - TERM(0, k, c)));
     }
@@ -148,10 +157,10 @@ KERNEL spatial_backward_values(GLOBAL const store_t* x, GLOBAL const store_t* we
 
 // The weights' gradient over a run of samples: partial[part, variable, neighbour].
 KERNEL spatial_backward_weights(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
-                                GLOBAL const real* planes, GLOBAL real* partial, index_t size,
-                                index_t samples, index_t part_samples, index_t nodes,
-                                index_t channels) {
-  SHARED real tiles[4 * TILE * WIDTH];
+                                GLOBAL const real* planes, GLOBAL const real* lifts,
+                                GLOBAL real* partial, index_t size, index_t samples,
+                                index_t part_samples, index_t nodes, index_t channels) {
+  SHARED real tiles[4 * TILE * WIDTH + TILE];
   const Share me = my_share(nodes, samples, part_samples);
   real sums[TILE] = {0};
   for (index_t base = me.begin * nodes; base < me.end * nodes; base += nodes) {
@@ -160,15 +169,15 @@ KERNEL spatial_backward_weights(GLOBAL const store_t* x, GLOBAL const flag_t* ma
     for (index_t first = 0; first < channels; first += WIDTH) {
       real own[WIDTH];
       read_row(own, x, row * channels + first, channels - first);
-      fill_terms(tiles, planes, size, (base + me.first_other) * channels + first, channels,
-                 nodes - me.first_other, channels - first);
+      fill_terms(tiles, planes, lifts, size, base + me.first_other, nodes - me.first_other, first,
+                 channels);
       FOR_TILE (k) {
         real total = 0;
         FOR_CHANNELS (c) {
           const real distance = own[c] - TERM(0, k, c);
           total += TERM(1, k, c) + distance * (TERM(2, k, c) + TERM(3, k, c) * distance);
         }
-        sums[k] += observed ? total : 0;
+        sums[k] += observed ? saturated(total * LIFT(k), samples * ceil_div(channels, WIDTH)) : 0;
       }
     }
   }

@@ -26,7 +26,7 @@ Api open_loader() {
     return address;
   };
   Api found;
-#define TORCH_GINAR_FIND(function) \
+#define TORCH_GINAR_FIND(result, function, ...) \
   found.function = reinterpret_cast<decltype(found.function)>(find(#function));
   TORCH_GINAR_OPENCL_FUNCTIONS(TORCH_GINAR_FIND)
 #undef TORCH_GINAR_FIND
@@ -48,8 +48,8 @@ const Api& api() {
 
 void check(cl_int status, std::string_view action) {
   if (status == CL_SUCCESS) return;
-  const bool no_memory = status == CL_MEM_OBJECT_ALLOCATION_FAILURE ||
-                         status == CL_OUT_OF_HOST_MEMORY || status == CL_INVALID_BUFFER_SIZE;
+  const bool no_memory =
+      status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY;
   throw std::runtime_error("OpenCL could not " + std::string(action) + ": error " +
                            std::to_string(status) + (no_memory ? " (out of memory)" : ""));
 }

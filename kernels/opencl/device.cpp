@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <atomic>
 #include <deque>
+#include <memory>
 #include <stdexcept>
 #include <vector>
+
+#include "kernels/opencl/program.h"
 
 namespace torch_ginar::kernels::opencl {
 namespace {
@@ -28,7 +31,7 @@ std::vector<Id> list_of(const auto& query) {
 }
 
 template <class Value>
-Value property(cl_device_id id, cl_device_info name) {
+Value property(cl_device_id id, cl_uint name) {
   Value value{};
   check(api().clGetDeviceInfo(id, name, sizeof value, &value, nullptr), "query a device");
   return value;
@@ -68,8 +71,11 @@ std::atomic<bool> staging_forced{false};
 
 }  // namespace
 
-Device::Device(cl_platform_id platform, cl_device_id id) : id_(id) {
-  const auto text = [&](cl_device_info name) {
+Device::Device(cl_platform_id platform, cl_device_id id)
+    : id_(id),
+      has_exact_division_((property<cl_bitfield>(id, CL_DEVICE_SINGLE_FP_CONFIG) &
+                           CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
+  const auto text = [&](cl_uint name) {
     return text_of([&](size_t size, void* buffer, size_t* needed) {
       return api().clGetDeviceInfo(id, name, size, buffer, needed);
     });
@@ -78,9 +84,10 @@ Device::Device(cl_platform_id platform, cl_device_id id) : id_(id) {
   info_.platform = text_of([&](size_t size, void* buffer, size_t* needed) {
     return api().clGetPlatformInfo(platform, CL_PLATFORM_NAME, size, buffer, needed);
   });
-  info_.is_gpu = (property<cl_device_type>(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) == 0;
+  info_.is_gpu = (property<cl_bitfield>(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) == 0;
   info_.has_float64 = text(CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos;
   info_.shares_host_memory = property<cl_bool>(id, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
+  info_.max_buffer_bytes = property<cl_ulong>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
 }
 
 std::unique_lock<std::mutex> Device::acquire() {
@@ -110,14 +117,10 @@ cl_kernel Device::kernel(const gpu::Launch& launch, DataType type) {
 }
 
 cl_program Device::build(DataType type, int width) const {
-  const auto define = [](const std::string& name, auto value) {
-    return " -D" + name + "=" + std::to_string(static_cast<int>(value));
-  };
-  const std::string options =
-      "-cl-std=CL1.2" + define("GINAR_TYPE", type) + define("BLOCK", gpu::kBlock) +
-      define("TILE", gpu::kTile) + define("WIDTH", width) +
-      define("EXPONENT_CAP", type == DataType::kFloat64 ? kExponentCap64 : kExponentCap32) +
-      (info_.is_gpu ? " -DUNROLL_LOOPS" : "");
+  const std::string options = build_options({.type = type,
+                                             .width = width,
+                                             .for_gpu = info_.is_gpu,
+                                             .exact_division = has_exact_division_});
   const char* source = kSource;
   cl_int status = CL_SUCCESS;
   cl_program program = api().clCreateProgramWithSource(context_, 1, &source, nullptr, &status);

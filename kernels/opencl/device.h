@@ -12,9 +12,6 @@
 
 namespace torch_ginar::kernels::opencl {
 
-// The dialect and all kernels, embedded by the build.
-extern const char* const kSource;
-
 class Device {
  public:
   Device(cl_platform_id platform, cl_device_id id);
@@ -33,6 +30,7 @@ class Device {
 
   cl_device_id id_;
   torch_ginar::opencl::DeviceInfo info_;
+  bool has_exact_division_;
   std::mutex mutex_;
   cl_context context_ = nullptr;
   cl_command_queue queue_ = nullptr;

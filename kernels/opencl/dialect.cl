@@ -1,5 +1,5 @@
 // The kernels' dialect as OpenCL C 1.2. The host defines GINAR_TYPE (0 to 3, in DataType's order),
-// BLOCK, TILE, WIDTH, EXPONENT_CAP and, for a GPU, UNROLL_LOOPS.
+// BLOCK, TILE, WIDTH, the constants of kernels/limits.h and, for a GPU, UNROLL_LOOPS.
 
 #define KERNEL __kernel __attribute__((reqd_work_group_size(BLOCK, 1, 1))) void
 // Unless a helper is inlined, PoCL shares the __local arrays given to it between work-groups.
@@ -10,6 +10,7 @@
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define THREAD_ID ((int)get_local_id(0))
 #define BLOCK_ID ((index_t)get_group_id(0))
+#define LIMIT(name) name
 #ifdef UNROLL_LOOPS
 #define UNROLL _Pragma("unroll")
 #else

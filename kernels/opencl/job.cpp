@@ -22,7 +22,14 @@ Job::~Job() {
   for (cl_mem buffer : buffers_) cl_->clReleaseMemObject(buffer);
 }
 
-cl_mem Job::create(cl_mem_flags flags, size_t bytes, void* host) {
+cl_mem Job::create(cl_bitfield flags, size_t bytes, void* host) {
+  // Some drivers accept a larger buffer, and fail only when a kernel uses it.
+  if (const auto& device = device_->info(); bytes > device.max_buffer_bytes) {
+    throw std::runtime_error(
+        "OpenCL device '" + device.name + "' allows " + std::to_string(device.max_buffer_bytes) +
+        " bytes in one buffer (CL_DEVICE_MAX_MEM_ALLOC_SIZE), and this call needs " +
+        std::to_string(bytes) + "; use a smaller batch or another backend");
+  }
   cl_int status = CL_SUCCESS;
   cl_mem buffer = cl_->clCreateBuffer(device_->context(), flags, bytes, host, &status);
   check(status, "allocate " + std::to_string(bytes) + " bytes");
@@ -41,8 +48,8 @@ cl_mem Job::input(const void* host, size_t bytes) {
   cl_mem buffer =
       create(CL_MEM_READ_ONLY | (wrap ? CL_MEM_USE_HOST_PTR : 0), bytes, wrap ? start : nullptr);
   if (!wrap) {
-    check(cl_->clEnqueueWriteBuffer(device_->queue(), buffer, CL_FALSE, 0, bytes, host, 0, nullptr,
-                                    nullptr),
+    check(cl_->clEnqueueWriteBuffer(device_->queue(), buffer, CL_NON_BLOCKING, 0, bytes, host, 0,
+                                    nullptr, nullptr),
           "copy an input");
   }
   inputs_.push_back({start, bytes, buffer});
@@ -87,13 +94,13 @@ void Job::finish() {
   for (const auto& [host, bytes, buffer] : outputs_) {
     cl_int status = CL_SUCCESS;
     if (wraps_) {  // only a map makes a wrapped buffer's contents visible to the host
-      void* mapped = cl_->clEnqueueMapBuffer(queue, buffer, CL_FALSE, CL_MAP_READ, 0, bytes, 0,
-                                             nullptr, nullptr, &status);
+      void* mapped = cl_->clEnqueueMapBuffer(queue, buffer, CL_NON_BLOCKING, CL_MAP_READ, 0, bytes,
+                                             0, nullptr, nullptr, &status);
       if (status == CL_SUCCESS)
         status = cl_->clEnqueueUnmapMemObject(queue, buffer, mapped, 0, nullptr, nullptr);
     } else {
-      status =
-          cl_->clEnqueueReadBuffer(queue, buffer, CL_FALSE, 0, bytes, host, 0, nullptr, nullptr);
+      status = cl_->clEnqueueReadBuffer(queue, buffer, CL_NON_BLOCKING, 0, bytes, host, 0, nullptr,
+                                        nullptr);
     }
     check(status, "fetch a result");
   }

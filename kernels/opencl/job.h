@@ -32,7 +32,7 @@ class Job final : public gpu::Launcher {
     cl_mem buffer;
   };
 
-  cl_mem create(cl_mem_flags flags, size_t bytes, void* host);
+  cl_mem create(cl_bitfield flags, size_t bytes, void* host);
 
   const Api* cl_;
   Device* device_;

@@ -22,6 +22,12 @@ work = [
 for build in (cases.spatial_norm, cases.interposition_attention, cases.adaptive_graph_conv):
     work += [(build(66, 3, (1,)), torch.float32), (build(17, 33, (1,)), torch.float32)]
     work += [(build(5, 16), torch.float64)]
+sharp = cases.adaptive_graph_conv(17, 33, (1,))
+work += [(sharp.replacing(embedding=8 * sharp.tensors["embedding"]), torch.float64)]
+work += [
+    (cases.adaptive_graph_conv(5), torch.bfloat16),
+    (cases.interposition_attention(5), torch.bfloat16),
+]
 with TARGETS[sys.argv[1]].active() as target:
     for case, dtype in work:
         cases.assert_matches_formula(case, target, dtype)

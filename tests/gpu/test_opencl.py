@@ -1,13 +1,14 @@
 """What is particular to OpenCL. The operators themselves are tested in tests/ops."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cases
 import formulas
 import pytest
 import torch
 from targets import TARGETS
-from tools import ROOT, program, run_python
+from tools import ROOT, program, require, run, run_python
 
 import torch_ginar
 from torch_ginar import opencl, ops
@@ -97,6 +98,45 @@ except RuntimeError as error:
 )
 def test_without_opencl_the_rest_runs_and_says_why(tmp_path, variable, reason):
     assert reason in run_python(UNAVAILABLE, environment={variable: str(tmp_path)})
+
+
+def test_our_declarations_match_the_khronos_headers():
+    require(Path("/usr/include/CL/cl.h").exists(), "the Khronos headers")
+    source = ROOT / "tests" / "gpu" / "opencl_declarations.cpp"
+    assert run(program("c++"), "-std=c++20", "-fsyntax-only", f"-I{ROOT}", source) == ""
+
+
+def test_the_library_includes_no_opencl_header():
+    sources = [path for top in ("csrc", "kernels") for path in (ROOT / top).rglob("*.*")]
+    assert [path for path in sources if "<CL/" in path.read_text()] == []
+
+
+ON_POCL = """
+import os, sys, torch, torch_ginar
+from torch_ginar import opencl
+os.dup2(1, 2)  # PoCL logs to stderr
+opencl.set_device(next(d for d in opencl.devices() if d.platform.startswith("Portable")))
+print("limit", opencl.current_device().max_buffer_bytes)
+with torch_ginar.use_backend("opencl"):
+    for size in map(int, sys.argv[1:]):
+        try:
+            print(torch_ginar.ops.local_softmax(torch.zeros(size)).tolist())
+        except RuntimeError as error:
+            print(error)
+"""
+
+
+def test_the_driver_is_asked_for_exact_division():
+    log = run_python(ON_POCL, 2, environment={"POCL_DEBUG": "llvm,general"})
+    assert "-cl-fp32-correctly-rounded-divide-sqrt" in log
+
+
+def test_a_buffer_past_the_devices_limit_is_refused_and_the_next_call_works():
+    limit = 2**28  # a quarter of the gigabyte that PoCL is given
+    printed = run_python(ON_POCL, limit // 4 + 1, 2, environment={"POCL_MEMORY_LIMIT": "1"})
+    assert f"limit {limit}" in printed
+    assert f"(CL_DEVICE_MAX_MEM_ALLOC_SIZE), and this call needs {limit + 4}" in printed
+    assert "[0.5, 0.5]" in printed
 
 
 def test_oclgrind_finds_no_race_and_no_bad_access(tmp_path):

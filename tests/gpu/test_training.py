@@ -3,9 +3,12 @@ import copy
 import cases
 import pytest
 import torch
-from modules import MODULES, inputs
+from modules import MODULES, inputs, outputs_and_gradients
+from stalls import ATOMIC, CallLog
+from targets import TARGETS
 
 import torch_ginar
+from torch_ginar.models import SCNN
 
 both_models = pytest.mark.parametrize("name", ["GinAR", "SCNN"])
 needs_gpu = pytest.mark.skipif("cuda" not in torch_ginar.available_backends(), reason="needs a GPU")
@@ -61,6 +64,21 @@ def test_a_cuda_graph_captures_a_training_step(name):
     torch.testing.assert_close({k: v.cpu() for k, v in model.state_dict().items()}, expected)
 
 
-def test_a_backend_that_cannot_run_says_why():
-    with pytest.raises(RuntimeError, match=r"backend 'cuda' (is unavailable|cannot take tensors)"):
-        torch.ops.torch_ginar.local_softmax(torch.ones(2), backend="cuda")
+@pytest.mark.parametrize("backend", ["opencl", "reference"])
+@pytest.mark.parametrize("name", [*MODULES, "SCNN over four cycles"])
+def test_nothing_on_the_gpu_path_waits_for_the_host_or_adds_atomically(name, backend):
+    module = MODULES.get(name, lambda: SCNN(6, 12, 16, cycle=4))().to("meta")
+    arguments = inputs(name.split()[0], device="meta")
+    with TARGETS[backend].active(), CallLog() as calls:
+        outputs_and_gradients(module, arguments)
+    assert calls.names
+    assert calls.names & ATOMIC == set()
+    assert calls.with_host_tensors == set()
+
+
+def test_scnn_repeats_bit_for_bit_over_several_cycles(target):
+    model = SCNN(5, 48, 96, cycle=24, channels=4, device=target.device)
+    arguments = [torch.randn(2, 48, 5, device=target.device, requires_grad=True)]
+    first = outputs_and_gradients(model, arguments)
+    for _ in range(min(target.repeats, 10)):
+        assert all(map(torch.equal, outputs_and_gradients(model, arguments), first))

@@ -70,11 +70,21 @@ def test_the_backend_is_per_thread_and_restored():
     assert [*seen, torch_ginar.current_backend()] == ["auto", "reference", "auto"]
 
 
+@each_operator
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_every_operator_checks_its_backend(build, device):
+    case = build(6).to(torch.float32, device)
+    operator = getattr(torch.ops.torch_ginar, case.name)
+    with pytest.raises(RuntimeError, match=r"backend must be .* got 'metal'"):
+        operator(**case.tensors, **case.options, backend="metal")
+    if device == "cpu":
+        with pytest.raises(RuntimeError, match=r"'cuda' (is unavailable|cannot take tensors)"):
+            operator(**case.tensors, **case.options, backend="cuda")
+
+
 def test_unknown_names_are_refused():
     with pytest.raises(RuntimeError, match=r"backend must be .* got 'metal'"):
         torch_ginar.use_backend("metal")
-    with pytest.raises(RuntimeError, match=r"backend must be .* got 'metal'"):
-        torch.ops.torch_ginar.local_softmax(torch.ones(2), backend="metal")
     with (
         pytest.raises(ValueError, match="'mmx' cannot run"),
         torch_ginar.use_instruction_set("mmx"),

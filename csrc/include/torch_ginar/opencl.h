@@ -1,6 +1,7 @@
 // Listing and choosing OpenCL devices. Each call throws, with the reason, if OpenCL cannot run.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@ struct DeviceInfo {
   bool is_gpu = false;
   bool has_float64 = false;
   bool shares_host_memory = false;
+  std::uint64_t max_buffer_bytes = 0;
 };
 
 std::vector<DeviceInfo> devices();

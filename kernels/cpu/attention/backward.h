@@ -8,12 +8,14 @@ namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::attention {
 template <class T>
 class Backward {
  public:
-  // `grad_graph` is this task's own sum, laid out like PackedGraph, or null.
-  Backward(const AttentionBackward& call, const PackedGraph<T>& graph, T* grad_graph)
+  // `grad_graph` is this task's own sum, laid out like PackedGraph, or null. All tasks'
+  // sums together have `samples` terms.
+  Backward(const AttentionBackward& call, const PackedGraph<T>& graph, T* grad_graph, Index samples)
       : call_(call),
         in_(call.in),
         graph_(graph),
         grad_graph_(grad_graph),
+        largest_term_(largest_gradient_term<T>(samples)),
         sample_(in_),
         projection_(in_.channels + 2, in_.in_channels),
         grad_projection_(in_.channels + 2, in_.in_channels),
@@ -63,7 +65,7 @@ class Backward {
       const Index keys = least(kKeys, sample_.keys - key);
       multiply<T>(keys, rows, in_.channels, {values[0] + key, 1, values.stride()},
                   rows_of(grad_lanes_), rows_of(tile_));
-      through_weights<Vectors>(weights, first, key, keys);
+      through_weights<Vectors, Factored>(weights, first, key, keys);
       multiply<T>(keys, in_.channels, rows, {tile_[0], kBlock<T>, 1}, rows_of(grad_rows_),
                   rows_of(grad_projected_, key), Into::kAdd);
     }
@@ -98,8 +100,9 @@ class Backward {
     return factored;
   }
 
-  // The tile comes in as the gradient for each weight and leaves as the weights.
-  template <int Vectors>
+  // The tile comes in as the gradient for each weight and leaves as the weights. Factored
+  // weights belong to rows that are not faint, where nothing can overflow.
+  template <int Vectors, bool Factored>
   [[gnu::noinline]] void through_weights(const auto& shared, Index first, Index key, Index keys) {
     const auto weights = shared;
     const T* graph = graph_.block(first);
@@ -117,12 +120,16 @@ class Backward {
         const Index i = v * kLanes<T>;
         const Vec<T> weight = weights(k, v);
         const Vec<T> edge = load(graph + edges + i);
-        const Vec<T> grad_edge = weight * (load(tile + i) - load(average_ + i));
-        if (grad_graph != nullptr) add_to(grad_graph + edges + i, grad_edge);
-        store(tile + i, weight * edge);
-        const Vec<T> gain = weights.score[v] > threshold ? edge : edge * weights.slope;
-        grad_query[v] += grad_edge * gain;
-        grad_key += grad_edge * gain;
+        const Vec<T> grad = load(tile + i) - load(average_ + i);
+        if (grad_graph != nullptr) {
+          add_to(grad_graph + edges + i,
+                 Factored ? weight * grad : saturated(weight * grad, largest_term_));
+        }
+        const Vec<T> share = weight * edge;
+        store(tile + i, share);
+        const Vec<T> gain = weights.score[v] > threshold ? share : share * weights.slope;
+        grad_query[v] += grad * gain;
+        grad_key += grad * gain;
       });
       grad_keys[k] = grad_key;
     }
@@ -160,6 +167,7 @@ class Backward {
   const AttentionInputs& in_;
   const PackedGraph<T>& graph_;
   T* grad_graph_;
+  T largest_term_;
   Sample<T> sample_;
   Matrix<T> projection_, grad_projection_, tile_, grad_lanes_, grad_rows_;
   Matrix<T> grad_projected_, grad_x_;

@@ -37,15 +37,15 @@ class Forward {
       }
       mix<Vectors, true>(first, rows);
       // A sparse graph can exclude the top key, and then the rest may have underflowed.
-      constexpr T kSafeTotal = kIsFloat<T> ? 1e-18 : 1e-150;
       bool safe = true;
-      for (Index i = 0; i < rows; ++i) safe &= total_[i] >= kSafeTotal;
+      for (Index i = 0; i < rows; ++i) safe &= total_[i] >= Limits<T>::kFaint;
       if (safe) return;
     }
     shift_by_row_maximum(first, rows);
     mix<Vectors, false>(first, rows);
   }
 
+  // A key behind a faint edge counts as scoring less, which lifts its weight if it is the top one.
   void shift_by_row_maximum(Index first, Index rows) {
     for (Index i = 0; i < rows; i += kLanes<T>) {
       const Vec<T> score = load(sample_.query_score + first + i);
@@ -53,10 +53,11 @@ class Forward {
       Vec<T> top = splat(-kInfinity<T>);
       for (Index k = 0; k < sample_.keys; ++k) {
         const Vec<T> edge = load(edges + sample_.node[k] * graph_.key_stride());
-        top = edge != 0 ? max(splat(sample_.key_score[k]), top) : top;
+        const Vec<T> pair = leaky_relu(score + sample_.key_score[k], sample_.slope);
+        const Vec<T> rank = edge < Limits<T>::kFaint ? pair - Limits<T>::kLogLift : pair;
+        top = edge != 0 ? max(rank, top) : top;
       }
-      top = top == -kInfinity<T> ? splat(sample_.top) : top;
-      store(shift_ + i, leaky_relu(score + top, sample_.slope));
+      store(shift_ + i, top == -kInfinity<T> ? sample_.bound(score) : top);
     }
   }
 

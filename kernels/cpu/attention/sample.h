@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/attention/graph.h"
+#include "kernels/cpu/faint.h"
 #include "kernels/cpu/functions.h"
 #include "kernels/cpu/matmul.h"
 
@@ -79,8 +80,8 @@ struct Sample {
       if constexpr (Factored) {
         return max(query_steep[v] * steep[key], query_shallow[v] * shallow[key]);
       } else {
-        constexpr T kCap = kIsFloat<T> ? kExponentCap32 : kExponentCap64;
-        return exp(min(splat(kCap), leaky_relu(score[v] + key_score[key], slope) - shift[v]));
+        return exp(min(splat(Limits<T>::kExponentCap),
+                       leaky_relu(score[v] + key_score[key], slope) - shift[v]));
       }
     }
 

@@ -85,7 +85,7 @@ struct Saved {
         tails(gates + 2 * layer.channels * (layer.kept + layer.horizon)) {}
 
   Group<T>* observed;  // [kept]
-  Group<T>* share;     // [kept]: one over the weight of the observed neighbours
+  Group<T>* share;     // [kept]: one over the weight of the observed neighbours; see FaintRows
   Group<T>* short_y;   // [channels][kept]
   Group<T>* mean;      // [channels][kept], over the neighbours
   Group<T>* std;       // [channels][kept]

@@ -3,6 +3,7 @@
 // sqrt(recent) of zero, and kComponentEps bounds the variance from below.
 #pragma once
 
+#include "kernels/cpu/scnn/faint_rows.h"
 #include "kernels/cpu/scnn/temporal.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
@@ -90,12 +91,14 @@ class Neighbours {
         features_((2 * layer.channels + 1) * steps_at_once(layer), layer.groups),
         sums_((2 * layer.channels + 1) * steps_at_once(layer), layer.groups),
         grad_graph_(with_grad_graph ? layer.nodes : 0, layer.groups),
-        with_grad_graph_(with_grad_graph) {}
+        with_grad_graph_(with_grad_graph),
+        faint_(layer) {}
 
   void forward(Index sample, Span span) {
     const Index squares = layer_.channels * span.count;
     gather_features(sample, span);
     graph_.multiply(2 * squares + span.count, left(features_), sums_.from(0));
+    redo_faint_sums(span);
     const Index stride = sums_.stride();
     for (Index group = 0; group < layer_.groups; ++group) {
       const Saved<T> saved(layer_, statistics_, sample, group);
@@ -126,14 +129,38 @@ class Neighbours {
       for_each_entry(2 * layer_.channels + 1, span,
                      [=](Index row, Index at, Index) { sums[row * stride] = coefficients[at]; });
     }
+    // The products leave faint variables out, and those are then served one by one.
+    bool any_faint = false;
+    for_each_faint(sample, span, [&](Index node, Index k) {
+      any_faint = true;
+      for (Index row = 0; row <= 2 * layer_.channels; ++row)
+        at_step(sums_, span, k).from(row).data[node] = 0;
+    });
+    const auto coefficients_of = [&](Index node, Index k) {
+      const Exchange<T> exchange(layer_, exchanges, node / kSeriesGroup);
+      return items(exchange.coefficients + span.first + k) + node % kSeriesGroup;
+    };
+    const Index coefficient_stride = layer_.kept * kSeriesGroup;
     if (with_grad_graph_) {
       gather_features(sample, span);
       const Rows<T> coefficients = sums_.from(0);
       multiply<T>(layer_.nodes, layer_.nodes, 2 * squares + span.count,
                   {coefficients.data, 1, coefficients.stride}, features_.from(0),
                   grad_graph_.from(0), Into::kAdd);
+      if (any_faint) {
+        for_each_faint(sample, span, [&](Index node, Index k) {
+          faint_.add_grad_weights(coefficients_of(node, k), coefficient_stride,
+                                  at_step(features_, span, k), grad_graph_.from(node).data);
+        });
+      }
     }
     graph_.multiply(2 * squares, left(sums_), features_.from(0));
+    if (any_faint) {
+      for_each_faint(sample, span, [&](Index node, Index k) {
+        faint_.send(node, coefficients_of(node, k), coefficient_stride,
+                    at_step(features_, span, k));
+      });
+    }
     for (Index group = 0; group < layer_.groups; ++group) {
       const G* y = Saved<T>(layer_, statistics_, sample, group).short_y;
       prefetch_span(Saved<T>(layer_, statistics_, sample, ahead(group)).short_y, layer_.channels,
@@ -155,6 +182,38 @@ class Neighbours {
  private:
   static Left<T> left(const Tracks<T>& tracks) {
     return {tracks.from(0).data, tracks.from(0).stride, 1};
+  }
+
+  // The rows of the span's step k.
+  static Rows<T> at_step(const Tracks<T>& tracks, Span span, Index k) {
+    return {tracks.from(k).data, tracks.from(k).stride * span.count};
+  }
+
+  // Calls `body(index)` for each of `count` values that is below `bound`, which few are.
+  TORCH_GINAR_INLINE static void for_each_below(const T* values, Index count, T bound,
+                                                const auto& body) {
+    for_each_vector<T>(count, [&](Index first, Index lanes) {
+      unsigned found = lanes_set((load(values + first, lanes) < bound) & first_lanes<T>(lanes));
+      for (; found != 0; found &= found - 1) body(first + __builtin_ctz(found));
+    });
+  }
+
+  void redo_faint_sums(Span span) const {
+    for (Index k = 0; k < span.count; ++k) {
+      const Rows<T> sums = at_step(sums_, span, k);
+      for_each_below(sums.from(2 * layer_.channels).data, layer_.nodes, Limits<T>::kFaint,
+                     [&](Index node) { faint_.sum(node, at_step(features_, span, k), sums); });
+    }
+  }
+
+  // Calls `body(variable, step in the span)` where the forward pass lifted the weights.
+  void for_each_faint(Index sample, Span span, const auto& body) const {
+    for (Index group = 0; group < layer_.groups; ++group) {
+      const G* shares = Saved<T>(layer_, statistics_, sample, group).share + span.first;
+      for_each_below(items(shares), span.count * kSeriesGroup, 0, [&](Index at) {
+        body(group * kSeriesGroup + at % kSeriesGroup, at / kSeriesGroup);
+      });
+    }
   }
 
   [[nodiscard]] Index ahead(Index group) const { return least(group + 2, layer_.groups - 1); }
@@ -191,6 +250,7 @@ class Neighbours {
   const Strips<T>& graph_;
   Tracks<T> features_, sums_, grad_graph_;  // the variables lie along these rows
   bool with_grad_graph_;
+  FaintRows<T> faint_;
 };
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn

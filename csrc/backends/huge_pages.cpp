@@ -1,0 +1,47 @@
+#include "csrc/backends/huge_pages.h"
+
+#include <c10/core/CPUAllocator.h>
+
+#include <memory>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace torch_ginar {
+namespace {
+
+class AdvisingAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    c10::DataPtr memory = inner_->allocate(bytes);
+    advise_huge_pages(memory.get(), bytes);
+    return memory;
+  }
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return inner_->raw_deleter(); }
+  void copy_data(void* target, const void* source, size_t bytes) const override {
+    inner_->copy_data(target, source, bytes);
+  }
+  [[nodiscard]] c10::Allocator* inner() const { return inner_; }
+
+ private:
+  c10::Allocator* inner_ = c10::GetCPUAllocator();
+};
+
+}  // namespace
+
+void advise_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = size_t{2} << 20U;
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, start, bytes) != nullptr) {
+    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // advice: failure is harmless
+  }
+#endif
+}
+
+void use_huge_pages_everywhere(bool enabled) {
+  static auto* const advising = new AdvisingAllocator;  // its tensors may outlive any scope
+  c10::SetCPUAllocator(enabled ? advising : advising->inner());
+}
+
+}  // namespace torch_ginar
