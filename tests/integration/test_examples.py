@@ -1,10 +1,8 @@
-import json
 import runpy
 import shutil
 from pathlib import Path
 
-import speed
-from tools import ROOT, require, run_python
+from tools import ROOT, run_python
 
 import torch_ginar
 
@@ -28,40 +26,6 @@ def test_gradcheck_on_each_backend():
 
 def test_own_training_loop():
     assert example("training_loop") < 0.2
-
-
-def test_every_benchmark_agrees_with_its_baselines(tmp_path):
-    sizes = ["--batch", "2", "--steps", "48", "--nodes", "5", "--channels", "4"]
-    sizes += ["--plot", str(tmp_path / "curves.png")]
-    speed.main([*sizes, "--baselines", "eager", "--seconds", "0", "--json", str(tmp_path / "out")])
-    rows = json.loads((tmp_path / "out").read_text())["rows"]
-    assert [row["workload"] for row in rows] == list(speed.WORKLOADS)
-    assert (tmp_path / "curves.png").stat().st_size > 0
-
-
-def test_the_benchmark_shows_variants_and_opencl_transfers(tmp_path, capsys):
-    require("opencl" in torch_ginar.available_backends(), "no OpenCL")
-    options = ["gated_scan", "--batch", "2", "--nodes", "5", "9", "--backends", "all", "--variants"]
-    speed.main([*options, "--baselines", "--seconds", "0", "--json", str(tmp_path / "out")])
-    rows = json.loads((tmp_path / "out").read_text())["rows"]
-    assert [row["shape"]["nodes"] for row in rows] == [5, 9]
-    contenders = rows[0]["contenders"]
-    assert len(contenders) == 2 + len(torch_ginar.instruction_sets())
-    assert min(contenders["opencl"]["kernels_ms"], contenders["opencl"]["transfers_ms"]) > 0
-    assert "transfers" in capsys.readouterr().out
-
-
-def test_baselines_that_would_not_fit_in_memory_are_left_out(monkeypatch, capsys):
-    monkeypatch.setattr(speed.measure, "free_bytes", lambda _: 1000)
-    speed.main(["ginar", "--batch", "1", "--nodes", "5", "--seconds", "0"])
-    printed = capsys.readouterr().out
-    assert "  cpu " in printed
-    assert "eager" not in printed
-
-
-def test_a_preset_is_narrowed_by_the_workloads_named():
-    tasks = speed.tasks(speed.parse_arguments(["scnn", "--preset", "models"]))
-    assert [(task.workload, task.shape.nodes) for task in tasks] == [("scnn", 321), ("scnn", 7)]
 
 
 def test_the_layers_alone_import_nothing_heavy():

@@ -1,13 +1,12 @@
 import copy
 
-import plain_models
-import plain_ops
 import pytest
 import torch
 from modules import outputs_and_gradients
 from torch.nn.modules.module import register_module_forward_hook
 
 from torch_ginar import graphs, nn
+from torch_ginar.bench import plain_models, plain_ops
 from torch_ginar.models import GinAR
 
 
@@ -22,7 +21,8 @@ def test_matches_the_plain_pytorch_model(target, attend):
     model = GinAR(13, 4, in_channels=3, adjacency=torch.rand(13, 13), dtype=torch.float64)
     x = with_gaps(3, 6, 13, 3).double()
     model, x = model.to(target.device), x.to(target.device)
-    ours, plain = model(x), plain_models.ginar(model, x, attend)
+    propagate = plain_ops.propagation_matrix(model.adjacency).matmul
+    ours, plain = model(x), plain_models.ginar(model, propagate, x, attend=attend)
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(
         *(torch.autograd.grad(y.square().sum(), list(model.parameters())) for y in (ours, plain))

@@ -1,9 +1,9 @@
 import formulas
-import plain_models
 import pytest
 import torch
 
 from torch_ginar import nn
+from torch_ginar.bench import plain_models
 from torch_ginar.models import SCNN
 
 

@@ -162,6 +162,13 @@ def demo(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def bench(words: Sequence[str]) -> int:
+    # It has a parser of its own, and loads torch's compiler, which the other verbs do without.
+    from ..bench import command, options
+
+    return command.run(options.parse(words))
+
+
 def info(_: argparse.Namespace) -> int:
     print(
         f"torch_ginar {torch_ginar.__version__}, torch {torch.__version__}, "
@@ -194,11 +201,14 @@ def _report(kind: str, message: object) -> None:
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(words)
+    words = list(sys.argv[1:] if words is None else words)
     verbs = {verb.__name__: verb for verb in (fit, update, evaluate, forecast, demo, info)}
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _report("warning", message)
         try:
+            if words[:1] == ["bench"]:
+                return bench(words[1:])
+            arguments = build_parser().parse_args(words)
             return verbs[arguments.verb](arguments)
         except OSError as error:
             _report("error", f"{error.filename}: {error.strerror}" if error.filename else error)

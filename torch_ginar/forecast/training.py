@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -146,18 +146,25 @@ class Trainer:
             self.network.load_state_dict(best)
             self.network.eval()
 
-    def _train_epoch(self, replica: nn.Module, epoch: int, epochs: int, bar: Any) -> float:
-        # Seeded by the epoch alone, so that neither resuming nor sharding changes the samples.
-        generator = torch.Generator().manual_seed(hash((self.settings.seed, epoch)) % 2**63)
-        torch.manual_seed(generator.initial_seed() + 1 + self.rank)  # dropout
+    def epoch_plan(self, epoch: int, epochs: int) -> Iterator[tuple[Tensor, Tensor | None, float]]:
+        """Each step's windows, hidden variables and learning rate."""
+        generator = torch.Generator().manual_seed(self._seed_of(epoch))
         starts = self.training.starts
         order = starts[torch.randperm(len(starts), generator=generator)]
+        for step, chosen in enumerate(order.split(self.settings.batch_size)[: self.steps]):
+            rate = self.settings.learning_rate * one_cycle((epoch - 1 + step / self.steps) / epochs)
+            yield chosen, self._hidden(len(chosen), generator), rate
+
+    def _seed_of(self, epoch: int) -> int:
+        """By the epoch alone, so that neither resuming nor sharding changes the samples."""
+        return hash((self.settings.seed, epoch)) % 2**63
+
+    def _train_epoch(self, replica: nn.Module, epoch: int, epochs: int, bar: Any) -> float:
+        torch.manual_seed(self._seed_of(epoch) + 1 + self.rank)  # dropout
         total = count = 0.0
         self.network.train()
-        for step, chosen in enumerate(order.split(self.settings.batch_size)[: self.steps]):
-            done = (epoch - 1 + step / self.steps) / epochs
-            self.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * one_cycle(done)
-            hidden = self._hidden(len(chosen), generator)
+        for chosen, hidden, rate in self.epoch_plan(epoch, epochs):
+            self.optimizer.param_groups[0]["lr"] = rate
             mine = slice(self.rank, None, self.world)
             loss, targets = replica(
                 self.training.windows.batch(chosen[mine]), None if hidden is None else hidden[mine]

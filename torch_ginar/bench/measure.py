@@ -2,17 +2,21 @@
 
 import ctypes
 import gc
+import os
 import platform
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
 
-import torch_ginar
+from .. import opencl
+from .._native import native
+from .._version import __version__
+from ..backends import instruction_set
 
 Step = Callable[[], object]
 
@@ -31,22 +35,31 @@ def seconds(step: Step, device: torch.device) -> float:
 
 
 def interleaved(
-    steps: dict[str, Step], device: torch.device, budget: float
+    steps: dict[str, Step],
+    device: torch.device,
+    budget: float,
+    guard: Callable[[str], AbstractContextManager[object]] = nullcontext,
 ) -> dict[str, list[float]]:
     """The quartiles of each step's time, in seconds.
 
     Turns spread any disturbance over all contenders. Each turn starts with an untimed run, so
     that nobody pays for the caches and the heap that another left behind. A step of over two
-    seconds does not notice them, and runs once.
+    seconds does not notice them, and runs once. A step whose error `guard` swallows drops out.
     """
     times: dict[str, list[float]] = {name: [] for name in steps}
     deadline, rounds = time.perf_counter() + budget, 0
-    while rounds < (5 if budget > 0 else 1) or time.perf_counter() < deadline:
+    least_rounds = 1 if budget == 0 else 3 if budget < 2 else 5
+    while rounds < least_rounds or time.perf_counter() < deadline:
         rounds += 1
-        for name, step in steps.items():
-            first = seconds(step, device)
-            repeats = int(np.clip(min(0.2, budget / 20) / first, 1, 20))
-            times[name] += [first] if first > 2 else [seconds(step, device) for _ in range(repeats)]
+        for name in list(times):
+            earlier = times.pop(name)
+            with guard(name):
+                first = seconds(steps[name], device)
+                repeats = int(np.clip(min(0.2, budget / 20) / first, 1, 20))
+                turn = (
+                    [first] if first > 2 else [seconds(steps[name], device) for _ in range(repeats)]
+                )
+                times[name] = earlier + turn
     return {name: np.quantile(found, [0.25, 0.5, 0.75]).tolist() for name, found in times.items()}
 
 
@@ -62,38 +75,42 @@ def peak_megabytes(step: Step, device: torch.device) -> float:
         before = torch.cuda.memory_allocated()
         step()
         return (torch.cuda.max_memory_allocated() - before) / 2**20
-    if platform.libc_ver()[0] != "glibc":
+    # Sandboxes often lack the file that resets the high-water mark.
+    reset = Path("/proc/self/clear_refs")
+    if platform.libc_ver()[0] != "glibc" or not os.access(reset, os.W_OK):
         return float("nan")
 
     ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    reset.write_text("5")
     before = kilobytes("/proc/self/status", "VmRSS")
     step()
     return (kilobytes("/proc/self/status", "VmHWM") - before) / 1024
 
 
-def free_bytes(device: torch.device) -> int:
+def free_bytes(device: torch.device) -> float:
+    """What a row may plan on. A GPU has no limit here, since it raises when it runs out."""
     if device.type == "cuda":
-        torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(device)[0]
+        return float("inf")
     return 1024 * kilobytes("/proc/meminfo", "MemAvailable")
 
 
-def opencl_milliseconds(step: Step) -> dict[str, float]:
-    """Medians of further runs. The rest of a step's time is spent in torch."""
+def opencl_milliseconds(step: Step) -> tuple[float, float]:
+    """(kernels, transfers), as medians of further runs. The rest of a step is spent in torch."""
     runs = []
     for _ in range(3):
-        with torch_ginar.opencl.timed() as timings:
+        with opencl.timed() as timings:
             step()
         runs.append((timings.kernels, timings.transfers))
     kernels, transfers = 1e3 * np.median(runs, 0)
-    return {"kernels_ms": kernels, "transfers_ms": transfers}
+    return kernels, transfers
 
 
 class Ceilings:
     """Large products and a large copy: the most that torch gets from this machine."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        if device.type == "cpu":  # where our kernels widen the 16-bit types
+            dtype = torch.promote_types(dtype, torch.float32)
         side = 8192 if device.type == "cuda" else 1536
         matrix, product = torch.randn(2, side, side, device=device, dtype=dtype)
         source, target = torch.ones(2, 2**26, device=device)
@@ -128,6 +145,26 @@ def threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+@contextmanager
+def product_precision(name: str) -> Iterator[None]:
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision(name)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
+@contextmanager
+def huge_pages_for_all() -> Iterator[None]:
+    """Our large outputs ask for huge pages. In this block all of torch's CPU tensors do."""
+    native.use_huge_pages_everywhere(True)
+    try:
+        yield
+    finally:
+        native.use_huge_pages_everywhere(False)
+
+
 def hardware(device: torch.device, backends: list[str]) -> dict[str, object]:
     description = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     cpu = dict(re.findall(r"(?m)^(model name|cpu family|model)\s*: (.*)", description))
@@ -135,11 +172,11 @@ def hardware(device: torch.device, backends: list[str]) -> dict[str, object]:
         "processor": cpu.get("model name", platform.machine()),
         # A virtual machine's name seldom says which generation it is.
         "family_and_model": [cpu.get("cpu family"), cpu.get("model")],
-        "instruction_set": torch_ginar.instruction_set(),
+        "instruction_set": instruction_set(),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
-        "opencl": torch_ginar.opencl.current_device().name if "opencl" in backends else None,
+        "opencl": opencl.current_device().name if "opencl" in backends else None,
         "torch": str(torch.__version__),
-        "torch_ginar": torch_ginar.__version__,
+        "torch_ginar": __version__,
         "python": platform.python_version(),
     }

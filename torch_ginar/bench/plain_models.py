@@ -3,30 +3,29 @@
 from collections.abc import Callable
 from typing import Any
 
-import plain_ops
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from . import plain_ops
+
 
 def ginar(
-    model: Any, x: Tensor, attend: Callable[..., Tensor] = plain_ops.softmax_attention
+    model: Any,
+    propagate: Callable[[Tensor], Tensor],
+    x: Tensor,
+    **formulation: Callable[..., Tensor],
 ) -> Tensor:
     """x [B, T, N, in_channels], with NaN in channel 0 where a value is missing."""
     seen = ~x[..., 0].isnan()
     features = torch.cat([x[..., :1].nan_to_num(0), seen[..., None], x[..., 1:]], -1)
     x = F.linear(features, model.input_weight) + model.embedding
-    propagation = plain_ops.propagation_matrix(model.adjacency)
     last = []
     for index, layer in enumerate(model.layers):
         attention, conv = layer.attention, layer.graph_conv
-        mixed = plain_ops.ginar_mix(
-            *(x, attention.weight, attention.score, attention.source, attention.target),
-            *(conv.weight, F.linear(conv.embedding, conv.embedding_weight, conv.bias)),
-            propagation,
-            mask=seen if index == 0 else None,
-            attend=attend,
-        )
+        inputs = [x, attention.weight, attention.score, attention.source, attention.target]
+        inputs += [conv.weight, F.linear(conv.embedding, conv.embedding_weight, conv.bias)]
+        mixed = plain_ops.ginar_mix(propagate, inputs, seen if index == 0 else None, **formulation)
         x, _ = plain_ops.ginar_cell(
             *mixed, layer.weight, layer.bias, layer.norm_weight, layer.norm_bias
         )
@@ -43,7 +42,6 @@ def scnn_layer(layer: Any, x: Tensor) -> tuple[Tensor, Tensor]:
         layer.short_period,
         layer.horizon,
     )
-    steps = x.shape[1]
     long_y, long_mean, long_std = plain_ops.period_norm(x, None, 1, 1e-2)
     seasonal_y, seasonal_mean, seasonal_std = plain_ops.period_norm(
         long_y.unflatten(1, (-1, cycle)), None, 1, 1e-2
@@ -77,7 +75,8 @@ def scnn_layer(layer: Any, x: Tensor) -> tuple[Tensor, Tensor]:
     gates = gates + fold(layer.extrapolation_bias[..., None]).sum(-1, keepdim=True)
     first = (varying[0] @ tails[:, :, -1].flatten(1, 2))[:, None]
     gates = gates.unflatten(1, (horizon, -1)) + F.pad(first, (0, 0, 0, 0, 0, horizon - 1))
-    left, right = (gates + periodic[:, (steps + torch.arange(horizon)) % cycle]).chunk(2, -2)
+    ahead = periodic.repeat(1, -(-horizon // cycle), 1, 1)[:, :horizon]  # from phase 0
+    left, right = (gates + ahead).chunk(2, -2)
     future = left * right
     if layer.last:
         return x, future

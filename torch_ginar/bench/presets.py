@@ -1,20 +1,28 @@
 """Named lists of rows to measure."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
-from workloads import WORKLOADS, Shape
+from .tasks import Task
+from .workloads import WORKLOADS, task
 
-
-@dataclass(frozen=True)
-class Task:
-    workload: str
-    shape: Shape
-    backward: bool = True
+_MODELS = ("ginar", "scnn")
+_STEPS = [name for name, entry in WORKLOADS.items() if entry.backward is None]
 
 
-def task(workload: str, backward: bool = True, **sizes: int) -> Task:
-    return Task(workload, replace(WORKLOADS[workload][1], **sizes), backward)
+def short() -> list[Task]:
+    """The rows that gain most from compiling come first, since its time is limited."""
+    return [
+        task("scnn"),
+        task("interposition_attention"),
+        task("ginar"),
+        task("ginar", trained=True),
+        task("fit", nodes=36),
+        task("predict"),
+    ]
+
+
+def forecaster() -> list[Task]:
+    return [task(name) for name in WORKLOADS if name not in _STEPS]
 
 
 def models() -> list[Task]:
@@ -35,14 +43,14 @@ def operators() -> list[Task]:
         ["local_softmax", "masked_softmax", "grouped_softmax"], 32
     )
     batches |= dict.fromkeys(["period_norm", "contiguous_norm", "sliding_norm"], 32)
-    names = [name for name in WORKLOADS if name not in ("ginar", "scnn")]
-    return [task(name, batch=batches.get(name, WORKLOADS[name][1].batch)) for name in names]
+    names = [name for name in _STEPS if name not in _MODELS]
+    return [task(name, batch=batches.get(name, WORKLOADS[name].shape.batch)) for name in names]
 
 
 def sweeps() -> list[Task]:
     """Every workload in both passes, then one size at a time for both models."""
-    tasks = [task(name, backward) for name in WORKLOADS for backward in (False, True)]
-    for model in ("ginar", "scnn"):
+    tasks = [task(name, backward) for name in _STEPS for backward in (False, True)]
+    for model in _MODELS:
         tasks += [task(model, nodes=nodes) for nodes in (36, 207, 883, 2070)]
         tasks += [task(model, channels=channels) for channels in (16, 32, 64)]
         tasks += [task(model, batch=2, steps=steps) for steps in (12, 48, 168, 720)]
@@ -51,5 +59,5 @@ def sweeps() -> list[Task]:
 
 
 PRESETS: dict[str, Callable[[], list[Task]]] = {
-    preset.__name__: preset for preset in (models, operators, sweeps)
+    preset.__name__: preset for preset in (short, models, operators, forecaster, sweeps)
 }

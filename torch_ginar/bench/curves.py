@@ -1,35 +1,38 @@
-"""Draws the rows that speed.py measured."""
+"""Draws the rows that the benchmark measured."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-from comparison import Row
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from .rows import Row
 
 
 def curves_along(rows: list[Row], swept: str) -> dict[str, list[Row]]:
     """By title, the rows that differ in this size alone."""
     found: dict[str, list[Row]] = defaultdict(list)
-    for row in sorted(rows, key=lambda row: row["shape"][swept]):
-        fixed = ", ".join(f"{name} {size}" for name, size in row["shape"].items() if name != swept)
-        passes = "forward and backward" if row["backward"] else "forward"
-        found[f"{row['workload']}, {passes}\n{fixed}"].append(row)
+    for row in sorted(rows, key=lambda row: vars(row.shape)[swept]):
+        fixed = ", ".join(
+            f"{name} {size}" for name, size in vars(row.shape).items() if name != swept
+        )
+        found[f"{row.kind}\n{fixed}"].append(row)
     return found
 
 
 def draw_panel(axes: Axes, points: list[Row], swept: str) -> None:
-    for label, result in points[0]["contenders"].items():
+    timings = {label: timing for point in points for label, timing in point.contenders.items()}
+    for label, timing in timings.items():
         # The baselines are missing where they would not fit in memory.
-        present = [point for point in points if label in point["contenders"]]
-        sizes = [point["shape"][swept] for point in present]
+        present = [point for point in points if label in point.contenders]
+        sizes = [vars(point.shape)[swept] for point in present]
         low, median, high = zip(
-            *(point["contenders"][label]["quartiles_ms"] for point in present), strict=True
+            *(point.contenders[label].quartiles_ms for point in present), strict=True
         )
-        name = f"torch_ginar, {label}" if result["ours"] else f"PyTorch: {label}"
-        (line,) = axes.loglog(sizes, median, "o-" if result["ours"] else ".--", label=name)
+        name = f"torch_ginar, {label}" if timing.ours else f"PyTorch: {label}"
+        (line,) = axes.loglog(sizes, median, "o-" if timing.ours else ".--", label=name)
         axes.fill_between(sizes, low, high, color=line.get_color(), alpha=0.2)
-    ticks = [point["shape"][swept] for point in points]
+    ticks = [vars(point.shape)[swept] for point in points]
     axes.set(xlabel=swept, ylabel="milliseconds")
     axes.set_xticks(ticks, map(str, ticks))
     axes.set_xticks([], minor=True)

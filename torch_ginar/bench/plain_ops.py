@@ -1,6 +1,6 @@
 """The operators in the best plain PyTorch that we could write: the baselines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -38,14 +38,20 @@ def interposition_attention(
     return F.leaky_relu(weights @ h / weights.sum(-1, keepdim=True).clamp_min(1e-30))
 
 
+def masked_projection(
+    x: Tensor, weight: Tensor, score: Tensor, mask: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """h, and each variable's score as a query and as a key, where no softmax sees a masked one."""
+    h = F.linear(x if mask is None else torch.where(mask[..., None], x, 0), weight)
+    query, key = F.linear(h, score).unbind(-1)
+    return h, query, key if mask is None else torch.where(mask, key, torch.finfo(x.dtype).min / 4)
+
+
 def softmax_attention(
     x: Tensor, weight: Tensor, score: Tensor, graph: Tensor, mask: Tensor | None = None
 ) -> Tensor:
     """The same attention through torch's fused softmax, which makes fewer passes in eager mode."""
-    h = F.linear(x if mask is None else torch.where(mask[..., None], x, 0), weight)
-    query, key = F.linear(h, score).unbind(-1)
-    if mask is not None:
-        key = torch.where(mask, key, -1e30)
+    h, query, key = masked_projection(x, weight, score, mask)
     scores = F.leaky_relu(query[..., None] + key[..., None, :], inplace=True)
     return F.leaky_relu((scores + graph.log()).softmax(-1) @ h)
 
@@ -70,21 +76,17 @@ def node_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def ginar_mix(
-    x: Tensor,
-    weight: Tensor,
-    score: Tensor,
-    source: Tensor,
-    target: Tensor,
-    conv_weight: Tensor,
-    conv_bias: Tensor,
-    propagation: Tensor,
-    mask: Tensor | None = None,
+    propagate: Callable[[Tensor], Tensor],
+    inputs: Sequence[Tensor],
+    mask: Tensor | None,
     attend: Callable[..., Tensor] = softmax_attention,
+    convolve: Callable[..., Tensor] = adaptive_graph_conv,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """With `propagation` from `propagation_matrix`, which a model's layers share."""
+    """`propagate` multiplies by the `propagation_matrix`, which is made once."""
+    x, weight, score, source, target, conv_weight, conv_bias = inputs
     identity = torch.eye(len(source), dtype=x.dtype, device=x.device)
     x = x + attend(x, weight, score, identity + (source @ target).relu().softmax(-1), mask)
-    return x, propagation @ x, adaptive_graph_conv(x, node_linear(x, conv_weight, conv_bias))
+    return x, propagate(x), convolve(x, node_linear(x, conv_weight, conv_bias))
 
 
 def propagation_matrix(adjacency: Tensor) -> Tensor:

@@ -1,0 +1,109 @@
+"""A step of each model, and of an SCNN layer."""
+
+from functools import partial
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from .. import graphs
+from ..forecast.networks import GinARNetwork
+from ..models import SCNN, GinAR
+from ..nn import SCNNLayer
+from . import flex, plain_models, plain_ops
+from .propagation import Propagation
+from .tasks import Function, Shape, Task, Workload
+from .trained import trained
+
+GINAR_HORIZON, SCNN_HORIZON = 12, 24
+
+
+def ginar_workload(task: Task, model: GinAR, constants: list[Tensor]) -> Workload:
+    shape = task.shape
+    assert model.adjacency is not None
+    propagate = Propagation(task.placed(plain_ops.propagation_matrix(model.adjacency.float())))
+    plain = partial(plain_models.ginar, model, propagate)
+    return Workload(
+        [],
+        model,
+        {"softmax": plain, "factored": partial(plain, attend=plain_ops.interposition_attention)},
+        model,
+        # Both layers' attention, graph convolution and cell; the first has half the keys.
+        shape.pairs * (7 * shape.channels // 2 + 2 * model.graph_size)
+        + 14 * shape.rows * shape.channels**2,
+        constants,
+        baseline_items=22 * shape.pairs + 70 * shape.rows * shape.channels,
+        flex=partial(plain, attend=flex.interposition_attention, convolve=flex.adaptive_graph_conv),
+        tune_baselines=lambda: propagate.tune(shape.features(), task.backward),
+    )
+
+
+def ginar(task: Task) -> Workload:
+    shape = task.shape
+    adjacency = graphs.coordinate_graph(torch.rand(shape.nodes, 2))
+    x = torch.randn(shape.batch, shape.steps, shape.nodes, 3)
+    learned = trained("ginar", shape, GINAR_HORIZON) if task.trained else None
+    if learned:
+        x = GinARNetwork.model_input(learned.values, learned.covariates)
+    model = GinAR(
+        shape.nodes,
+        GINAR_HORIZON,
+        in_channels=x.shape[-1],
+        channels=shape.channels,
+        adjacency=adjacency,
+    )
+    if learned:
+        learned.load_into(model)
+    missing = torch.rand(shape.batch, 1, shape.nodes) < 0.5
+    missing[..., 0] = False  # the baselines are spared a sample with nothing in it
+    x[..., 0].masked_fill_(missing, torch.nan)
+    return ginar_workload(task, model, [x])
+
+
+def scnn_multiply_adds(shape: Shape, layer: SCNNLayer) -> int:
+    """Of the neighbours' moments, the extrapolation and the convolution."""
+    kept = layer.short_period if layer.last else shape.steps
+    convolved = layer.horizon + (0 if layer.last else shape.steps)
+    per_channel = 2 * kept * shape.nodes + shape.channels * (
+        8 * layer.short_period * layer.horizon + 36 * convolved
+    )
+    return shape.batch * shape.nodes * shape.channels * per_channel
+
+
+def scnn_workload(task: Task, model: SCNN, constants: list[Tensor]) -> Workload:
+    shape = task.shape
+    work = sum(scnn_multiply_adds(shape, cast(SCNNLayer, layer)) for layer in model.layers)
+    baselines: dict[str, Function] = {"plain": partial(plain_models.scnn, model)}
+    return Workload([], model, baselines, model, work, constants, 70 * shape.rows * shape.channels)
+
+
+def scnn(task: Task) -> Workload:
+    shape = task.shape
+    model = SCNN(
+        shape.nodes, shape.steps, SCNN_HORIZON, cycle=min(24, shape.steps), channels=shape.channels
+    )
+    x = torch.randn(shape.batch, shape.steps, shape.nodes)
+    if task.trained:
+        learned = trained("scnn", shape, SCNN_HORIZON)
+        learned.load_into(model)
+        x = learned.values
+    return scnn_workload(task, model, [x])
+
+
+def scnn_block(task: Task) -> Workload:
+    shape = task.shape
+    layer = SCNNLayer(
+        shape.nodes, SCNN_HORIZON, cycle=min(24, shape.steps), channels=shape.channels
+    )
+
+    def plain(x: Tensor) -> list[Tensor]:
+        return [output.mT for output in plain_models.scnn_layer(layer, x.mT.contiguous())]
+
+    return Workload(
+        [shape.features()],
+        layer,
+        {"plain": plain},
+        layer,
+        scnn_multiply_adds(shape, layer),
+        baseline_items=70 * shape.rows * shape.channels,
+    )

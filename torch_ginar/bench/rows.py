@@ -1,0 +1,78 @@
+"""A measured row. `dataclasses.asdict` of it is what `--json` holds."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from .tasks import Shape
+
+
+class Trouble(str, Enum):
+    FAILED = "failed"
+    DISAGREES = "disagrees"
+    # These leave a baseline out, through no fault of the row.
+    NO_MEMORY = "does not fit in memory"
+    NO_COMPILER = "did not compile"
+    NO_TIME = "not compiled in the time allowed"
+
+    @property
+    def is_fault(self) -> bool:
+        return self in (Trouble.FAILED, Trouble.DISAGREES)
+
+
+@dataclass
+class Problem:
+    contender: str
+    trouble: Trouble
+    detail: str = ""
+
+
+@dataclass
+class Timing:
+    ours: bool
+    quartiles_ms: list[float]
+    peak_mb: float
+    agrees: bool = True
+    kernels_ms: float | None = None  # OpenCL's, apart from its transfers
+    transfers_ms: float | None = None
+
+    @property
+    def median_ms(self) -> float:
+        return self.quartiles_ms[1]
+
+
+@dataclass
+class Row:
+    workload: str
+    shape: Shape
+    backward: bool
+    trained: bool
+    precision: str
+    operations: int = 0
+    bytes: int = 0
+    gflops: float = 0
+    copy_gb_per_s: float = 0
+    contenders: dict[str, Timing] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def fastest(self, *, ours: bool, ending: str | tuple[str, ...] = "") -> Timing | None:
+        """Of our contenders or the baselines, with a label that ends so, among those that agree."""
+        timings = [
+            timing
+            for label, timing in self.contenders.items()
+            if timing.ours == ours and timing.agrees and label.endswith(ending)
+        ]
+        return min(timings, key=lambda timing: timing.median_ms, default=None)
+
+    @property
+    def kind(self) -> str:
+        """What is run, whatever its size."""
+        passes = "forward and backward" if self.backward else "forward"
+        weights = ", trained weights" if self.trained else ""
+        return f"{self.workload}, {passes}{weights}, {self.precision}"
+
+    @property
+    def title(self) -> str:
+        return ", ".join(
+            [self.kind, *(f"{name} {size}" for name, size in vars(self.shape).items())]
+        )

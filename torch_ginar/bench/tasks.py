@@ -1,0 +1,90 @@
+"""What a row of the benchmark is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: torch.dtype
+    tolerance: float  # the relative error at which two contenders disagree
+    products: str = "highest"  # for torch.set_float32_matmul_precision
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.dtype.itemsize < 4 or self.products != "highest"
+
+
+PRECISIONS = {
+    "float32": Precision(torch.float32, 2e-3),
+    "tf32": Precision(torch.float32, 0.15, "high"),  # its products have float16's digits
+    "float64": Precision(torch.float64, 2e-3),
+    "float16": Precision(torch.float16, 0.15),
+    "bfloat16": Precision(torch.bfloat16, 0.15),
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    batch: int = 16
+    steps: int = 12
+    nodes: int = 207
+    channels: int = 16
+
+    def features(self) -> Tensor:
+        return torch.randn(self.batch, self.steps, self.nodes, self.channels)
+
+    @property
+    def rows(self) -> int:
+        return self.batch * self.steps * self.nodes
+
+    @property
+    def pairs(self) -> int:
+        return self.rows * self.nodes
+
+
+@dataclass(frozen=True)
+class Task:
+    """One row to measure."""
+
+    workload: str
+    shape: Shape
+    backward: bool = True
+    trained: bool = False
+    precision: str = "float32"
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return PRECISIONS[self.precision].dtype
+
+    def placed(self, tensor: Tensor) -> Tensor:
+        """A copy on the row's device and, if it is floating, in its dtype."""
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None, copy=True)
+
+
+@dataclass
+class Workload:
+    inputs: list[Tensor]
+    ours: Function
+    baselines: dict[str, Function]
+    model: torch.nn.Module | None = None
+    # Of the forward pass, as the formula has them; a backward pass has twice as many.
+    multiply_adds: int = 0
+    constants: list[Tensor] = field(default_factory=list)
+    # About how many numbers the hungriest baseline holds at once. On the CPU they run only if
+    # that fits, since running out of memory there ends the process.
+    baseline_items: int = 0
+    # The formulation with FlexAttention, which runs only compiled and on CUDA.
+    flex: Function | None = None
+    # Lets the baselines pick their fastest method, and says which it was.
+    tune_baselines: Callable[[], str] | None = None
+    # For whole calls such as `fit`, which differentiate for themselves: `loop(baseline)` does the
+    # job of `ours()`, with the baseline as its model.
+    loop: Callable[[Function], Tensor] | None = None

@@ -1,0 +1,63 @@
+"""Models with trained weights, at any size. Initial ones may never take a kernel's slow paths.
+
+A Forecaster trains on a few sensors of the demo's ring road, which takes seconds. The full model
+gets its shared weights, and each variable the vectors of the nearest sensor that was trained.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..forecast import Forecaster
+from ..forecast.covariates import feature_values
+from ..forecast.demo import sensor_network
+from .tasks import Shape
+
+SENSORS = 12
+EPOCHS = 3  # of about 300 steps
+
+
+@functools.cache
+def _forecaster(model: str, steps: int, channels: int, horizon: int) -> Forecaster:
+    options: dict[str, Any] = {"cycle": min(24, steps)} if model == "scnn" else {}
+    forecaster = Forecaster(
+        model,
+        steps,
+        horizon,
+        epochs=EPOCHS,
+        batch_size=8,
+        changes=False,
+        backend="cpu",
+        progress=False,
+        channels=channels,
+        **options,
+    )
+    return forecaster.fit(sensor_network(SENSORS, days=28 + steps // 96), validation=0)
+
+
+@dataclass
+class Trained:
+    """Weights, and a batch like those that they were trained on."""
+
+    weights: dict[str, Tensor]
+    values: Tensor  # [B, T, N], standardised
+    covariates: Tensor  # [B, T, features]
+
+    def load_into(self, model: torch.nn.Module) -> None:
+        for name, parameter in model.named_parameters():
+            weight = self.weights.get(name, parameter.detach())
+            for dim, (given, wanted) in enumerate(zip(weight.shape, parameter.shape, strict=True)):
+                weight = weight.index_select(dim, torch.arange(wanted) * given // wanted)
+            parameter.detach().copy_(weight)
+
+
+def trained(model: str, shape: Shape, horizon: int) -> Trained:
+    fitted = _forecaster(model, shape.steps, shape.channels, horizon).fitted
+    table = sensor_network(shape.nodes, days=7 + shape.steps // 96)
+    rows = torch.randint(len(table) - shape.steps, (shape.batch, 1)) + torch.arange(shape.steps)
+    values = torch.tensor(((table - table.mean()) / table.std()).to_numpy(), dtype=torch.float32)
+    covariates = torch.from_numpy(feature_values(table.index, fitted.features))
+    return Trained(fitted.network.model.state_dict(), values[rows], covariates[rows])
