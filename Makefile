@@ -8,7 +8,7 @@ export PATH := $(PATH):$(BIN)
 NATIVE := $(shell find csrc kernels cmake build_support -type f -not -name '*.pyc') CMakeLists.txt setup.py
 FORMATTED := $(shell find csrc kernels tests examples -name '*.h' -o -name '*.cpp' -o -name '*.c[lu]' -o -name '*.inc')
 
-.PHONY: install demo test lint format gpu-check
+.PHONY: install demo test lint format cost-report gpu-check gpu-rehearsal
 install: $(VENV)/installed
 
 $(VENV)/installed: $(NATIVE) pyproject.toml
@@ -39,6 +39,12 @@ format: $(VENV)/linters
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(FORMATTED)
 
-# With the Python, torch and nvcc that are already there; it installs nothing.
+cost-report: install
+	$(BIN)/python -m devtools.cost_report $(COST_FLAGS)
+
+# With the Python, torch and nvcc that are already there, or else those of .venv; it installs nothing.
 gpu-check:
-	$(PYTHON) tests/gpu/gpu_check.py
+	$(shell $(PYTHON) -c 'import torch' 2>/dev/null && echo $(PYTHON) || echo $(BIN)/python) -m devtools.gpu_check $(STAGES)
+
+gpu-rehearsal: install
+	$(BIN)/python -m devtools.gpu_check --rehearse $(STAGES)

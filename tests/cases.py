@@ -207,6 +207,11 @@ def assert_near(actual, expected, tolerance, label=""):
     )
 
 
+def relative_error(found, expected):
+    found, expected = (tensor.detach().cpu().double() for tensor in (found, expected))
+    return ((found - expected).norm() / expected.norm()).item()
+
+
 def assert_matches_formula(case, target, dtype=torch.float32, tolerance=None, ignore=()):
     """Compares outputs and gradients. The formula gets the inputs as rounded to `dtype`."""
     tolerance = tolerance or TOLERANCE[dtype]

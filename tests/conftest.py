@@ -5,6 +5,22 @@ from targets import TARGETS, default_targets
 
 def pytest_addoption(parser):
     parser.addoption("--targets", help=f"comma-separated, out of {', '.join(TARGETS)}")
+    parser.addoption("--only-targets", action="store_true", help="no test without a target")
+    parser.addoption("--large", action="store_true", help="add the sizes that need a GPU's speed")
+
+
+def pytest_collection_modifyitems(config, items):
+    """What does not apply is left out and not skipped, so that a skip always means a gap."""
+
+    def applies(item):
+        if item.get_closest_marker("large") and not config.getoption("large"):
+            return False
+        if "target" not in item.fixturenames:
+            return not config.getoption("only_targets")
+        name = item.callspec.params["target"]
+        return all(name in mark.args for mark in item.iter_markers("targets"))
+
+    items[:] = filter(applies, items)
 
 
 def pytest_generate_tests(metafunc):

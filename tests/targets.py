@@ -1,18 +1,13 @@
 """Every way to run the operators. One suite runs on all of them."""
 
 import contextlib
-import functools
 from dataclasses import dataclass
 
 import torch
-from tools import ROOT, build_project, require
+from tools import program, require
 
 import torch_ginar
-
-
-@functools.cache
-def load_emulator():
-    torch.ops.load_library(build_project(ROOT / "tests" / "emulator") / "libemulator.so")
+from devtools.programs import load_emulator
 
 
 @dataclass(frozen=True)
@@ -28,6 +23,7 @@ class Target:
             if self.backend == "cpu":
                 stack.enter_context(torch_ginar.use_instruction_set(self.name))
             if self.backend.startswith("emulated"):
+                program("cmake")
                 load_emulator()
             if self.device == "cuda":
                 # Whatever the kernels put on the default stream would race with the test.

@@ -19,7 +19,8 @@ def note_switch(name: str) -> None:
     # A block inside a checkpointed function opens again in the repeat, around its own part alone.
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
     if hooks is None or getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint":
-        _switches.append((*native.next_autograd_position(), name))
+        thread, first = native.next_autograd_position()
+        _switches.append((thread, first, name))
 
 
 def __getattr__(attribute: str) -> str | None:

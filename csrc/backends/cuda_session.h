@@ -20,7 +20,6 @@ class CudaSession : public Session, private kernels::gpu::Launcher {
  protected:
   void* output_buffer(const at::Tensor& tensor) override { return tensor.mutable_data_ptr(); }
 
- private:
   const void* input_buffer(const at::Tensor& tensor) override {
     return held_.emplace_back(tensor.contiguous()).const_data_ptr();
   }
@@ -35,6 +34,7 @@ class CudaSession : public Session, private kernels::gpu::Launcher {
     kernels::cuda::launch(type_, launch, arguments, stream_);
   }
 
+ private:
   c10::DeviceGuard guard_;
   at::Device device_;
   kernels::DataType type_;

@@ -84,12 +84,15 @@ KERNEL graph_conv_upstream(GLOBAL const store_t* x, GLOBAL const store_t* embedd
       fill_tile(keys, embedding, other * features + first, features, nodes - key, features - first);
       fill_tile(values, x, other * channels + first, channels, nodes - key, channels - first);
       BARRIER();
-      real own[WIDTH];
-      read_row(own, embedding, me.row * features + first, features - first);
-      add_dots(scores, own, keys);
-      read_row(own, grad_out, me.row * channels + first, channels - first);
-      FOR_CHANNELS (c) own[c] *= scale;
-      add_dots(outgoing, own, values);
+      // A channel at a time: this rare path should not cost the usual one registers.
+      for (index_t c = first; c < least(features, first + WIDTH); ++c) {
+        const real own = load(embedding, me.row * features + c);
+        FOR_TILE (k) scores[k] += own * keys[c - first + (index_t)k * WIDTH];
+      }
+      for (index_t c = first; c < least(channels, first + WIDTH); ++c) {
+        const real own = load(grad_out, me.row * channels + c) * scale;
+        FOR_TILE (k) outgoing[k] += own * values[c - first + (index_t)k * WIDTH];
+      }
     }
     FOR_TILE (k) {
       if (key + k < nodes) excess += exp(at_least(scores[k], 0) - shift) * (outgoing[k] - average);

@@ -1,4 +1,4 @@
-# The CUDA kernels compiled as plain C++ against shim/. tests/conftest.py builds and loads it.
+# The CUDA kernels compiled as plain C++ against shim/. devtools/programs.py builds and loads it.
 cmake_minimum_required(VERSION 3.25)
 project(emulator LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 20)
@@ -15,12 +15,20 @@ get_filename_component(root "${PROJECT_SOURCE_DIR}/../.." ABSOLUTE)
 include_directories(shim "${root}")
 add_compile_options(-O2 -Wall -Wextra)
 link_libraries(torch_ginar::torch_ginar)
-add_library(emulator MODULE backend.cpp fibers.cpp)
 # Keeps these launchers apart from the real ones in a CUDA build of the library.
-target_link_options(emulator PRIVATE LINKER:-Bsymbolic)
+add_link_options(LINKER:-Bsymbolic)
+add_library(emulator MODULE backend.cpp fibers.cpp)
 set_source_files_properties("${root}/kernels/cuda/kernels.cu" PROPERTIES LANGUAGE CXX)
 foreach(type RANGE 3)
   add_library(kernels_${type} OBJECT "${root}/kernels/cuda/kernels.cu")
   target_compile_definitions(kernels_${type} PRIVATE GINAR_TYPE=${type})
   target_sources(emulator PRIVATE $<TARGET_OBJECTS:kernels_${type}>)
 endforeach()
+
+# Each load and store must stay as it is written, and at one address in the code. See meter.cpp.
+add_library(kernels_metered OBJECT EXCLUDE_FROM_ALL "${root}/kernels/cuda/kernels.cu")
+target_compile_definitions(kernels_metered PRIVATE GINAR_TYPE=0 EMULATOR_METERED)
+target_compile_options(kernels_metered PRIVATE -O1 -fno-thread-jumps -fno-tree-ch
+  -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
+add_library(meter MODULE EXCLUDE_FROM_ALL meter.cpp traffic.cpp fibers.cpp)
+target_link_libraries(meter PRIVATE kernels_metered kernels_1 kernels_2 kernels_3)

@@ -1,4 +1,6 @@
 // Registers the real CUDA session, on the emulated runtime, as backends for CPU tensors.
+#include <ATen/record_function.h>
+
 #include <limits>
 
 #include "csrc/backends/cuda_session.h"
@@ -13,6 +15,13 @@ class PoisoningSession final : public CudaSession {
 
   void* output_buffer(const at::Tensor& tensor) override {
     return CudaSession::output_buffer(tensor.fill_(std::numeric_limits<double>::quiet_NaN()));
+  }
+
+  // Torch's profiler then lists each launch under the name that it has on a GPU.
+  void launch(const kernels::gpu::Launch& launch,
+              std::initializer_list<kernels::gpu::Argument> arguments) override {
+    RECORD_USER_SCOPE("torch_ginar::kernels::cuda::" + std::string(launch.kernel) + "()");
+    CudaSession::launch(launch, arguments);
   }
 };
 

@@ -82,7 +82,8 @@ bool wake(std::span<Fiber> fibers) {
   return true;
 }
 
-void run_block(const Schedule& schedule) {
+void run_block(unsigned index, const Schedule& schedule) {
+  blockIdx.x = index;
   std::vector<Fiber>& fibers = machine().fibers;
   for (Fiber& fiber : fibers) {
     // Capturing a context is a system call, so a fiber that has run keeps its own.
@@ -98,6 +99,7 @@ void run_block(const Schedule& schedule) {
       if (fibers[thread].state == State::kReady)
         swapcontext(&machine().scheduler, &fibers[thread].context);
     }
+    if (schedule.observer != nullptr) schedule.observer->threads_met();
   }
   if (!all_in(fibers, State::kDone)) fail(cudaErrorLaunchFailure);
 }
@@ -112,9 +114,10 @@ cudaError_t run_grid(dim3 grid, dim3 block, cudaStream_t stream,
   machine().fibers.resize(block.x);
   machine().kernel = &kernel;
   machine().status = cudaSuccess;
-  for (const unsigned index : turns(grid.x, *stream)) {
-    blockIdx.x = index;
-    run_block(*stream);
+  if (stream->observer == nullptr) {
+    for (const unsigned index : turns(grid.x, *stream)) run_block(index, *stream);
+  } else {
+    while (const auto index = stream->observer->next_block(grid.x)) run_block(*index, *stream);
   }
   return machine().status;
 }

@@ -11,7 +11,6 @@ import torch_ginar
 from torch_ginar.models import SCNN
 
 both_models = pytest.mark.parametrize("name", ["GinAR", "SCNN"])
-needs_gpu = pytest.mark.skipif("cuda" not in torch_ginar.available_backends(), reason="needs a GPU")
 
 
 def training_step(model, optimizer, x, mask):
@@ -37,15 +36,14 @@ def test_training_matches_the_cpu_backend(target, name):
 
 
 @pytest.mark.parametrize("build", cases.BUILDERS[:8], ids=lambda build: build.__name__)
+@pytest.mark.targets("opencl", "cuda")  # only a real grid has that limit
 def test_batches_above_65535(target, build):
-    if target.name not in ("opencl", "cuda"):
-        pytest.skip("only a real grid has that limit")
     cases.assert_matches_formula(build(2, 1, (66_000,)), target, torch.float64)
 
 
-@needs_gpu
+@pytest.mark.targets("cuda")
 @both_models
-def test_a_cuda_graph_captures_a_training_step(name):
+def test_a_cuda_graph_captures_a_training_step(target, name):
     model = MODULES[name](device="cuda")
     arguments = [tensor.detach() for tensor in inputs(name, device="cuda")]
     expected = trained(copy.deepcopy(model), arguments, 5)
@@ -76,6 +74,7 @@ def test_nothing_on_the_gpu_path_waits_for_the_host_or_adds_atomically(name, bac
     assert calls.with_host_tensors == set()
 
 
+@pytest.mark.targets("cuda", "opencl", "opencl-on-cuda", "reference")
 def test_scnn_repeats_bit_for_bit_over_several_cycles(target):
     model = SCNN(5, 48, 96, cycle=24, channels=4, device=target.device)
     arguments = [torch.randn(2, 48, 5, device=target.device, requires_grad=True)]

@@ -6,7 +6,7 @@ import cases
 import formulas
 import pytest
 import torch
-from cases import assert_matches_formula, assert_near, run_both_ways
+from cases import assert_matches_formula, assert_near, relative_error, run_both_ways
 
 import torch_ginar
 from torch_ginar.models import SCNN, GinAR
@@ -20,10 +20,6 @@ each_graph = pytest.mark.parametrize(
     ],
     ids=["attention", "spatial_norm", "scnn_block"],
 )
-
-
-def relative_error(found, expected):
-    return ((found.cpu().double() - expected.cpu()).norm() / expected.norm()).item()
 
 
 def with_faint_rows(case, name, size):
@@ -59,7 +55,7 @@ def test_rows_whose_gradient_exceeds_float32(target, build, name, size):
     assert all(gradient.isfinite().all() for gradient in found)
     position = list(case.floating).index(name)
     assert_near(found[position][2:], expected[position][2:], 2e-5)
-    assert (found[position][0] * expected[position][0]).sum() > 0
+    assert (found[position][0].cpu() * expected[position][0]).sum() > 0
 
 
 @pytest.mark.parametrize("kind", [GinAR, SCNN])

@@ -13,9 +13,8 @@ each_operator = pytest.mark.parametrize("build", cases.BUILDERS, ids=lambda buil
 
 
 @each_operator
+@pytest.mark.targets(torch_ginar.instruction_sets()[0], "reference", "opencl", "cuda")
 def test_opcheck(build, target):
-    if target.name not in (torch_ginar.instruction_sets()[0], "reference", "opencl", "cuda"):
-        pytest.skip("registration is the same as on a sibling target")
     case = build(6).to(torch.float32, target.device)
     operator = getattr(torch.ops.torch_ginar, case.name).default
     results = torch.library.opcheck(

@@ -13,7 +13,11 @@
 #define __device__
 #define __forceinline__ [[maybe_unused]] inline
 #define __launch_bounds__(threads, blocks)
+#ifdef EMULATOR_METERED  // in a section of its own, by which the meter knows it
+#define __shared__ static __attribute__((section("shared_memory")))
+#else
 #define __shared__ static thread_local
+#endif
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 inline thread_local dim3 threadIdx;

@@ -1,0 +1,1 @@
+"""What the GPU kernels cost, without a GPU. docs/gpu.md explains the figures."""

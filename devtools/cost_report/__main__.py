@@ -1,0 +1,108 @@
+"""Writes cost-report.md, and fails if launches, spills or bytes pass their budgets."""
+
+import argparse
+import math
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from torch_ginar.bench.tasks import Task
+
+from ..programs import ROOT
+from . import budgets, steps, tables, vendors
+from .estimates import CARDS, Card
+from .machine_code import Kernel, compile_kernels
+
+INTRODUCTION = """# What the GPU kernels cost
+
+For float32, from the code compiled for {architecture} and from the emulator. **Every time is an
+estimate for an {name}, not a measurement.** docs/gpu.md explains the columns.
+"""
+
+
+def costs_of(
+    recorded: dict[Task, steps.Step], kernels: dict[str, Kernel], spills: budgets.Counts
+) -> budgets.Costs:
+    costs = budgets.Costs(spills=spills)
+    for task, step in recorded.items():
+        name = tables.title(task)
+        costs.launches[name] = {"ours": len(step.launches), tables.ATEN: len(step.aten)}
+        costs.kilobytes[name] = {
+            kernel: math.ceil(sum(launch.moved_bytes for launch in launches) / 1e3)
+            for kernel, launches in tables.by_kernel(step, kernels).items()
+        } | {tables.ATEN: math.ceil(sum(call.bytes for call in step.aten) / 1e3)}
+    return costs
+
+
+def report(
+    recorded: dict[Task, steps.Step], kernels: dict[str, Kernel], spills: budgets.Counts, card: Card
+) -> list[str]:
+    """Its sections, the overview first."""
+    spilling = [
+        [target, ", ".join(f"{name} {count}" for name, count in counts.items()) or "none"]
+        for target, counts in spills.items()
+    ]
+    return [
+        "\n".join(
+            [
+                INTRODUCTION.format(**vars(card)),
+                tables.summary(recorded, kernels, card),
+                tables.markdown(["Target", "Spills: bytes for NVIDIA, else registers"], spilling),
+            ]
+        ),
+        *(
+            f"## {tables.title(task)}\n\n{tables.kernel_table(step, kernels, card)}\n"
+            f"{tables.operator_table(step)}"
+            for task, step in recorded.items()
+        ),
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m devtools.cost_report", description=__doc__)
+    parser.add_argument("--card", choices=CARDS, default="H100")
+    parser.add_argument("--out", type=Path, default=ROOT / "cost-report.md")
+    parser.add_argument("--accept", action="store_true", help="make these costs the budgets")
+    options = parser.parse_args()
+    card = CARDS[options.card]
+
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(os.cpu_count()) as pool:
+        folder = Path(name)
+        nvidia = {
+            architecture: pool.submit(compile_kernels, architecture, folder)
+            for architecture in sorted({each.architecture for each in CARDS.values()})
+        }
+        others = {
+            (target, dtype, width): pool.submit(build, dtype, width, folder)
+            for target, build in vendors.COMPILERS.items()
+            for dtype, width in vendors.VARIANTS
+        }
+        recorded = {task: steps.record(steps.step_of(task)) for task in steps.benchmark_tasks()}
+    kernels = nvidia[card.architecture].result()
+    spills = {
+        target: {name: k.spilled_bytes for name, k in built.result().items() if k.spilled_bytes}
+        for target, built in nvidia.items()
+    }
+    for (target, dtype, width), built in others.items():
+        counts = built.result()  # raises if it did not compile
+        if dtype == "float32":
+            found = {f"{name}/{width}": count for name, count in counts.items() if count}
+            spills[target] = spills.get(target, {}) | found
+
+    sections = report(recorded, kernels, spills, card)
+    options.out.write_text("\n".join(sections))
+    print(f"{sections[0]}\nEach kernel's figures are in {options.out}")
+    costs = costs_of(recorded, kernels, spills)
+    if options.accept:
+        costs.save(budgets.PATH)
+    problems = costs.beyond(budgets.Costs.load(budgets.PATH))
+    launched = {launch.kernel for step in recorded.values() for launch in step.launches}
+    unseen = {name.partition("/")[0] for name in kernels} - launched
+    problems += [f"{name}: no step of the report launches it" for name in sorted(unseen)]
+    if problems:
+        raise SystemExit("\n".join(["Over budget (--accept raises the budgets):", *problems]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""The launches, spills and bytes that a change may not exceed without saying so in budgets.json."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+PATH = Path(__file__).with_name("budgets.json")
+# Bytes come from a sample of blocks, which another host compiler may end elsewhere.
+_BYTES_SLACK = 1.05
+
+Counts = dict[str, dict[str, int]]
+
+
+@dataclass
+class Costs:
+    launches: Counts = field(default_factory=dict)  # by step, for our kernels and for ATen
+    spills: Counts = field(default_factory=dict)  # by architecture and kernel
+    kilobytes: Counts = field(default_factory=dict)  # by step and kernel
+
+    @classmethod
+    def load(cls, path: Path) -> "Costs":
+        return cls(**json.loads(path.read_text()))
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(asdict(self), indent=1, sort_keys=True) + "\n")
+
+    def beyond(self, budgets: "Costs") -> list[str]:
+        """What has no budget has a budget of 0."""
+        found = []
+        for kind, groups in asdict(self).items():
+            slack = _BYTES_SLACK if kind == "kilobytes" else 1
+            for group, counts in groups.items():
+                allowed = getattr(budgets, kind).get(group, {})
+                found += [
+                    f"{group}, {name}: {count} {kind}, with a budget of {allowed.get(name, 0)}"
+                    for name, count in counts.items()
+                    if count > slack * allowed.get(name, 0)
+                ]
+        return found

@@ -1,0 +1,106 @@
+"""What nvcc makes of each float32 kernel."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..programs import ROOT, output_of
+
+_ARITHMETIC = {"FFMA", "FMUL", "FADD", "HMMA"}
+_SHARED, _GLOBAL = {"LDS", "STS"}, {"LDG", "STG"}
+_INSTRUCTION = re.compile(r"\s+/\*\w+\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)(.*)")
+
+
+@dataclass(frozen=True)
+class Code:
+    """A stretch of instructions, each with its modifiers, such as LDS.128."""
+
+    opcodes: list[str]
+
+    def __len__(self) -> int:
+        return len(self.opcodes)
+
+    def _among(self, names: set[str]) -> list[str]:
+        return [opcode for opcode in self.opcodes if opcode.split(".")[0] in names]
+
+    @property
+    def arithmetic(self) -> int:
+        return len(self._among(_ARITHMETIC))
+
+    @property
+    def shared_accesses(self) -> int:
+        return len(self._among(_SHARED))
+
+    @property
+    def words(self) -> int:
+        """That one thread reads and writes, counted as the emulator counts them."""
+        accesses = self._among(_SHARED | _GLOBAL)
+        return sum(4 if ".128" in each else 2 if ".64" in each else 1 for each in accesses)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    registers: int
+    spilled_bytes: int
+    shared_bytes: int
+    loops: list[Code]  # the outermost ones
+    outside_loops: Code
+
+    @property
+    def arithmetic_share(self) -> float:
+        """Of the loop with the most arithmetic, or of a kernel that has no loop."""
+        main = max(self.loops, key=lambda loop: loop.arithmetic, default=self.outside_loops)
+        return main.arithmetic / len(main)
+
+
+def kernel_name(symbol: str) -> str:
+    """As in "attention_forward/16" or "multiply", from a mangled or a demangled symbol."""
+    if found := re.search(r"(?:width(\d+)::)?(\w+)\(", symbol):
+        return f"{found[2]}/{found[1]}" if found[1] else found[2]
+    parts, rest = [], symbol.removeprefix("_ZN")
+    while length := re.match(r"\d+", rest):
+        end = length.end() + int(length[0])
+        parts, rest = [*parts, rest[length.end() : end]], rest[end:]
+    return kernel_name("::".join(parts[-2:]) + "(")
+
+
+def split_loops(listing: str) -> tuple[list[Code], Code]:
+    """A loop ends in a branch to an earlier label. Rare paths lie after the last exit."""
+    opcodes: list[str] = []
+    labels: dict[str, int] = {}
+    spans: list[range] = []
+    for line in listing[: listing.rindex("EXIT") + len("EXIT")].splitlines():
+        if line.endswith(":"):
+            labels[line[:-1]] = len(opcodes)
+        elif instruction := _INSTRUCTION.match(line):
+            opcodes.append(instruction[1])
+            target = re.search(r"`\((\S+)\)", instruction[2])
+            if instruction[1].startswith("BRA") and target and target[1] in labels:
+                start = labels[target[1]]
+                while spans and spans[-1].stop > start:
+                    start = min(start, spans.pop().start)
+                spans.append(range(start, len(opcodes)))
+    outside = [each for at, each in enumerate(opcodes) if not any(at in span for span in spans)]
+    return [Code(opcodes[span.start : span.stop]) for span in spans], Code(outside)
+
+
+def compile_kernels(architecture: str, folder: Path) -> dict[str, Kernel]:
+    binary = folder / f"{architecture}.cubin"
+    flags = ["-std=c++20", "-O3", f"-I{ROOT}", "-DGINAR_TYPE=0", f"-arch={architecture}", "-cubin"]
+    log = output_of("nvcc", *flags, "-Xptxas=-v", "-o", binary, ROOT / "kernels/cuda/kernels.cu")
+    sections = re.split(r"(?m)^\.text\.(\S+):$", output_of("nvdisasm", "--print-code", binary))
+    listings = dict(zip(sections[1::2], sections[2::2], strict=True))
+
+    def number(unit: str, text: str) -> int:
+        return sum(map(int, re.findall(rf"(\d+) {unit}", text)))
+
+    kernels = {}
+    for report in log.split("Compiling entry function '")[1:]:
+        symbol = report.partition("'")[0]
+        kernels[kernel_name(symbol)] = Kernel(
+            number("registers", report),
+            number("bytes spill stores", report),
+            number("bytes smem", report),
+            *split_loops(listings[symbol]),
+        )
+    return kernels

@@ -1,0 +1,134 @@
+"""What a step launches on the GPU path: our kernels on the emulator's meter, and ATen's calls."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+import torch_ginar
+from torch_ginar.bench.runner import Runner
+from torch_ginar.bench.tasks import Task
+from torch_ginar.bench.workloads import WORKLOADS, task
+
+from ..programs import ROOT, build_project
+
+_PRODUCTS = {"mm", "addmm", "bmm", "baddbmm"}
+_WITHOUT_WORK = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view"}
+
+
+@dataclass(frozen=True)
+class Launch:
+    """tests/emulator/traffic.h describes the counts."""
+
+    kernel: str
+    width: int
+    blocks: int
+    threads: int
+    call_bytes: int  # of the tensors of the operator call that it is part of
+    least_bytes: float
+    moved_bytes: float
+    global_reads: float
+    sectors: float
+    least_sectors: float
+    shared_requests: float
+    bank_conflicts: float
+    words: float
+
+
+@dataclass(frozen=True)
+class AtenCall:
+    name: str
+    bytes: int
+    operations: int
+
+
+@dataclass(frozen=True)
+class OperatorCall:
+    name: str
+    launches: list[Launch]
+
+
+@dataclass
+class Step:
+    operators: list[OperatorCall] = field(default_factory=list)
+    aten: list[AtenCall] = field(default_factory=list)
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [launch for call in self.operators for launch in call.launches]
+
+
+@functools.cache
+def load_meter() -> Callable[[], bytes]:
+    library = ctypes.CDLL(str(build_project(ROOT / "tests/emulator", "meter") / "libmeter.so"))
+    library.take_metered_launches.restype = ctypes.c_char_p
+    return library.take_metered_launches
+
+
+def _parsed(line: str) -> Launch:
+    words = dict(word.split("=") for word in line.split())
+    return Launch(**{name: Launch.__annotations__[name](text) for name, text in words.items()})
+
+
+def _bytes(values: Any) -> int:
+    tensors = [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+    return sum(min(each.nbytes, each.untyped_storage().nbytes()) for each in tensors)
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.step, self._take_launches = Step(), load_meter()
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, operator.overloadpacket.__name__
+        if operator.namespace == "torch_ginar":
+            with self:  # our operators call ATen too
+                result = operator._op_dk(torch.DispatchKey.CPU, *args, **kwargs)
+            launches = [*map(_parsed, self._take_launches().decode().splitlines())]
+            self.step.operators.append(OperatorCall(name, launches))
+            return result
+        with self:
+            if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:
+                return result
+        result = operator(*args, **kwargs)
+        if not operator.is_view and name not in _WITHOUT_WORK and _bytes(result) > 0:
+            operations = 2 * result.numel() * args[-1].shape[-2] if name in _PRODUCTS else 0
+            self.step.aten.append(AtenCall(name, _bytes([args, result]), operations))
+        return result
+
+
+def model_tasks() -> list[Task]:
+    ginar = [task("ginar", nodes=n, channels=c) for n in (207, 883, 2070) for c in (16, 64)]
+    return [*ginar, task("scnn")]
+
+
+def benchmark_tasks() -> list[Task]:
+    """The models, and the operators that they use at other shapes or not at all."""
+    names = ["gated_scan", "local_softmax", "grouped_softmax", "period_norm", "contiguous_norm"]
+    return [*model_tasks(), *map(task, names)]
+
+
+def step_of(row: Task) -> Callable[[], object]:
+    """The benchmark's step without the optimiser."""
+    torch.manual_seed(0)
+    work = WORKLOADS[row.workload].build(row)
+    run = Runner(work, row)
+    run.optimizer = None
+    return functools.partial(run, work.ours)
+
+
+def record(step: Callable[[], object]) -> Step:
+    with _Recorder() as recorder, torch_ginar.use_backend("metered"):
+        step()
+    # The benchmark draws an upstream gradient on its first call.
+    recorder.step.aten = [call for call in recorder.step.aten if call.name != "randn_like"]
+    return recorder.step

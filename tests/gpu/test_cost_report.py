@@ -1,0 +1,133 @@
+"""The report's counts, on cases that can be worked out on paper."""
+
+import pytest
+import torch
+from tools import program
+
+from devtools.cost_report import estimates, steps
+from devtools.cost_report.budgets import Costs
+from devtools.cost_report.machine_code import Code, Kernel, kernel_name, split_loops
+from torch_ginar import ops
+
+H100 = estimates.CARDS["H100"]
+
+
+def launches(call):
+    program("cmake")
+    return {launch.kernel: launch for launch in steps.record(call).launches}
+
+
+@pytest.mark.parametrize("width", [128, 64 * 5000], ids=["every block", "a sample of blocks"])
+def test_a_coalesced_kernel_moves_the_least(width):
+    tensors = torch.rand(4, 1, 3, width)
+    (scan,) = launches(lambda: ops.gated_scan(*tensors)).values()
+    words = (5 * 3 + 1) * width  # four inputs and the output at each step, and the last state
+    assert scan.blocks == width // 64
+    assert scan.call_bytes == 4 * words
+    counted = [scan.moved_bytes, scan.least_bytes, 32 * scan.sectors, 32 * scan.least_sectors]
+    assert counted == pytest.approx([4 * words] * 4, rel=1e-5)
+    assert scan.global_reads == pytest.approx(4 * 3 * width / 32)
+    assert scan.shared_requests == 0
+
+
+def test_a_row_per_thread_takes_eight_times_the_sectors():
+    x = torch.randn(1, 64, 16, requires_grad=True)
+    found = launches(
+        lambda: ops.interposition_attention(x, torch.eye(16), torch.ones(2, 16)).sum().backward()
+    )
+    # 48 requests for a word of each thread's own row, and two that are contiguous, in two warps
+    assert found["attention_upstream"].sectors == 2 * (48 * 32 + 2 * 4)
+    assert found["attention_upstream"].least_sectors == 2 * 50 * 4
+
+
+def test_bank_conflicts():
+    found = launches(lambda: ops.spatial_norm(torch.randn(16, 8), torch.rand(16, 16)))
+    # A warp takes two rows of 16 that lie 17 apart, so its first and last lanes share a bank.
+    transpose = found["transpose_square"]
+    assert (transpose.shared_requests, transpose.bank_conflicts) == (16, 16)
+    assert found["spatial_forward"].bank_conflicts == 0  # all lanes read one word
+
+
+def test_aten_calls_count_inside_our_operators_too_but_views_do_not():
+    x, weight, score = torch.randn(5, 4), torch.randn(3, 4), torch.randn(2, 3)
+    step = steps.record(lambda: ops.interposition_attention(x, weight, score).t().relu())
+    assert [call.name for call in step.aten] == ["mm", "cat", "relu"]
+    assert (step.aten[0].operations, step.aten[0].bytes) == (2 * 2 * 3 * 4, 4 * (6 + 12 + 8))
+
+
+LISTING = """
+        /*0000*/                   LDG.E R1, desc[UR4][R2.64] ;
+.L_x_1:
+        /*0010*/                   LDS.128 R4, [R0] ;
+.L_x_2:
+        /*0020*/                   FFMA R8, R4, R1, R8 ;
+        /*0030*/               @P0 BRA `(.L_x_2) ;
+        /*0040*/              @!P1 BRA `(.L_x_1) ;
+        /*0050*/               @P2 BRA `(.L_x_3) ;
+.L_x_4:
+        /*0060*/                   STG.E.64 desc[UR4][R2.64], R8 ;
+        /*0070*/                   EXIT ;
+.L_x_3:
+        /*0080*/                   BRA `(.L_x_4) ;
+"""
+
+
+def test_loops_are_found_and_a_rare_paths_way_back_is_not_one():
+    (loop,), rest = split_loops(LISTING)
+    assert loop.opcodes == ["LDS.128", "FFMA", "BRA", "BRA"]
+    assert (loop.words, loop.shared_accesses, rest.words, len(rest)) == (4, 1, 3, 4)
+    assert Kernel(32, 0, 0, [loop], rest).arithmetic_share == 0.25
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        (
+            "_ZN11torch_ginar7kernels4cuda12_GLOBAL__N_17width1617attention_forwardEPKf",
+            "attention_forward/16",
+        ),
+        ("_ZN11torch_ginar7kernels4cuda12_GLOBAL__N_18multiplyEPKfS4_", "multiply"),
+        (
+            "torch_ginar::kernels::cuda::(anonymous namespace)::width8::spatial_terms(float*)",
+            "spatial_terms/8",
+        ),
+        ("torch_ginar::kernels::cuda::(anonymous namespace)::sum_parts(float const*)", "sum_parts"),
+    ],
+)
+def test_kernel_names(symbol, name):
+    assert kernel_name(symbol) == name
+
+
+@pytest.mark.parametrize(
+    ("registers", "shared", "warps"), [(32, 0, 64), (242, 0, 8), (117, 0, 16), (32, 48 * 1024, 8)]
+)
+def test_occupancy(registers, shared, warps):
+    assert estimates.occupancy(Kernel(registers, 0, shared, [], Code([])), 64, H100) == warps / 64
+
+
+def test_an_estimate_meets_the_cards_rates_at_both_ends():
+    def estimate(loop, trips, **counts):
+        blocks = 132 * 3200
+        fields = dict.fromkeys(steps.Launch.__annotations__, 0) | {"blocks": blocks, "threads": 64}
+        launch = steps.Launch(**fields | counts | {"words": 2 * blocks * trips})
+        return estimates.of_launch(launch, Kernel(32, 0, 0, [Code(loop)], Code([])), H100)
+
+    copying = estimate(["LDG"], 1, least_bytes=3.35e9)
+    assert (copying.bound, copying.seconds) == ("memory", pytest.approx(1e-3, rel=0.01))
+    computing = estimate(["LDS", *["FFMA"] * 999], 10)
+    operations = 2 * 999 * 10 * 64 * 132 * 3200
+    assert (computing.bound, operations / computing.seconds) == (
+        "issue",
+        pytest.approx(67e12, 0.01),
+    )
+
+
+def test_budgets():
+    budgets = Costs({"step": {"ours": 10}}, {"sm_90": {}}, {"step": {"kernel": 100}})
+    assert Costs({"step": {"ours": 9}}, {}, {"step": {"kernel": 104}}).beyond(budgets) == []
+    over = Costs({"step": {"ours": 11}}, {"sm_90": {"kernel": 8}}, {"step": {"kernel": 106}})
+    assert over.beyond(budgets) == [
+        "step, ours: 11 launches, with a budget of 10",
+        "sm_90, kernel: 8 spills, with a budget of 0",
+        "step, kernel: 106 kilobytes, with a budget of 100",
+    ]
