@@ -1,0 +1,130 @@
+// The layers as torch::nn modules, with the parameter names of their Python twins.
+#pragma once
+
+#include <torch/nn/cloneable.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any.h>
+#include <torch/nn/pimpl.h>
+
+#include "torch_ginar/options.h"
+
+namespace torch_ginar::nn {
+
+class LocalSoftMaxImpl : public torch::nn::Cloneable<LocalSoftMaxImpl> {
+ public:
+  explicit LocalSoftMaxImpl(const LocalSoftMaxOptions& given = {});
+  void reset() override;
+  [[nodiscard]] at::Tensor forward(const at::Tensor& x, const OptionalTensor& mask = {});
+
+  LocalSoftMaxOptions options;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())})
+};
+TORCH_MODULE(LocalSoftMax);
+
+class PeriodNormImpl : public torch::nn::Cloneable<PeriodNormImpl> {
+ public:
+  explicit PeriodNormImpl(const PeriodNormOptions& given);
+  void reset() override;
+  [[nodiscard]] Normalised forward(const at::Tensor& x, const OptionalTensor& mask = {});
+
+  PeriodNormOptions options;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())})
+};
+TORCH_MODULE(PeriodNorm);
+
+class SpatialNormImpl : public torch::nn::Cloneable<SpatialNormImpl> {
+ public:
+  explicit SpatialNormImpl(const SpatialNormOptions& given);
+  void reset() override;
+  void reset_parameters();
+  // x [..., N, C], mask [..., N]
+  [[nodiscard]] Normalised forward(const at::Tensor& x, const OptionalTensor& mask = {});
+
+  SpatialNormOptions options;
+  at::Tensor embedding;  // undefined below three variables
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())})
+};
+TORCH_MODULE(SpatialNorm);
+
+class InterpositionAttentionImpl : public torch::nn::Cloneable<InterpositionAttentionImpl> {
+ public:
+  explicit InterpositionAttentionImpl(const InterpositionAttentionOptions& given);
+  InterpositionAttentionImpl(int64_t num_nodes, int64_t channels)
+      : InterpositionAttentionImpl(InterpositionAttentionOptions(num_nodes, channels)) {}
+  void reset() override;
+  void reset_parameters();
+  // x [..., N, in_channels], mask [..., N] -> [..., N, channels]
+  [[nodiscard]] at::Tensor forward(const at::Tensor& x, const OptionalTensor& mask = {});
+
+  InterpositionAttentionOptions options;
+  at::Tensor weight, score, source, target;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())})
+};
+TORCH_MODULE(InterpositionAttention);
+
+class AdaptiveGraphConvImpl : public torch::nn::Cloneable<AdaptiveGraphConvImpl> {
+ public:
+  explicit AdaptiveGraphConvImpl(const AdaptiveGraphConvOptions& given);
+  AdaptiveGraphConvImpl(int64_t num_nodes, int64_t channels)
+      : AdaptiveGraphConvImpl(AdaptiveGraphConvOptions(num_nodes, channels)) {}
+  void reset() override;
+  void reset_parameters();
+  // x [..., N, channels]
+  [[nodiscard]] at::Tensor forward(const at::Tensor& x);
+
+  AdaptiveGraphConvOptions options;
+  at::Tensor weight, embedding, embedding_weight, bias;
+};
+TORCH_MODULE(AdaptiveGraphConv);
+
+class GinARLayerImpl : public torch::nn::Cloneable<GinARLayerImpl> {
+ public:
+  explicit GinARLayerImpl(GinARLayerOptions given);
+  void reset() override;
+  void reset_parameters();
+  // x [B, T, N, C], mask [B, T, N], state [B, N, C], adjacency [N, N] -> (hidden, state)
+  [[nodiscard]] std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& x,
+                                                           const OptionalTensor& mask = {},
+                                                           const OptionalTensor& state = {},
+                                                           const OptionalTensor& adjacency = {});
+
+  GinARLayerOptions options;
+  InterpositionAttention attention{nullptr};
+  AdaptiveGraphConv graph_conv{nullptr};
+  at::Tensor weight, bias, norm_weight, norm_bias;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())},
+                           {2, torch::nn::AnyValue(OptionalTensor())},
+                           {3, torch::nn::AnyValue(OptionalTensor())})
+};
+TORCH_MODULE(GinARLayer);
+
+class SCNNLayerImpl : public torch::nn::Cloneable<SCNNLayerImpl> {
+ public:
+  explicit SCNNLayerImpl(const SCNNLayerOptions& given);
+  void reset() override;
+  void reset_parameters();
+  // x [B, T, N, C], mask [B, T, N] -> (history [B, T, N, C], future [B, horizon, N, C])
+  [[nodiscard]] std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& x,
+                                                           const OptionalTensor& mask = {},
+                                                           bool structured_only = false);
+
+  SCNNLayerOptions options;
+  at::Tensor embedding, extrapolation, extrapolation_bias, weight, bias, mix, mix_bias;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())},
+                           {2, torch::nn::AnyValue(false)})
+};
+TORCH_MODULE(SCNNLayer);
+
+}  // namespace torch_ginar::nn
