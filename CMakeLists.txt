@@ -36,22 +36,24 @@ include(cmake/LibTorch.cmake)
 torch_ginar_read_torch_version("${TORCH_GINAR_TORCH_ROOT}" TORCH_GINAR_TORCH_VERSION)
 
 # Files that include torch cost 15 s each however short they are, so they compile in batches.
-file(GLOB torch_sources CONFIGURE_DEPENDS csrc/ops/*.cpp csrc/nn/*.cpp)
+file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS csrc/dispatch/*.cpp csrc/ops/*.cpp csrc/layers/*.cpp)
 add_library(torch_ginar SHARED
   ${torch_sources} csrc/backends/registry.cpp csrc/backends/cpu.cpp csrc/backends/huge_pages.cpp
   kernels/cpu/instruction_sets.cpp kernels/gpu/plans.cpp)
 option(TORCH_GINAR_UNITY "Compile the files that include torch in batches" ON)
 set_target_properties(torch_ginar PROPERTIES UNITY_BUILD ${TORCH_GINAR_UNITY} UNITY_BUILD_MODE GROUP)
-foreach(folder IN ITEMS ops nn)
-  set(group ${torch_sources})
-  list(FILTER group INCLUDE REGEX "csrc/${folder}/[^/]*$")
-  set_source_files_properties(${group} PROPERTIES UNITY_GROUP ${folder})
-endforeach()
-list(FILTER torch_sources INCLUDE REGEX "(_modules|checkpoint)\\.cpp$")
+set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP operators)
+list(FILTER torch_sources INCLUDE REGEX "csrc/layers/")
+set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP layers)
+list(FILTER torch_sources INCLUDE REGEX "(modules|checkpoint)\\.cpp$")
 set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP modules)
 target_compile_options(torch_ginar PRIVATE $<$<CONFIG:Release>:-O2>)
 target_include_directories(torch_ginar PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include> $<INSTALL_INTERFACE:include>)
+set(GENERATED "${PROJECT_BINARY_DIR}/generated")
+include(cmake/KernelParameters.cmake)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_sources})
+set_source_files_properties(kernels/gpu/plans.cpp PROPERTIES INCLUDE_DIRECTORIES "${GENERATED}")
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 target_link_libraries(torch_ginar PUBLIC torch_ginar::torch PRIVATE OpenMP::OpenMP_CXX)
 
@@ -61,7 +63,7 @@ function(add_instruction_set name vector_bytes)
   target_compile_definitions(kernels_${name} PRIVATE
     TORCH_GINAR_ISA=${name} TORCH_GINAR_VECTOR_BYTES=${vector_bytes})
   target_compile_options(kernels_${name} PRIVATE
-    -ffp-contract=fast -fno-math-errno -fvisibility=hidden -Wno-psabi ${ARGN})
+    -ffp-contract=fast -fno-math-errno -fopenmp-simd -fvisibility=hidden -Wno-psabi ${ARGN})
   target_sources(torch_ginar PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
 endfunction()
 add_instruction_set(portable 16)

@@ -1,12 +1,12 @@
 # Adds the OpenCL backend. It needs no headers, and finds the loader at run time.
 set(source "")
-foreach(name IN ITEMS opencl/dialect gpu/common gpu/gated_scan gpu/local_softmax gpu/matrix
-    gpu/ginar_cell gpu/period_norm gpu/pairs gpu/adaptive_graph_conv gpu/interposition_attention
-    gpu/spatial_norm)
+foreach(name IN ITEMS opencl/dialect gpu/core/common gpu/core/moments gpu/core/matrix gpu/core/pairs
+    gpu/ops/gated_scan gpu/ops/local_softmax gpu/ops/period_norm gpu/ops/adaptive_graph_conv
+    gpu/ops/interposition_attention gpu/ops/spatial_norm gpu/ginar/cell)
   file(READ "kernels/${name}.cl" text)
   string(APPEND source "#line 1 \"${name}.cl\"\n${text}")
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "kernels/${name}.cl")
 endforeach()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels/opencl/dialect.cl)
 file(CONFIGURE OUTPUT opencl_source.cpp @ONLY CONTENT [[
 namespace torch_ginar::kernels::opencl {
 extern const char* const kSource = R"opencl(@source@)opencl";

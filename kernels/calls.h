@@ -6,9 +6,10 @@
 // No size is zero, and only buffers marked "optional" may be null.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <variant>
+
+#include "kernels/scnn_parts.h"
 
 namespace torch_ginar::kernels {
 
@@ -215,72 +216,41 @@ struct CellBackward {
   void* grad_state;  // optional
 };
 
-inline constexpr Index kFusionParts = 9;
-
-struct FusionInputs {
-  Index batch, steps, nodes, channels, cycle, recent;
-  std::array<const void*, kFusionParts> parts;  // the first is the residual stream
-  const void* periodic;                         // [batch, cycle, nodes, 2 channels]
-  const void* weight;  // [previous and current step, 2 channels, parts x channels]
-  const void* mix;
-  const void* mix_bias;
-};
-
-struct FusionForward {
-  FusionInputs in;
-  void* out;
-  void* tails;       // [batch, nodes, recent, parts x channels]
-  void* statistics;  // wide [batch, steps, nodes, 2 channels]: both factors of the product
-};
-
-struct FusionBackward {
-  FusionInputs in;
-  const void* statistics;
-  const void* grad_out;
-  const void* grad_tails;  // optional
-  std::array<void*, kFusionParts> grad_parts;
-  void* grad_periodic;
-  void* grad_weight;
-  void* grad_mix;
-  void* grad_mix_bias;
-};
-
-// An SCNN block works on this many variables side by side, whatever the instruction set, so that
+// An SCNN layer works on this many variables side by side, whatever the instruction set, so that
 // its statistics mean the same to each of them.
 inline constexpr Index kSeriesGroup = 8;
-inline constexpr double kComponentEps = 1e-2;
 
-// The block's statistics are [batch, groups, this many, kSeriesGroup]. It keeps all steps of the
-// history, or the recent ones if it has no history to return.
+// The layer's statistics are [batch, groups, this many, kSeriesGroup]. It keeps all steps of the
+// history, or the last short_period if it has no history to return.
 template <class Size>
-Size block_statistics_rows(const Size& kept, const Size& recent, const Size& horizon,
-                           const Size& channels) {
-  return kept * (channels * 5 + 2) + (horizon * 2 + recent * (kFusionParts - 1)) * channels;
+Size scnn_statistics_rows(const Size& kept, const Size& short_period, const Size& horizon,
+                          const Size& channels) {
+  return kept * (channels * 5 + 2) + (horizon * 2 + short_period * kExtrapolatedParts) * channels;
 }
 
-struct BlockInputs {
-  Index batch, steps, nodes, channels, cycle, recent, horizon;
+struct ScnnInputs {
+  Index batch, steps, nodes, channels, cycle, short_period, horizon;
   bool keep_masked;
   const void* x;
   const void* graph;
-  const void* extrapolation;  // [8 parts, horizon, channels, recent x channels]
+  const void* extrapolation;  // [8 parts, horizon, channels, short_period x channels]
   const void* extrapolation_bias;
   const void* weight;  // [previous and current step, 2 channels, 13 parts x channels]
   const void* bias;
-  const void* mix;       // optional
-  const void* mix_bias;  // with mix
-  const void* mask;      // optional
+  const void* out_weight;  // optional
+  const void* out_bias;    // with out_weight
+  const void* mask;        // optional
 };
 
-struct BlockForward {
-  BlockInputs in;
-  void* history;  // with mix
+struct ScnnForward {
+  ScnnInputs in;
+  void* history;  // with out_weight
   void* future;
   void* statistics;  // wide, and aligned to a cache line
 };
 
-struct BlockBackward {
-  BlockInputs in;
+struct ScnnBackward {
+  ScnnInputs in;
   const void* statistics;
   const void* grad_history;  // optional
   const void* grad_future;   // optional
@@ -290,8 +260,8 @@ struct BlockBackward {
   void* grad_extrapolation_bias;
   void* grad_weight;
   void* grad_bias;
-  void* grad_mix;       // with mix
-  void* grad_mix_bias;  // with mix
+  void* grad_out_weight;  // with out_weight
+  void* grad_out_bias;    // with out_weight
 };
 
 struct LinearInputs {
@@ -356,7 +326,7 @@ using Call =
     std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, PeriodNormForward, PeriodNormBackward,
                  SpatialNormForward, SpatialNormBackward, AttentionForward, AttentionBackward,
                  GraphConvForward, GraphConvBackward, GraphPropagate, ScanForward, ScanBackward,
-                 CellForward, CellBackward, FusionForward, FusionBackward, BlockForward,
-                 BlockBackward, LinearForward, LinearBackward, MixForward, MixBackward>;
+                 CellForward, CellBackward, ScnnForward, ScnnBackward, LinearForward,
+                 LinearBackward, MixForward, MixBackward>;
 
 }  // namespace torch_ginar::kernels

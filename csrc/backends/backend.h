@@ -35,11 +35,20 @@ class Session {
   virtual void* output_buffer(const at::Tensor& tensor) = 0;
 };
 
+struct KernelRequest {
+  std::string_view operator_name;
+  // Given only where the composition is an option and the call is not being traced, so that the
+  // answer may depend on this machine.
+  std::optional<int64_t> samples = {};
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual std::optional<std::string> why_unavailable() const { return {}; }
+  // The default is for the backends that run kernels/gpu.
+  [[nodiscard]] virtual bool has_kernel(const KernelRequest& request) const;
   [[nodiscard]] virtual bool accepts(at::Device device) const = 0;
   [[nodiscard]] virtual std::unique_ptr<Session> open(at::Device device,
                                                       kernels::DataType type) const = 0;
@@ -48,8 +57,8 @@ class Backend {
 // Each backend's file calls this while the library loads.
 bool register_backend(const std::string& name, std::unique_ptr<Backend> backend);
 
-// What "auto" stands for on this device; any other name is returned as it is.
-std::string_view resolve_backend(std::string_view name, at::Device device);
+// The one question that picks between an operator's kernel and its composition.
+bool has_kernel(std::string_view backend, at::Device device, const KernelRequest& request);
 
 // Throws, with the reason, if a backend that was named cannot serve tensors on this device. Meta
 // tensors stand for those of any machine, and need only a name that exists.

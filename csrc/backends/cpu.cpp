@@ -57,6 +57,12 @@ class CpuSession final : public Session {
 
 class CpuBackend final : public Backend {
  public:
+  [[nodiscard]] bool has_kernel(const KernelRequest& request) const override {
+    // This kernel gives each thread whole samples; the separate operators can also split one.
+    if (request.operator_name == "ginar_mix" && request.samples)
+      return *request.samples >= at::get_num_threads();
+    return request.operator_name != "scnn_fusion";  // a part of scnn_block's kernel here
+  }
   [[nodiscard]] bool accepts(at::Device device) const override { return device.is_cpu(); }
   [[nodiscard]] std::unique_ptr<Session> open(at::Device /*device*/,
                                               kernels::DataType type) const override {

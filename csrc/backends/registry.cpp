@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "csrc/backends/backend.h"
+#include "kernels/gpu/launcher.h"
 #include "torch_ginar/backend.h"
 
 namespace torch_ginar {
@@ -42,6 +43,15 @@ const Backend& backend_for(std::string_view name, at::Device device) {
   return backend;
 }
 
+// What "auto" stands for on this device; any other name is returned as it is.
+std::string_view resolve_backend(std::string_view name, at::Device device) {
+  if (name != kAuto) return name;
+  if (device.is_cuda()) return "cuda";
+  TORCH_CHECK(device.is_cpu() || device.is_meta(), "torch_ginar has no kernels for device ", device,
+              "; use_backend(\"reference\") runs on any device");
+  return "cpu";
+}
+
 kernels::DataType data_type(at::ScalarType type) {
   switch (type) {
     case at::kDouble:
@@ -61,12 +71,16 @@ bool register_backend(const std::string& name, std::unique_ptr<Backend> backend)
   return backends().emplace(name, std::move(backend)).second;
 }
 
-std::string_view resolve_backend(std::string_view name, at::Device device) {
-  if (name != kAuto) return name;
-  if (device.is_cuda()) return "cuda";
-  TORCH_CHECK(device.is_cpu() || device.is_meta(), "torch_ginar has no kernels for device ", device,
-              "; use_backend(\"reference\") runs on any device");
-  return "cpu";
+bool Backend::has_kernel(const KernelRequest& request) const {
+  return kernels::gpu::has_plan(request.operator_name);
+}
+
+bool has_kernel(std::string_view backend, at::Device device, const KernelRequest& request) {
+  if (backend == kReference) return false;
+  const auto found = backends().find(resolve_backend(backend, device));
+  // A GPU backend that was not built answers as if it had been, and then says that it cannot run.
+  return found != backends().end() ? found->second->has_kernel(request)
+                                   : kernels::gpu::has_plan(request.operator_name);
 }
 
 void check_backend(std::string_view name, at::Device device) {

@@ -1,5 +1,5 @@
+#include "csrc/dispatch/operator.h"
 #include "csrc/ops/formulas.h"
-#include "csrc/ops/operator.h"
 #include "csrc/ops/unrounded.h"
 
 namespace torch_ginar {
@@ -30,23 +30,24 @@ class AdaptiveGraphConvOperator final : public Operator {
   }
 
   void forward(Session& session, const Arguments& arguments,
-               const Tensors& results) const override {
-    const SavedResults saved(results[1], results[0]);
+               const Targets& results) const override {
+    const SavedResults saved(results["statistics"], results["out"]);
     session.run(kernels::GraphConvForward{.in = inputs(session, arguments),
-                                          .out = session.write(results[0]),
+                                          .out = session.write(results["out"]),
                                           .unrounded_out = session.write(saved.unrounded_copy),
                                           .statistics = session.write(saved.statistics)});
   }
 
   void backward(Session& session, const Arguments& arguments,
-                const Tensors& gradients) const override {
+                const Targets& gradients) const override {
     const SavedResults saved(arguments.tensor("statistics"), arguments.tensor("out"));
-    session.run(kernels::GraphConvBackward{.in = inputs(session, arguments),
-                                           .out = session.read(saved.wide_out),
-                                           .statistics = session.read(saved.statistics),
-                                           .grad_out = session.read(arguments.tensor("grad_out")),
-                                           .grad_x = session.write(gradients[0]),
-                                           .grad_embedding = session.write(gradients[1])});
+    session.run(
+        kernels::GraphConvBackward{.in = inputs(session, arguments),
+                                   .out = session.read(saved.wide_out),
+                                   .statistics = session.read(saved.statistics),
+                                   .grad_out = session.read(arguments.tensor("grad_out")),
+                                   .grad_x = session.write(gradients["x"]),
+                                   .grad_embedding = session.write(gradients["embedding"])});
   }
 
  private:

@@ -4,7 +4,7 @@
 #include <ATen/ATen.h>
 #include <ATen/OpMathType.h>
 
-#include "csrc/ops/arguments.h"
+#include "csrc/dispatch/arguments.h"
 
 namespace torch_ginar {
 

@@ -1,5 +1,5 @@
+#include "csrc/dispatch/operator.h"
 #include "csrc/ops/formulas.h"
-#include "csrc/ops/operator.h"
 
 namespace torch_ginar {
 namespace {
@@ -35,23 +35,23 @@ class GatedScan final : public Operator {
   }
 
   void forward(Session& session, const Arguments& arguments,
-               const Tensors& results) const override {
+               const Targets& results) const override {
     session.run(kernels::ScanForward{.in = inputs(session, arguments),
-                                     .hidden = session.write(results[0]),
-                                     .final_state = session.write(results[1])});
+                                     .hidden = session.write(results["hidden"]),
+                                     .final_state = session.write(results["final_state"])});
   }
 
   void backward(Session& session, const Arguments& arguments,
-                const Tensors& gradients) const override {
+                const Targets& gradients) const override {
     session.run(kernels::ScanBackward{
         .in = inputs(session, arguments),
         .grad_hidden = session.read(arguments.tensor("grad_hidden")),
         .grad_final_state = session.read(arguments.tensor("grad_final_state")),
-        .grad_candidate = session.write(gradients[0]),
-        .grad_forget = session.write(gradients[1]),
-        .grad_reset = session.write(gradients[2]),
-        .grad_skip = session.write(gradients[3]),
-        .grad_state = session.write(gradients[4])});
+        .grad_candidate = session.write(gradients["candidate"]),
+        .grad_forget = session.write(gradients["forget"]),
+        .grad_reset = session.write(gradients["reset"]),
+        .grad_skip = session.write(gradients["skip"]),
+        .grad_state = session.write(gradients["state"])});
   }
 
  private:

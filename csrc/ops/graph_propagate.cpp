@@ -1,5 +1,5 @@
+#include "csrc/dispatch/operator.h"
 #include "csrc/ops/formulas.h"
-#include "csrc/ops/operator.h"
 
 namespace torch_ginar {
 namespace {
@@ -10,8 +10,7 @@ class GraphPropagateOperator final : public Operator {
       : Operator({.name = "graph_propagate",
                   .inputs = "Tensor x, Tensor graph",
                   .outputs = {"out"},
-                  .costly_gradient = "graph",
-                  .cpu_only = true}) {}
+                  .costly_gradient = "graph"}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
     arguments.require_dims("x", 2, "[..., N, C]");
@@ -21,21 +20,23 @@ class GraphPropagateOperator final : public Operator {
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
-    return {arguments.tensor("graph").matmul(arguments.tensor("x"))};
+    // One large product. matmul would make many narrow ones, or not, by whether there is a
+    // gradient.
+    return {at::linear(arguments.tensor("x").mT().contiguous(), arguments.tensor("graph")).mT()};
   }
 
   void forward(Session& session, const Arguments& arguments,
-               const Tensors& results) const override {
-    propagate(session, arguments.tensor("x"), arguments.tensor("graph"), results[0]);
+               const Targets& results) const override {
+    propagate(session, arguments.tensor("x"), arguments.tensor("graph"), results["out"]);
   }
 
   void backward(Session& session, const Arguments& arguments,
-                const Tensors& gradients) const override {
+                const Targets& gradients) const override {
     const at::Tensor grad_out = arguments.tensor("grad_out");
-    propagate(session, grad_out, arguments.tensor("graph").t(), gradients[0]);
-    if (!gradients[1].defined()) return;
+    propagate(session, grad_out, arguments.tensor("graph").t(), gradients["x"]);
+    if (!gradients["graph"].defined()) return;
     const auto by_node = [](const at::Tensor& tensor) { return tensor.movedim(-2, 0).flatten(1); };
-    gradients[1].copy_(by_node(grad_out).mm(by_node(arguments.tensor("x")).t()));
+    gradients["graph"].copy_(by_node(grad_out).mm(by_node(arguments.tensor("x")).t()));
   }
 
  private:

@@ -1,6 +1,6 @@
+#include "csrc/dispatch/operator.h"
 #include "csrc/ops/attention_projection.h"
 #include "csrc/ops/formulas.h"
-#include "csrc/ops/operator.h"
 #include "csrc/ops/unrounded.h"
 
 namespace torch_ginar {
@@ -55,16 +55,16 @@ class InterpositionAttentionOperator final : public Operator {
   }
 
   void forward(Session& session, const Arguments& arguments,
-               const Tensors& results) const override {
-    const SavedResults saved(results[1], results[0]);
+               const Targets& results) const override {
+    const SavedResults saved(results["statistics"], results["out"]);
     session.run(kernels::AttentionForward{.in = inputs(session, arguments),
-                                          .out = session.write(results[0]),
+                                          .out = session.write(results["out"]),
                                           .unrounded_out = session.write(saved.unrounded_copy),
                                           .statistics = session.write(saved.statistics)});
   }
 
   void backward(Session& session, const Arguments& arguments,
-                const Tensors& gradients) const override {
+                const Targets& gradients) const override {
     const AttentionProjection projection(arguments);
     const at::Tensor grad_projection = projection.empty_gradient();
     const SavedResults saved(arguments.tensor("statistics"), arguments.tensor("out"));
@@ -72,10 +72,10 @@ class InterpositionAttentionOperator final : public Operator {
                                            .out = session.read(saved.wide_out),
                                            .statistics = session.read(saved.statistics),
                                            .grad_out = session.read(arguments.tensor("grad_out")),
-                                           .grad_x = session.write(gradients[0]),
+                                           .grad_x = session.write(gradients["x"]),
                                            .grad_projection = session.write(grad_projection),
-                                           .grad_graph = session.write(gradients[3])});
-    projection.send_back(grad_projection, gradients[1], gradients[2]);
+                                           .grad_graph = session.write(gradients["graph"])});
+    projection.send_back(grad_projection, gradients["weight"], gradients["score"]);
   }
 
  private:

@@ -1,5 +1,5 @@
+#include "csrc/dispatch/operator.h"
 #include "csrc/ops/formulas.h"
-#include "csrc/ops/operator.h"
 
 namespace torch_ginar {
 namespace {
@@ -44,20 +44,20 @@ class LocalSoftmax final : public Operator {
   }
 
   void forward(Session& session, const Arguments& arguments,
-               const Tensors& results) const override {
+               const Targets& results) const override {
     const at::Tensor x = arguments.tensor("x");
     session.run(kernels::LocalSoftmaxForward{.groups = groups(arguments),
                                              .x = session.read(x),
                                              .mask = session.read(arguments.mask(x.sym_sizes())),
-                                             .y = session.write(results[0])});
+                                             .y = session.write(results["y"])});
   }
 
   void backward(Session& session, const Arguments& arguments,
-                const Tensors& gradients) const override {
+                const Targets& gradients) const override {
     session.run(kernels::LocalSoftmaxBackward{.groups = groups(arguments),
                                               .y = session.read(arguments.tensor("y")),
                                               .grad_y = session.read(arguments.tensor("grad_y")),
-                                              .grad_x = session.write(gradients[0])});
+                                              .grad_x = session.write(gradients["x"])});
   }
 
  private:

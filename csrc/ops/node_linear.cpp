@@ -1,5 +1,5 @@
+#include "csrc/dispatch/operator.h"
 #include "csrc/ops/formulas.h"
-#include "csrc/ops/operator.h"
 
 namespace torch_ginar {
 namespace {
@@ -10,8 +10,7 @@ class NodeLinear final : public Operator {
       : Operator({.name = "node_linear",
                   .inputs = "Tensor x, Tensor weight, Tensor? bias=None",
                   .outputs = {"out"},
-                  .costly_gradient = "x",
-                  .cpu_only = true}) {}
+                  .costly_gradient = "x"}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
     arguments.require_dims("x", 2, "[..., N, Cin]");
@@ -30,18 +29,18 @@ class NodeLinear final : public Operator {
   }
 
   void forward(Session& session, const Arguments& arguments,
-               const Tensors& results) const override {
-    session.run(
-        kernels::LinearForward{.in = inputs(session, arguments), .out = session.write(results[0])});
+               const Targets& results) const override {
+    session.run(kernels::LinearForward{.in = inputs(session, arguments),
+                                       .out = session.write(results["out"])});
   }
 
   void backward(Session& session, const Arguments& arguments,
-                const Tensors& gradients) const override {
+                const Targets& gradients) const override {
     session.run(kernels::LinearBackward{.in = inputs(session, arguments),
                                         .grad_out = session.read(arguments.tensor("grad_out")),
-                                        .grad_x = session.write(gradients[0]),
-                                        .grad_weight = session.write(gradients[1]),
-                                        .grad_bias = session.write(gradients[2])});
+                                        .grad_x = session.write(gradients["x"]),
+                                        .grad_weight = session.write(gradients["weight"]),
+                                        .grad_bias = session.write(gradients["bias"])});
   }
 
  private:

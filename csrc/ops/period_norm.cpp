@@ -1,7 +1,7 @@
 #include <c10/util/safe_numerics.h>
 
+#include "csrc/dispatch/operator.h"
 #include "csrc/ops/formulas.h"
-#include "csrc/ops/operator.h"
 
 namespace torch_ginar {
 namespace {
@@ -76,21 +76,21 @@ class PeriodNormOperator final : public Operator {
   }
 
   void forward(Session& session, const Arguments& arguments,
-               const Tensors& results) const override {
+               const Targets& results) const override {
     session.run(kernels::PeriodNormForward{.in = inputs(session, arguments),
-                                           .y = session.write(results[0]),
-                                           .mean = session.write(results[1]),
-                                           .std = session.write(results[2])});
+                                           .y = session.write(results["y"]),
+                                           .mean = session.write(results["mean"]),
+                                           .std = session.write(results["std"])});
   }
 
   void backward(Session& session, const Arguments& arguments,
-                const Tensors& gradients) const override {
+                const Targets& gradients) const override {
     session.run(
         kernels::PeriodNormBackward{.in = inputs(session, arguments),
                                     .grad_y = session.read(arguments.tensor("grad_y")),
                                     .grad_mean = session.read(arguments.tensor("grad_mean")),
                                     .grad_std = session.read(arguments.tensor("grad_std")),
-                                    .grad_x = session.write(gradients[0])});
+                                    .grad_x = session.write(gradients["x"])});
   }
 
  private:

@@ -1,5 +1,5 @@
+#include "csrc/dispatch/operator.h"
 #include "csrc/ops/formulas.h"
-#include "csrc/ops/operator.h"
 
 namespace torch_ginar {
 namespace {
@@ -41,16 +41,16 @@ class SpatialNormOperator final : public Operator {
   }
 
   void forward(Session& session, const Arguments& arguments,
-               const Tensors& results) const override {
+               const Targets& results) const override {
     session.run(kernels::SpatialNormForward{.in = inputs(session, arguments),
-                                            .y = session.write(results[0]),
-                                            .mean = session.write(results[1]),
-                                            .std = session.write(results[2]),
-                                            .statistics = session.write(results[3])});
+                                            .y = session.write(results["y"]),
+                                            .mean = session.write(results["mean"]),
+                                            .std = session.write(results["std"]),
+                                            .statistics = session.write(results["statistics"])});
   }
 
   void backward(Session& session, const Arguments& arguments,
-                const Tensors& gradients) const override {
+                const Targets& gradients) const override {
     session.run(
         kernels::SpatialNormBackward{.in = inputs(session, arguments),
                                      .std = session.read(arguments.tensor("std")),
@@ -58,8 +58,8 @@ class SpatialNormOperator final : public Operator {
                                      .grad_y = session.read(arguments.tensor("grad_y")),
                                      .grad_mean = session.read(arguments.tensor("grad_mean")),
                                      .grad_std = session.read(arguments.tensor("grad_std")),
-                                     .grad_x = session.write(gradients[0]),
-                                     .grad_weights = session.write(gradients[1])});
+                                     .grad_x = session.write(gradients["x"]),
+                                     .grad_weights = session.write(gradients["weights"])});
   }
 
  private:

@@ -1,6 +1,6 @@
-// A softmax's backward pass subtracts each row's output from the values that it mixed. Where those
-// share a level, a 16-bit output has lost the digits that the difference needs. So for 16-bit types
-// the statistics end with a copy of the output in the accumulation type.
+// A softmax's backward pass subtracts each row's output from the values that it averaged. Where
+// those share a level, a 16-bit output has lost the digits that the difference needs. So for 16-bit
+// types the statistics end with a copy of the output in the accumulation type.
 #pragma once
 
 #include <ATen/ATen.h>

@@ -4,7 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "csrc/backends/huge_pages.h"
-#include "csrc/ops/autograd_position.h"
+#include "csrc/dispatch/autograd_position.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/opencl/program.h"
 #include "torch_ginar/backend.h"
@@ -45,6 +45,9 @@ auto opencl_gpu_program(std::uint8_t type, int width) {
 
 PYBIND11_MODULE(_C, module) {
   namespace cpu = torch_ginar::kernels::cpu;
+  module.attr("scnn_parts") = torch_ginar::kernels::kScnnParts;
+  module.attr("extrapolated_parts") = torch_ginar::kernels::kExtrapolatedParts;
+  module.def("has_gpu_kernel", torch_ginar::kernels::gpu::has_plan);
   module.def("available_backends", torch_ginar::available_backends);
   module.def("why_unavailable", why_unavailable);
   module.def("instruction_sets", cpu::instruction_sets);

@@ -1,16 +1,15 @@
 // All CPU kernels, compiled once per instruction set into a namespace of that name.
-#include "kernels/cpu/adaptive_graph_conv.h"
-#include "kernels/cpu/gated_scan.h"
-#include "kernels/cpu/ginar_cell.h"
-#include "kernels/cpu/ginar_mix.h"
-#include "kernels/cpu/graph_propagate.h"
-#include "kernels/cpu/interposition_attention.h"
-#include "kernels/cpu/local_softmax.h"
-#include "kernels/cpu/node_linear.h"
-#include "kernels/cpu/period_norm.h"
-#include "kernels/cpu/scnn_block.h"
-#include "kernels/cpu/scnn_fusion.h"
-#include "kernels/cpu/spatial_norm.h"
+#include "kernels/cpu/ginar/cell.h"
+#include "kernels/cpu/ginar/mix.h"
+#include "kernels/cpu/ops/adaptive_graph_conv.h"
+#include "kernels/cpu/ops/attention/attention.h"
+#include "kernels/cpu/ops/gated_scan.h"
+#include "kernels/cpu/ops/graph_propagate.h"
+#include "kernels/cpu/ops/local_softmax.h"
+#include "kernels/cpu/ops/node_linear.h"
+#include "kernels/cpu/ops/period_norm/period_norm.h"
+#include "kernels/cpu/ops/spatial_norm.h"
+#include "kernels/cpu/scnn/scnn.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 

@@ -21,7 +21,7 @@
 #define BARRIER() __syncthreads()
 #define THREAD_ID static_cast<int>(threadIdx.x)
 #define BLOCK_ID static_cast<index_t>(blockIdx.x)
-#define BLOCK gpu::kBlock
+#define BLOCK gpu::kThreadsPerBlock
 #define TILE gpu::kTile
 #define LIMIT(name) Limits<real>::name
 #ifdef __CUDACC__

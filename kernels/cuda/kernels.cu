@@ -45,12 +45,13 @@ Table::mapped_type starter(void (*kernel)(Parameters...)) {
 #define ENTRY(kernel) {#kernel, starter(kernel)}
 
 // clang-format off
-#include "kernels/gpu/common.cl"
-#include "kernels/gpu/gated_scan.cl"
-#include "kernels/gpu/local_softmax.cl"
-#include "kernels/gpu/matrix.cl"
-#include "kernels/gpu/ginar_cell.cl"
-#include "kernels/gpu/period_norm.cl"
+#include "kernels/gpu/core/common.cl"
+#include "kernels/gpu/core/moments.cl"
+#include "kernels/gpu/ops/gated_scan.cl"
+#include "kernels/gpu/ops/local_softmax.cl"
+#include "kernels/gpu/core/matrix.cl"
+#include "kernels/gpu/ginar/cell.cl"
+#include "kernels/gpu/ops/period_norm.cl"
 // clang-format on
 
 namespace width8 {

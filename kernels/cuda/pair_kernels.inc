@@ -1,9 +1,9 @@
 // Included once per WIDTH, each time into its own namespace.
 // clang-format off
-#include "kernels/gpu/pairs.cl"
-#include "kernels/gpu/adaptive_graph_conv.cl"
-#include "kernels/gpu/interposition_attention.cl"
-#include "kernels/gpu/spatial_norm.cl"
+#include "kernels/gpu/core/pairs.cl"
+#include "kernels/gpu/ops/adaptive_graph_conv.cl"
+#include "kernels/gpu/ops/interposition_attention.cl"
+#include "kernels/gpu/ops/spatial_norm.cl"
 // clang-format on
 
 Table table() {

@@ -9,10 +9,11 @@
 
 namespace torch_ginar::kernels::gpu {
 
-// Threads per block. Small blocks waste few threads on a few hundred variables, and 32 of them
+// Small blocks waste few threads on a few hundred variables, and 32 of them
 // still fill a multiprocessor.
-inline constexpr int kBlock = 64;
+inline constexpr int kThreadsPerBlock = 64;
 inline constexpr int kTile = 16;
+inline constexpr int kNarrowestWidth = 8;
 
 // A buffer, an index_t or a real.
 using Argument = std::variant<const void*, Index, double>;
@@ -20,7 +21,7 @@ using Argument = std::variant<const void*, Index, double>;
 struct Launch {
   std::string_view kernel;
   Index blocks;
-  int width = 8;  // the WIDTH that the kernel is compiled for: 8, 16 or 32
+  int width;  // the WIDTH that the kernel is compiled for: 8, 16 or 32
 };
 
 class Launcher {
@@ -33,6 +34,8 @@ class Launcher {
   virtual void launch(const Launch& launch, std::initializer_list<Argument> arguments) = 0;
 };
 
+// Whether run() serves the calls of this operator.
+bool has_plan(std::string_view operator_name);
 void run(const Call& call, Launcher& launcher);
 
 }  // namespace torch_ginar::kernels::gpu

@@ -82,7 +82,7 @@ void Job::launch(const gpu::Launch& launch, std::initializer_list<gpu::Argument>
       std::visit(set, argument);
     }
   }
-  const size_t block = gpu::kBlock;
+  const size_t block = gpu::kThreadsPerBlock;
   const size_t threads = launch.blocks * block;
   check(cl_->clEnqueueNDRangeKernel(device_->queue(), kernel, 1, nullptr, &threads, &block, 0,
                                     nullptr, nullptr),

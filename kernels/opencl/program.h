@@ -39,8 +39,9 @@ inline std::string build_options(const Variant& variant) {
   const auto define = [](const std::string& name, auto value) {
     return " -D" + name + "=" + std::to_string(static_cast<int>(value));
   };
-  return "-cl-std=CL1.2" + define("GINAR_TYPE", variant.type) + define("BLOCK", gpu::kBlock) +
-         define("TILE", gpu::kTile) + define("WIDTH", variant.width) +
+  return "-cl-std=CL1.2" + define("GINAR_TYPE", variant.type) +
+         define("BLOCK", gpu::kThreadsPerBlock) + define("TILE", gpu::kTile) +
+         define("WIDTH", variant.width) +
          (variant.type == DataType::kFloat64 ? limit_definitions<double>()
                                              : limit_definitions<float>()) +
          (variant.for_gpu ? " -DUNROLL_LOOPS" : "") +

@@ -59,7 +59,7 @@ class MeteredSession final : public CudaSession {
     metered_schedule.observer = active_counter = nullptr;
     const emulator::Traffic traffic = counter.total();
     launch_log << "kernel=" << launch.kernel << " width=" << launch.width
-               << " blocks=" << launch.blocks << " threads=" << kernels::gpu::kBlock
+               << " blocks=" << launch.blocks << " threads=" << kernels::gpu::kThreadsPerBlock
                << " call_bytes=" << tensor_bytes_ << " least_bytes=" << traffic.least_bytes
                << " moved_bytes=" << traffic.moved_bytes << " global_reads=" << traffic.global_reads
                << " sectors=" << traffic.sectors << " least_sectors=" << traffic.least_sectors
@@ -106,14 +106,14 @@ extern "C" const char* take_metered_launches() {
   extern "C" void __tsan_##name##bytes(const void* address) {    \
     note(__builtin_return_address(0), address, bytes, is_write); \
   }
-#define REPORT_SIZES(name, is_write)                                                    \
-  REPORT(name, 1, is_write)                                                             \
-  REPORT(name, 2, is_write)                                                             \
-  REPORT(name, 4, is_write)                                                             \
-  REPORT(name, 8, is_write)                                                             \
-  REPORT(name, 16, is_write) extern "C" void __tsan_##name##_range(const void* address, \
-                                                                   size_t bytes) {      \
-    note(__builtin_return_address(0), address, bytes, is_write);                        \
+#define REPORT_SIZES(name, is_write)                                         \
+  REPORT(name, 1, is_write)                                                  \
+  REPORT(name, 2, is_write)                                                  \
+  REPORT(name, 4, is_write)                                                  \
+  REPORT(name, 8, is_write)                                                  \
+  REPORT(name, 16, is_write)                                                 \
+  extern "C" void __tsan_##name##_range(const void* address, size_t bytes) { \
+    note(__builtin_return_address(0), address, bytes, is_write);             \
   }
 REPORT_SIZES(read, false)
 REPORT_SIZES(write, true)

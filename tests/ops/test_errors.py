@@ -3,11 +3,15 @@
 from dataclasses import replace
 
 import cases
+import formulas
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 each_operator = pytest.mark.parametrize("build", cases.BUILDERS, ids=lambda build: build.__name__)
+each_kernel = pytest.mark.parametrize(
+    "build", cases.WITH_CPU_KERNELS, ids=lambda build: build.__name__
+)
 
 
 def without_storage(tensor):
@@ -65,12 +69,29 @@ def test_forward_names_the_argument(build):
 
 
 @each_operator
+def test_the_reference_names_the_argument_too(build):
+    case = build(6).to(torch.float32)
+    operator = getattr(torch.ops.torch_ginar, case.name).default
+    arguments = case.tensors | case.options | {"backend": "reference"}
+    assert_each_fault_is_named(operator, arguments, next(iter(case.tensors)))
+
+
+def test_the_backward_operator_of_a_composition_can_still_be_called():
+    case = cases.scnn_fusion(6).to(torch.float64)
+    operators = torch.ops.torch_ginar
+    *outputs, statistics = operators.scnn_fusion_forward(**case.tensors, **case.options)
+    upstream = [torch.randn_like(output) for output in outputs]
+    found = operators.scnn_fusion_backward(*upstream, statistics, **case.tensors, **case.options)
+    torch.testing.assert_close(found, case.gradients(case.call(formulas), upstream))
+
+
+@each_kernel
 def test_backward_names_the_argument(build):
     case = build(6)
     assert_each_fault_is_named(*recorded_backward(case), next(iter(case.tensors)))
 
 
-@each_operator
+@each_kernel
 def test_backward_operator_passes_opcheck(build):
     operator, arguments = recorded_backward(build(6))
     detached = {k: v.detach() if isinstance(v, torch.Tensor) else v for k, v in arguments.items()}

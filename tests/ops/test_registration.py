@@ -17,9 +17,12 @@ each_operator = pytest.mark.parametrize("build", cases.BUILDERS, ids=lambda buil
 def test_opcheck(build, target):
     case = build(6).to(torch.float32, target.device)
     operator = getattr(torch.ops.torch_ginar, case.name).default
-    results = torch.library.opcheck(
-        operator, (), case.tensors | case.options | {"backend": target.backend}
-    )
+    checks = ["test_schema", "test_autograd_registration", "test_faketensor"]
+    # A composition is traced on the GPU path, and the references of its parts in their own cases.
+    if target.name != "reference" or cases.has_gpu_kernel(build):
+        checks += ["test_aot_dispatch_dynamic"]
+    arguments = case.tensors | case.options | {"backend": target.backend}
+    results = torch.library.opcheck(operator, (), arguments, test_utils=checks)
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -36,10 +39,12 @@ def test_torch_func_needs_the_reference_backend(build):
     def loss(first):
         return function(first, *inputs[1:])[0].square().sum()
 
-    with pytest.raises(RuntimeError, match=r'use_backend\("reference"\)'):
-        torch.func.grad(loss)(inputs[0])
-    with pytest.raises(RuntimeError, match=r'use_backend\("reference"\)'), forward_ad.dual_level():
-        loss(forward_ad.make_dual(inputs[0], torch.ones_like(inputs[0])))
+    if build in cases.WITH_CPU_KERNELS:
+        advice = r'use_backend\("reference"\)'
+        with pytest.raises(RuntimeError, match=advice):
+            torch.func.grad(loss)(inputs[0])
+        with pytest.raises(RuntimeError, match=advice), forward_ad.dual_level():
+            loss(forward_ad.make_dual(inputs[0], torch.ones_like(inputs[0])))
 
     (expected,) = torch.autograd.grad(loss(inputs[0]), inputs[0])
     with torch_ginar.use_backend("reference"):

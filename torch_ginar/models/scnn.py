@@ -116,15 +116,13 @@ class SCNN(Module):
     def loss(self, x: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
         """Squared error or Gaussian likelihood, with the regulariser, over non-NaN targets."""
 
-        def total(structured_only: bool) -> Tensor:
+        def outputs(structured_only: bool) -> list[Tensor]:
             output = self(x, mask, structured_only=structured_only, return_scale=self.probabilistic)
-            mean, scale = output if self.probabilistic else (output, None)
-            return operators._scnn_errors(target, mean, scale).sum()
+            return list(output) if self.probabilistic else [output]
 
-        summed = total(False)
-        if self.regulariser:
-            summed = summed + self.regulariser * total(True)
-        return summed / (~target.isnan()).sum().clamp_min(1)
+        forecast = outputs(False)
+        structured = outputs(True) if self.regulariser else []
+        return operators._scnn_loss(target, forecast, structured, self.regulariser)
 
     def decompose(self, x: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
         """The first layer's view of x, as five [B, input_len, N] parts that add up to it."""

@@ -1,4 +1,4 @@
-"""GinAR's layers. Their arithmetic is in csrc/nn/ginar_functional.cpp."""
+"""GinAR's layers. Their arithmetic is in csrc/layers/ginar."""
 
 import torch
 from torch import Tensor, nn
@@ -150,19 +150,35 @@ class GinARLayer(Module):
     ) -> tuple[Tensor, Tensor]:
         """x [B, T, N, C], mask [B, T, N], state [B, N, C], adjacency [N, N] -> (hidden, state)."""
         attention, conv = self.attention, self.graph_conv
-        cell = (self.weight, self.bias, self.norm_weight, self.norm_bias)
-        restoring, backend = (self.replace_missing, self.keep_masked), current_backend()
-        if (
-            not (self.training and self.dropout)
-            and may_be_bypassed(attention, InterpositionAttention)
-            and may_be_bypassed(conv, AdaptiveGraphConv)
+        cell = {
+            name: getattr(self, name) for name in ("weight", "bias", "norm_weight", "norm_bias")
+        }
+        restoring = {"replace_missing": self.replace_missing, "keep_masked": self.keep_masked}
+        dropout, backend = self.dropout if self.training else 0.0, current_backend()
+        if may_be_bypassed(attention, InterpositionAttention) and may_be_bypassed(
+            conv, AdaptiveGraphConv
         ):
-            return operators._ginar_layer(
+            return operators._ginar_layer.named(
                 *(x, mask, state, adjacency),
-                (attention.weight, attention.score, attention.source, attention.target),
-                (conv.weight, conv.embedding, conv.embedding_weight, conv.bias),
-                *(cell, attention.negative_slope, *restoring, self.gate, backend),
+                attention_weight=attention.weight,
+                score=attention.score,
+                source=attention.source,
+                target=attention.target,
+                negative_slope=attention.negative_slope,
+                conv_weight=conv.weight,
+                embedding=conv.embedding,
+                embedding_weight=conv.embedding_weight,
+                conv_bias=conv.bias,
+                **cell,
+                **restoring,
+                dropout=dropout,
+                gate=self.gate,
+                backend=backend,
             )
-        attended = torch.dropout(attention(x, mask), self.dropout, self.training)
-        x = operators._ginar_restore(x, attended, mask, *restoring)
-        return operators._ginar_recur(x, conv(x), adjacency, state, *cell, self.gate, backend)
+        # Only Python can run a hook, so here it calls the composition's own steps one by one.
+        x = operators._ginar_restore(
+            x, torch.dropout(attention(x, mask), dropout, True), mask, **restoring
+        )
+        return operators._ginar_recur(
+            x, conv(x), adjacency, state, **cell, gate=self.gate, backend=backend
+        )

@@ -1,16 +1,13 @@
-"""SCNN's layer. Its arithmetic is in csrc/nn/scnn_functional.cpp."""
+"""SCNN's layer. Its arithmetic is in csrc/layers/scnn."""
 
 import torch
 from torch import Tensor, nn
 
 from .._checks import require_counts
-from .._native import operators
+from .._native import native, operators
 from ..backends import current_backend
 from ._module import Device, Module, ParameterFactory, init_linear
 from .norms import graph_embedding, init_graph_embedding
-
-_EXTRAPOLATED_PARTS = 8
-_PARTS = 13  # the input, and a residual, mean and deviation from each of four normalisations
 
 
 class SCNNLayer(Module):
@@ -48,10 +45,10 @@ class SCNNLayer(Module):
         parameter = ParameterFactory(device, dtype)
         self.register_parameter("embedding", graph_embedding(parameter, num_nodes, graph_size))
         self.extrapolation = parameter(
-            _EXTRAPOLATED_PARTS, horizon, channels, short_period * channels
+            native.extrapolated_parts, horizon, channels, short_period * channels
         )
-        self.extrapolation_bias = parameter(_EXTRAPOLATED_PARTS, horizon, channels)
-        self.weight = parameter(2, 2 * channels, _PARTS * channels)
+        self.extrapolation_bias = parameter(native.extrapolated_parts, horizon, channels)
+        self.weight = parameter(2, 2 * channels, native.scnn_parts * channels)
         self.bias = parameter(2 * channels)
         self.register_parameter("mix", None if last else parameter(channels, channels))
         self.register_parameter("mix_bias", None if last else parameter(channels))

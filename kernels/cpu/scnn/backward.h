@@ -1,8 +1,8 @@
-// One group's way back through an SCNN block: its spatial parts before the neighbours meet, and
+// One group's way back through an SCNN layer: its spatial parts before the co-evolving sums, and
 // all the others after.
 #pragma once
 
-#include "kernels/cpu/inner_products.h"
+#include "kernels/cpu/core/inner_products.h"
 #include "kernels/cpu/scnn/spatial.h"
 #include "kernels/cpu/scnn/temporal_backward.h"
 
@@ -13,8 +13,7 @@ class Backward {
  public:
   using G = Group<T>;
 
-  Backward(const BlockBackward& call, const Layer& layer, const Taps<T>& weight,
-           const G* grad_tails)
+  Backward(const ScnnBackward& call, const Layer& layer, const Taps<T>& weight, const G* grad_tails)
       : call_(call),
         layer_(layer),
         channels_(layer.channels),
@@ -30,7 +29,7 @@ class Backward {
         grad_x_(channels_, layer.steps),
         product_(channels_, layer.kept),
         grad_weight_(4 * channels_ * kParts * channels_),
-        grad_mix_(channels_ * channels_),
+        grad_out_weight_(channels_ * channels_),
         grad_biases_(3 * channels_) {}
 
   void through_spatial(Index sample, Index group, const Exchange<T>& exchange) {
@@ -45,7 +44,7 @@ class Backward {
     const Saved<T> saved(layer_, call_.statistics, sample, group);
     const Place place(layer_, sample, group);
     through_gates(place, saved.gates);
-    if (layer_.mix != nullptr) accumulate_mix(saved.gates);
+    if (layer_.out_weight != nullptr) through_output_map(saved.gates);
     series_.load(place);
     series_gradient_.start();
     through_parts(
@@ -66,65 +65,66 @@ class Backward {
       for (Index i = 0; target != nullptr && i < count; ++i) as<T>(target)[i] += sum_lanes(sums[i]);
     };
     add(grad_biases_.data(), 2 * channels_, call_.grad_bias);
-    add(grad_biases_ + 2 * channels_, channels_, call_.grad_mix_bias);
-    add(grad_mix_.data(), channels_ * channels_, call_.grad_mix);
+    add(grad_biases_ + 2 * channels_, channels_, call_.grad_out_bias);
+    add(grad_out_weight_.data(), channels_ * channels_, call_.grad_out_weight);
   }
 
  private:
-  // Also starts grad_x_ with what the residual stream passes through.
+  // From the outputs to the gates. The history's gradient is also the first term of grad_x_.
   [[gnu::noinline]] void through_gates(const Place& place, const G* gates) {
     place.read(call_.grad_history, layer_.steps, grad_x_, 0);
-    if (layer_.mix != nullptr) {
+    if (layer_.out_weight != nullptr) {
       multiply<T>(channels_, layer_.steps * kSeriesGroup, channels_,
-                  {as<T>(layer_.mix), 1, channels_}, grad_x_.from(0), grad_gates_.from(0));
+                  {as<T>(layer_.out_weight), 1, channels_}, grad_x_.from(0), grad_gates_.from(0));
     }
     place.read(call_.grad_future, layer_.horizon, grad_gates_, layer_.kept);
-    const Index first = layer_.mix != nullptr ? 0 : layer_.kept;
+    const Index first = layer_.out_weight != nullptr ? 0 : layer_.kept;
     for (Index c = 0; c < channels_; ++c) {
-      const G* left = gates + c * length_ + first;
-      const G* right = left + channels_ * length_;
-      G* grad_left = grad_gates_[c] + first;
-      G* grad_right = grad_gates_[channels_ + c] + first;
-      along<T>(length_ - first, [=](auto at) {
-        at(grad_right) = at(grad_left) * at(left);
-        at(grad_left) *= at(right);
+      const T* left = items(gates + c * length_ + first);
+      const T* right = left + channels_ * length_ * kSeriesGroup;
+      T* grad_left = items(grad_gates_[c] + first);
+      T* grad_right = items(grad_gates_[channels_ + c] + first);
+      for_each_value(length_ - first, [=](Index i) {
+        grad_right[i] = grad_left[i] * left[i];
+        grad_left[i] *= right[i];
       });
     }
   }
 
-  void accumulate_mix(const G* gates) {
+  void through_output_map(const G* gates) {
     const Index steps = layer_.steps;
     for (Index c = 0; c < channels_; ++c) {
-      const G* left = gates + c * length_;
-      const G* right = left + channels_ * length_;
+      const T* left = items(gates + c * length_);
+      const T* right = left + channels_ * length_ * kSeriesGroup;
       const G* upstream = grad_x_[c];
-      G* product = product_[c];
-      along<T>(steps, [=](auto at) { at(product) = at(left) * at(right); });
+      T* product = items(product_[c]);
+      for_each_value(steps, [=](Index i) { product[i] = left[i] * right[i]; });
       grad_biases_[2 * channels_ + c] += sum_along<T>(steps, [=](auto at) { return at(upstream); });
     }
     add_inner_products<T>(channels_, channels_, steps * kSeriesGroup, grad_x_.from(0),
-                          product_.from(0), {grad_mix_, channels_});
+                          product_.from(0), {grad_out_weight_, channels_});
   }
 
   void through_parts(Parts range, Index sample, Index group, const auto& fill, const auto& absorb) {
-    const G* tails = grad_tails_ + (sample * layer_.groups + group) * kExtrapolated * layer_.tail;
+    const G* tails =
+        grad_tails_ + (sample * layer_.groups + group) * kExtrapolatedParts * layer_.tail;
     for_each_span(layer_.kept, [&](Span span) {
       fill(span);
       through_convolution(range, span);
-      for_each_recent(layer_, range, span, grad_parts_,
-                      [=](G& entry, Index at) { entry += tails[at]; });
+      for_each_in_tail(layer_, range, span, grad_parts_,
+                       [=](G& entry, Index at) { entry += tails[at]; });
       absorb(span);
     });
   }
 
   void through_convolution(Parts range, Span span) {
     for (Index g = 0; g < 2 * channels_; ++g) {
-      const G* grad = grad_gates_[g] + span.first;
-      G* to_next = grad_taps_[g];
-      G* own = grad_taps_[2 * channels_ + g];
-      along<T>(span.count, [=](auto at) {
-        at(to_next) = at(grad + 1);
-        at(own) = at(grad);
+      const T* grad = items(grad_gates_[g] + span.first);
+      T* to_next = items(grad_taps_[g]);
+      T* own = items(grad_taps_[2 * channels_ + g]);
+      for_each_value(span.count, [=](Index i) {
+        to_next[i] = grad[i + kSeriesGroup];
+        own[i] = grad[i];
       });
     }
     through_taps(range, span.count);
@@ -165,7 +165,7 @@ class Backward {
                 grad_taps_.from(0), grad_parts_.from(first));
   }
 
-  const BlockBackward& call_;
+  const ScnnBackward& call_;
   const Layer& layer_;
   Index channels_, length_;
   const Taps<T>& weight_;
@@ -173,8 +173,8 @@ class Backward {
   SeriesGradient<T> series_gradient_;
   const G* grad_tails_;
   Tracks<T> parts_, grad_parts_, grad_taps_, grad_gates_, grad_x_, product_;
-  Scratch<Vec<T>> grad_weight_, grad_mix_;  // the lanes are summed at the end
-  Scratch<G> grad_biases_;                  // the gates', then the mix's
+  Scratch<Vec<T>> grad_weight_, grad_out_weight_;  // the lanes are summed at the end
+  Scratch<G> grad_biases_;                         // the gates', then the output map's
 };
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn

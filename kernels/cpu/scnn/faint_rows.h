@@ -1,9 +1,9 @@
 // Redoes the neighbours' sums of a variable whose observed weights are faint, with lifted weights.
-// The lift is negative: it cancels in the moments, and leaves a negative share as the mark by which
-// the backward pass knows these variables.
+// The lift is negative: it cancels in the moments, and leaves a negative inverse total as the mark
+// by which the backward pass knows these variables.
 #pragma once
 
-#include "kernels/cpu/faint.h"
+#include "kernels/cpu/core/faint.h"
 #include "kernels/cpu/scnn/layer.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {

@@ -1,4 +1,4 @@
-// One group's way through an SCNN block, before and after the neighbours have met.
+// One group's way through an SCNN layer, before and after the co-evolving sums.
 #pragma once
 
 #include "kernels/cpu/scnn/spatial.h"
@@ -10,7 +10,7 @@ class Forward {
  public:
   using G = Group<T>;
 
-  Forward(const BlockForward& call, const Layer& layer, const Taps<T>& weight)
+  Forward(const ScnnForward& call, const Layer& layer, const Taps<T>& weight)
       : call_(call),
         layer_(layer),
         weight_(weight),
@@ -19,7 +19,7 @@ class Forward {
         taps_(4 * layer.channels, layer.widest_span),
         periodic_(2 * layer.channels, layer.cycle),
         product_(layer.channels, kSpan),
-        mixed_(layer.channels, kSpan),
+        history_(layer.channels, kSpan),
         carried_(2 * layer.channels) {}
 
   // Leaves in the statistics what the neighbours need.
@@ -42,17 +42,17 @@ class Forward {
     for_each_span(layer_.kept, [&](Span span) {
       series_.fill_temporal(span, parts_);
       fill_spatial(layer_, saved, span, parts_);
-      for_each_recent(layer_, kVarying, span, parts_,
-                      [=](G& entry, Index at) { saved.tails[at] = entry; });
+      for_each_in_tail(layer_, kVarying, span, parts_,
+                       [=](G& entry, Index at) { saved.tails[at] = entry; });
       convolve(kVarying, span.count);
       gate(span, saved.gates);
-      if (layer_.mix != nullptr) write_history(place, span);
+      if (layer_.out_weight != nullptr) write_history(place, span);
     });
     start_future(saved.gates);
   }
 
  private:
-  // The first half of taps_ is what each step gives to the next one's gates.
+  // taps_ = weight x parts. Its first half goes to the next step's gates, its second to its own.
   void convolve(Parts range, Index steps) {
     const Index channels = layer_.channels;
     multiply<T>(4 * channels, steps * kSeriesGroup, (range.end - range.begin) * channels,
@@ -96,7 +96,7 @@ class Forward {
     }
   }
 
-  // With all that the extrapolated parts do not add.
+  // The future's gates start with the periodic terms and the last step's; future.h adds the rest.
   void start_future(G* saved_gates) const {
     const Index cycle = layer_.cycle;
     const Index horizon = layer_.horizon;
@@ -112,21 +112,22 @@ class Forward {
   void write_history(const Place& place, Span span) {
     const Index channels = layer_.channels;
     for (Index c = 0; c < channels; ++c) {
-      const T bias = as<T>(layer_.mix_bias)[c];
+      const T bias = as<T>(layer_.out_bias)[c];
       const G* x = series_.x[c] + span.first;
-      G* mixed = mixed_[c];
-      for (Index k = 0; k < span.count; ++k) mixed[k] = x[k] + bias;
+      G* history = history_[c];
+      for (Index k = 0; k < span.count; ++k) history[k] = x[k] + bias;
     }
-    multiply<T>(channels, span.count * kSeriesGroup, channels, {as<T>(layer_.mix), channels, 1},
-                product_.from(0), mixed_.from(0), Into::kAdd);
-    place.write(mixed_, span.count, call_.history, layer_.steps, span.first);
+    multiply<T>(channels, span.count * kSeriesGroup, channels,
+                {as<T>(layer_.out_weight), channels, 1}, product_.from(0), history_.from(0),
+                Into::kAdd);
+    place.write(history_, span.count, call_.history, layer_.steps, span.first);
   }
 
-  const BlockForward& call_;
+  const ScnnForward& call_;
   const Layer& layer_;
   const Taps<T>& weight_;
   Series<T> series_;
-  Tracks<T> parts_, taps_, periodic_, product_, mixed_;
+  Tracks<T> parts_, taps_, periodic_, product_, history_;
   Scratch<G> carried_;
 };
 

@@ -1,5 +1,5 @@
 // The future's gates. The extrapolation and the convolution after it are both linear, so they fold
-// into one map from each part's recent steps, which serves several groups at once.
+// into one map from each part's last steps, which serves several groups at once.
 #pragma once
 
 #include "kernels/cpu/scnn/layer.h"
@@ -11,7 +11,7 @@ template <class T>
 struct Factors {
   Factors(const Layer& layer, Index index)
       : part(kLongY + index),
-        first_output((kCallersPart[part] - kLongY) * layer.horizon * layer.channels),
+        first_output((callers_position(part) - kLongY) * layer.horizon * layer.channels),
         extrapolation((layer.horizon + 1) * layer.channels, layer.tail + 1),
         taps(2 * layer.channels, 2 * layer.channels) {
     for (Index row = 0; row < layer.horizon * layer.channels; ++row) {
@@ -28,7 +28,7 @@ struct Factors {
   void for_each_tap(const Layer& layer, const auto& body) const {
     const Index channels = layer.channels;
     for (Index tap = 0; tap < 4 * channels; ++tap) {
-      const Index origin = (tap * kParts + kCallersPart[part]) * channels;
+      const Index origin = (tap * kParts + callers_position(part)) * channels;
       const Index gate = tap % (2 * channels);
       const Index column = tap / (2 * channels) * channels;
       for (Index c = 0; c < channels; ++c) body(origin + c, gate, column + c);
@@ -57,7 +57,7 @@ class FoldedMaps {
         tile_size(least(kMostGroups, 2 * ceil_div(layer.batch * layer.groups, 2 * pool.threads))),
         tiles(ceil_div(layer.batch * layer.groups, tile_size)),
         stride_(padded<T>(layer.tail + 1)),
-        maps_(kExtrapolated * gates * stride_, kUnset) {
+        maps_(kExtrapolatedParts * gates * stride_, kUnset) {
     const Index pair = 2 * layer.channels;
     for_each_part(pair, [&](Index index) {
       const Factors<T> factors(layer, index);
@@ -79,14 +79,14 @@ class FoldedMaps {
 
   // `body(index)` does about `depth` operations for each entry of its part's map.
   void for_each_part(Index depth, const auto& body) const {
-    Partition(pool, kExtrapolated, depth * gates * layer.tail)
-        .share([&](Index, const auto& for_each_item) { for_each_item(body); });
+    Partition(pool, kExtrapolatedParts, depth * gates * layer.tail)
+        .balance([&](Index, const auto& for_each_item) { for_each_item(body); });
   }
 
   // Calls `body(for_each_tile)` once in each task.
-  void share_tiles(const auto& body) const {
-    Partition(pool, tiles, tile_size * kExtrapolated * gates * layer.tail)
-        .share([&](Index, const auto& for_each_item) {
+  void balance_tiles(const auto& body) const {
+    Partition(pool, tiles, tile_size * kExtrapolatedParts * gates * layer.tail)
+        .balance([&](Index, const auto& for_each_item) {
           body([&](const auto& visit) { for_each_item([&](Index index) { visit(tile(index)); }); });
         });
   }
@@ -100,20 +100,20 @@ class FoldedMaps {
   Scratch<T> maps_;
 };
 
-// Adds the recent steps' share to the saved gates of the future, and writes their product.
+// Adds the last steps' terms to the saved gates of the future, and writes their product.
 template <class T>
-void forecast(const BlockForward& call, const FoldedMaps<T>& maps) {
+void forecast(const ScnnForward& call, const FoldedMaps<T>& maps) {
   using G = Group<T>;
   const Layer& layer = maps.layer;
   const Index channels = layer.channels;
   const Index length = layer.kept + layer.horizon;
-  maps.share_tiles([&](const auto& for_each_tile) {
+  maps.balance_tiles([&](const auto& for_each_tile) {
     const Tracks<T> tails(layer.tail + 1, maps.tile_size);
     const Tracks<T> sums(maps.gates, maps.tile_size);
     const Tracks<T> product(channels, layer.horizon);
     for (Index j = 0; j < maps.tile_size; ++j) tails[layer.tail][j] = G{} + 1;
     for_each_tile([&](Tile tile) {
-      for (Index index = 0; index < kExtrapolated; ++index) {
+      for (Index index = 0; index < kExtrapolatedParts; ++index) {
         for (Index j = 0; j < tile.count; ++j) {
           const G* tail = Saved<T>(layer, call.statistics, tile.first + j).tails;
           copy_groups(tail + index * layer.tail, 1, layer.tail, tails[0] + j, tails.stride());

@@ -1,7 +1,7 @@
-// From the future's gradient to those of the recent steps and of the folded maps' two factors.
+// From the future's gradient to those of the last steps and of the folded maps' two factors.
 #pragma once
 
-#include "kernels/cpu/inner_products.h"
+#include "kernels/cpu/core/inner_products.h"
 #include "kernels/cpu/scnn/future.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
@@ -11,7 +11,7 @@ class FutureGradient {
  public:
   using G = Group<T>;
 
-  FutureGradient(const BlockBackward& call, const FoldedMaps<T>& maps)
+  FutureGradient(const ScnnBackward& call, const FoldedMaps<T>& maps)
       : call_(call),
         layer_(maps.layer),
         maps_(maps),
@@ -21,12 +21,12 @@ class FutureGradient {
   // Fills `grad_tails` [groups of the batch][8 parts][tail] and the extrapolation's gradients, and
   // adds to the weight's.
   void run(G* grad_tails) const {
-    maps_.share_tiles([&](const auto& for_each_tile) {
+    maps_.balance_tiles([&](const auto& for_each_tile) {
       const Tracks<T> upstream(layer_.channels, layer_.horizon);
       const Tracks<T> sums(layer_.tail, maps_.tile_size);
       for_each_tile([&](Tile tile) {
         through_product(tile, upstream);
-        to_tails(tile, sums, grad_tails + tile.first * kExtrapolated * layer_.tail);
+        to_tails(tile, sums, grad_tails + tile.first * kExtrapolatedParts * layer_.tail);
       });
     });
     maps_.for_each_part(layer_.batch * layer_.nodes + 4 * layer_.channels, [&](Index index) {
@@ -68,13 +68,13 @@ class FutureGradient {
   }
 
   void to_tails(Tile tile, const Tracks<T>& sums, G* grad_tails) const {
-    for (Index index = 0; index < kExtrapolated; ++index) {
+    for (Index index = 0; index < kExtrapolatedParts; ++index) {
       const Rows<T> map = maps_.of(index);
       multiply<T>(layer_.tail, tile.count * kSeriesGroup, maps_.gates, {map.data, 1, map.stride},
                   {items(grad_gates(tile)), maps_.tile_size * kSeriesGroup}, sums.from(0));
       for (Index j = 0; j < tile.count; ++j) {
         copy_groups(sums[0] + j, sums.stride(), layer_.tail,
-                    grad_tails + (j * kExtrapolated + index) * layer_.tail, 1);
+                    grad_tails + (j * kExtrapolatedParts + index) * layer_.tail, 1);
       }
     }
   }
@@ -120,7 +120,7 @@ class FutureGradient {
     });
   }
 
-  const BlockBackward& call_;
+  const ScnnBackward& call_;
   const Layer& layer_;
   const FoldedMaps<T>& maps_;
   Scratch<G> grad_gates_;

@@ -1,4 +1,4 @@
-// What all phases of an SCNN block share: its sizes, the order of its parts, and its statistics.
+// What all phases of an SCNN layer need: its sizes, the order of its parts, and its statistics.
 #pragma once
 
 #include "kernels/cpu/scnn/tracks.h"
@@ -23,8 +23,16 @@ enum Part : std::uint8_t {
   kParts
 };
 
+static_assert(kParts == kScnnParts);
+
 // Where each part lies in the caller's weight.
-inline constexpr Index kCallersPart[kParts] = {0, 1, 2, 3, 5, 6, 4, 7, 8, 9, 10, 11, 12};
+constexpr Index callers_position(Index part) {
+  using enum ScnnPart;
+  constexpr ScnnPart kSame[] = {kInput,    kLongY,        kSeasonalY,   kShortY,     kShortMean,
+                                kShortStd, kSpatialY,     kSpatialMean, kSpatialStd, kLongMean,
+                                kLongStd,  kSeasonalMean, kSeasonalStd};
+  return position_of(kSame[part]);
+}
 
 struct Parts {
   Index begin, end;
@@ -36,8 +44,19 @@ inline constexpr Parts kVarying{kInput, kLongMean};
 inline constexpr Parts kHeld{kLongMean, kSeasonalMean};
 inline constexpr Parts kRepeated{kSeasonalMean, kParts};
 
-// The varying parts but the input, which has no future.
-inline constexpr Index kExtrapolated = kVarying.end - kLongY;
+// One channel of a span's parts as plain arrays: `rows[part][step * kSeriesGroup + variable]`.
+template <class T>
+class PartRows {
+ public:
+  PartRows(const Tracks<T>& parts, Index channel, Index channels)
+      : first_(parts.from(channel).data), stride_(channels * parts.from(0).stride) {}
+
+  T* operator[](Part part) const { return first_ + part * stride_; }
+
+ private:
+  T* first_;
+  Index stride_;
+};
 
 // Steps, counted from the first that is kept.
 struct Span {
@@ -52,19 +71,23 @@ TORCH_GINAR_INLINE void for_each_span(Index steps, const auto& body) {
     body(Span{first, least(kSpan, steps - first)});
 }
 
-struct Layer : BlockInputs {
-  explicit Layer(const BlockInputs& in)
-      : BlockInputs(in),
+struct Layer : ScnnInputs {
+  explicit Layer(const ScnnInputs& in)
+      : ScnnInputs(in),
         groups(ceil_div(nodes, kSeriesGroup)),
-        kept(mix != nullptr ? steps : recent),
+        kept(out_weight != nullptr ? steps : short_period),
         skipped(steps - kept),
         widest_span(most(kSpan, cycle)),
-        tail(recent * channels) {}
+        tail(short_period * channels) {}
 
   // `index` counts the groups of the whole batch.
   [[nodiscard]] Place place(Index index) const { return {*this, index / groups, index % groups}; }
 
-  Index groups, kept, skipped, widest_span, tail;
+  Index groups;       // of one sample
+  Index kept;         // the last steps, whose parts something reads
+  Index skipped;      // the steps before those
+  Index widest_span;  // in steps or phases
+  Index tail;         // the values of one part that its extrapolation reads
 };
 
 // One group's statistics.
@@ -74,23 +97,23 @@ struct Saved {
       : Saved(layer, statistics, sample * layer.groups + group) {}
   Saved(const Layer& layer, const void* statistics, Index index)
       // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): both passes share this map
-      : observed(
-            static_cast<Group<T>*>(const_cast<void*>(statistics)) +
-            index * block_statistics_rows(layer.kept, layer.recent, layer.horizon, layer.channels)),
-        share(observed + layer.kept),
-        short_y(share + layer.kept),
+      : observed(static_cast<Group<T>*>(const_cast<void*>(statistics)) +
+                 index * scnn_statistics_rows(layer.kept, layer.short_period, layer.horizon,
+                                              layer.channels)),
+        inverse_total(observed + layer.kept),
+        short_y(inverse_total + layer.kept),
         mean(short_y + layer.channels * layer.kept),
         std(mean + layer.channels * layer.kept),
         gates(std + layer.channels * layer.kept),
         tails(gates + 2 * layer.channels * (layer.kept + layer.horizon)) {}
 
-  Group<T>* observed;  // [kept]
-  Group<T>* share;     // [kept]: one over the weight of the observed neighbours; see FaintRows
-  Group<T>* short_y;   // [channels][kept]
-  Group<T>* mean;      // [channels][kept], over the neighbours
-  Group<T>* std;       // [channels][kept]
-  Group<T>* gates;     // [2 channels][kept + horizon]
-  Group<T>* tails;     // [8 parts][recent][channels]
+  Group<T>* observed;       // [kept]
+  Group<T>* inverse_total;  // [kept]: one over the weight of the observed neighbours; see FaintRows
+  Group<T>* short_y;        // [channels][kept]
+  Group<T>* mean;           // [channels][kept], over the neighbours
+  Group<T>* std;            // [channels][kept]
+  Group<T>* gates;          // [2 channels][kept + horizon]
+  Group<T>* tails;          // [8 parts][short_period][channels]
 };
 
 // A span of each track of a [tracks][length] array. The pieces are too short for the hardware.
@@ -100,12 +123,13 @@ TORCH_GINAR_INLINE void prefetch_span(const G* array, Index tracks, Index length
     prefetch(items(array + track * length + span.first), span.count * kSeriesGroup);
 }
 
-// Calls `body(entry of the span's parts, offset in the tails)` for the span's recent steps.
+// Calls `body(entry of the span's parts, offset in the tails)` for the span's steps among the last
+// short_period.
 template <class T>
-TORCH_GINAR_INLINE void for_each_recent(const Layer& layer, Parts range, Span span,
-                                        const Tracks<T>& parts, const auto& body) {
+TORCH_GINAR_INLINE void for_each_in_tail(const Layer& layer, Parts range, Span span,
+                                         const Tracks<T>& parts, const auto& body) {
   const Index channels = layer.channels;
-  const Index from = layer.kept - layer.recent - span.first;
+  const Index from = layer.kept - layer.short_period - span.first;
   if (from >= span.count) return;
   for (Index part = most(range.begin, kLongY); part < range.end; ++part) {
     for (Index c = 0; c < channels; ++c) {
@@ -123,7 +147,7 @@ void for_each_weight(const Layer& layer, const auto& body) {
   for (Index tap = 0; tap < 4 * channels; ++tap) {
     for (Index part = 0; part < kParts; ++part) {
       for (Index c = 0; c < channels; ++c) {
-        body((tap * kParts + kCallersPart[part]) * channels + c, tap, part * channels + c);
+        body((tap * kParts + callers_position(part)) * channels + c, tap, part * channels + c);
       }
     }
   }

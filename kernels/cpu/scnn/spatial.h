@@ -1,6 +1,6 @@
 // The co-evolving normalisation, as matrix products on [y | y^2 | observed] for a few steps of all
 // variables. Raw moments are safe here alone: the short-term residual y lies within
-// sqrt(recent) of zero, and kComponentEps bounds the variance from below.
+// sqrt(short_period) of zero, and kComponentEps bounds the variance from below.
 #pragma once
 
 #include "kernels/cpu/scnn/faint_rows.h"
@@ -22,19 +22,19 @@ struct Exchange {
 template <class T>
 [[gnu::noinline]] void fill_spatial(const Layer& layer, const Saved<T> saved, Span span,
                                     const Tracks<T>& parts) {
-  const Index part = layer.channels * parts.stride();
+  const T* seen = items(saved.observed + span.first);
   for (Index c = 0; c < layer.channels; ++c) {
-    Group<T>* row = parts[c];
     prefetch_span(saved.short_y + c * layer.kept, 3, layer.channels * layer.kept,
                   {span.first + span.count, span.count});
     const Index first = c * layer.kept + span.first;
-    along<T>(span.count, [=](auto at) {
-      const auto mean = at(saved.mean + first);
-      const auto std = at(saved.std + first);
-      at(row + kSpatialY * part) =
-          (at(saved.short_y + first) - at(saved.observed + span.first) * mean) / std;
-      at(row + kSpatialMean * part) = mean;
-      at(row + kSpatialStd * part) = std;
+    const T* y = items(saved.short_y + first);
+    const T* mean = items(saved.mean + first);
+    const T* std = items(saved.std + first);
+    const PartRows<T> rows(parts, c, layer.channels);
+    for_each_value(span.count, [=](Index i) {
+      rows[kSpatialY][i] = (y[i] - seen[i] * mean[i]) / std[i];
+      rows[kSpatialMean][i] = mean[i];
+      rows[kSpatialStd][i] = std[i];
     });
   }
 }
@@ -44,32 +44,33 @@ template <class T>
 [[gnu::noinline]] void absorb_spatial(const Layer& layer, const Saved<T> saved, Span span,
                                       const Tracks<T>& parts, const Tracks<T>& grads,
                                       const Exchange<T> exchange) {
-  using G = Group<T>;
-  const Index part = layer.channels * parts.stride();
   const Index size = layer.channels * layer.kept;
-  const G* seen = saved.observed + span.first;
-  const G* share = saved.share + span.first;
-  G* to_total = exchange.coefficients + 2 * size + span.first;
-  std::memset(to_total, 0, span.count * sizeof(G));
+  const T* seen = items(saved.observed + span.first);
+  const T* inverse_total = items(saved.inverse_total + span.first);
+  T* to_total = items(exchange.coefficients + 2 * size + span.first);
+  std::memset(to_total, 0, span.count * sizeof(Group<T>));
   for (Index c = 0; c < layer.channels; ++c) {
-    const G* value = parts[c];
-    const G* grad = grads[c];
+    const PartRows<T> value(parts, c, layer.channels);
+    const PartRows<T> grad(grads, c, layer.channels);
     const Index first = c * layer.kept + span.first;
-    along<T>(span.count, [=](auto at) {
-      const auto mean = at(value + kSpatialMean * part);
-      const auto std = at(value + kSpatialStd * part);
-      const auto scale = 1 / std;
-      const auto direct = at(grad + kSpatialY * part) * at(seen) * scale;
-      const auto to_square =
-          (at(grad + kSpatialStd * part) - direct * at(value + kSpatialY * part)) * scale *
-          at(share) * T(0.5);
-      const auto to_sum =
-          (at(grad + kSpatialMean * part) - direct) * at(share) - 2 * to_square * mean;
-      const auto mean_square = mean * mean + (std * std - static_cast<T>(kComponentEps));
-      at(exchange.grad_y + first) = direct;
-      at(exchange.coefficients + first) = to_sum;
-      at(exchange.coefficients + size + first) = to_square;
-      at(to_total) -= to_sum * mean + to_square * mean_square;
+    T* direct = items(exchange.grad_y + first);
+    T* to_sum = items(exchange.coefficients + first);
+    T* to_square = items(exchange.coefficients + size + first);
+    for_each_value(span.count, [=](Index i) {
+      const T mean = value[kSpatialMean][i];
+      const T std = value[kSpatialStd][i];
+      const T scale = 1 / std;
+      const T own = grad[kSpatialY][i] * seen[i] * scale;
+      const auto [constant, slope] =
+          moment_gradient(grad[kSpatialMean][i], grad[kSpatialStd][i],
+                          Sums<T>::of(own, value[kSpatialY][i]), inverse_total[i]);
+      const T for_square = slope * scale / 2;
+      const T for_sum = constant - 2 * for_square * mean;
+      const T mean_square = mean * mean + (std * std - static_cast<T>(kComponentEps));
+      direct[i] = own;
+      to_sum[i] = for_sum;
+      to_square[i] = for_square;
+      to_total[i] -= for_sum * mean + for_square * mean_square;
     });
   }
 }
@@ -105,14 +106,14 @@ class Neighbours {
       prefetch_span(Saved<T>(layer_, statistics_, sample, ahead(group)).mean, 2 * layer_.channels,
                     layer_.kept, span);
       const G* sums = sums_[0] + group;
-      G* share = saved.share + span.first;
+      G* inverse_total = saved.inverse_total + span.first;
       for (Index k = 0; k < span.count; ++k)
-        share[k] = reciprocal_or_zero(sums[(2 * squares + k) * stride]);
+        inverse_total[k] = reciprocal_or_zero(sums[(2 * squares + k) * stride]);
       for_each_entry(layer_.channels, span, [=](Index row, Index at, Index k) {
-        const G mean = sums[row * stride] * share[k];
+        const G mean = sums[row * stride] * inverse_total[k];
         saved.mean[at] = mean;
         saved.std[at] =
-            deviation_of(max(G{}, sums[(squares + row) * stride] * share[k] - mean * mean));
+            deviation_of(max(G{}, sums[(squares + row) * stride] * inverse_total[k] - mean * mean));
       });
     }
   }
@@ -209,8 +210,9 @@ class Neighbours {
   // Calls `body(variable, step in the span)` where the forward pass lifted the weights.
   void for_each_faint(Index sample, Span span, const auto& body) const {
     for (Index group = 0; group < layer_.groups; ++group) {
-      const G* shares = Saved<T>(layer_, statistics_, sample, group).share + span.first;
-      for_each_below(items(shares), span.count * kSeriesGroup, 0, [&](Index at) {
+      const G* inverse_totals =
+          Saved<T>(layer_, statistics_, sample, group).inverse_total + span.first;
+      for_each_below(items(inverse_totals), span.count * kSeriesGroup, 0, [&](Index at) {
         body(group * kSeriesGroup + at % kSeriesGroup, at / kSeriesGroup);
       });
     }

@@ -2,13 +2,13 @@
 // from the moments of each phase, so the whole series is visited once.
 #pragma once
 
-#include "kernels/cpu/functions.h"
+#include "kernels/cpu/core/moments.h"
 #include "kernels/cpu/scnn/layer.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
 
 template <class G>
-TORCH_GINAR_INLINE G share_of(G count) {
+TORCH_GINAR_INLINE G inverse_of_count(G count) {
   return 1 / max(count, G{} + 1);
 }
 
@@ -35,17 +35,17 @@ class Series {
   explicit Series(const Layer& shared)
       : layer(shared),
         x(layer.channels, layer.steps),
-        window_share(layer.steps + kTogether),
+        inverse_window_count(layer.steps + kTogether),
         phase_count(layer.cycle),
-        phase_share(layer.cycle),
+        inverse_phase_count(layer.cycle),
         levels(layer.channels),
         phases_(3 * layer.channels, layer.cycle),
-        padded_(layer.channels + 1, layer.recent + layer.steps + kTogether),
+        padded_(layer.channels + 1, layer.short_period + layer.steps + kTogether),
         gain_(layer.cycle) {}
 
   // Both can be read up to a window before step 0.
-  [[nodiscard]] G* observed() const { return padded_[layer.channels] + layer.recent; }
-  [[nodiscard]] G* seasonal_y(Index channel) const { return padded_[channel] + layer.recent; }
+  [[nodiscard]] G* observed() const { return padded_[layer.channels] + layer.short_period; }
+  [[nodiscard]] G* seasonal_y(Index channel) const { return padded_[channel] + layer.short_period; }
   [[nodiscard]] Phases phases(Index channel) const {
     return {phases_[3 * channel], phases_[3 * channel + 1], phases_[3 * channel + 2]};
   }
@@ -67,24 +67,24 @@ class Series {
 
   // Calls `visit(index in the span, y, mean, std)` with the short-term normalisation.
   TORCH_GINAR_INLINE void slide(Index channel, Span span, const auto& visit) const {
-    const Index period = layer.recent;
+    const Index period = layer.short_period;
     const Index start = layer.skipped + span.first;
     const G* values = seasonal_y(channel) + start + 1 - period;
     const G* seen = observed() + start + 1 - period;
-    const G* shares = window_share + start;
+    const G* inverse_counts = inverse_window_count + start;
     for (Index k = 0; k < span.count; k += kTogether) {
       G mean[kTogether] = {};
       G squares[kTogether] = {};
       for (Index s = k; s < k + period; ++s) {
         unrolled<kTogether>([&](int i) { mean[i] += values[s + i]; });
       }
-      unrolled<kTogether>([&](int i) { mean[i] *= shares[k + i]; });
+      unrolled<kTogether>([&](int i) { mean[i] *= inverse_counts[k + i]; });
       const auto deviation = [&](Index s, int i) { return values[s + i] - seen[s + i] * mean[i]; };
       for (Index s = k; s < k + period; ++s) {
         unrolled<kTogether>([&](int i) { squares[i] += deviation(s, i) * deviation(s, i); });
       }
       unrolled<kTogether>([&](int i) {
-        const G std = deviation_of(squares[i] * shares[k + i]);
+        const G std = deviation_of(squares[i] * inverse_counts[k + i]);
         if (k + i < span.count) visit(k + i, deviation(k + period - 1, i) / std, mean[i], std);
       });
     }
@@ -125,8 +125,8 @@ class Series {
 
   const Layer& layer;
   Tracks<T> x;
-  G share{};
-  Scratch<G> window_share, phase_count, phase_share;
+  G inverse_count{};
+  Scratch<G> inverse_window_count, phase_count, inverse_phase_count;
   Scratch<Level> levels;
 
  private:
@@ -147,18 +147,18 @@ class Series {
     }
     G window{};
     for (Index t = 0; t < layer.steps; ++t) {
-      window += seen[t] - seen[t - layer.recent];
-      window_share[t] = share_of(window);
+      window += seen[t] - seen[t - layer.short_period];
+      inverse_window_count[t] = inverse_of_count(window);
     }
     G total{};
     for (Index p = 0; p < layer.cycle; ++p) {
       G count{};
       for (Index t = p; t < layer.steps; t += layer.cycle) count += seen[t];
       phase_count[p] = count;
-      phase_share[p] = share_of(count);
+      inverse_phase_count[p] = inverse_of_count(count);
       total += count;
     }
-    share = share_of(total);
+    inverse_count = inverse_of_count(total);
   }
 
   [[gnu::noinline]] void normalise(Index channel) {
@@ -166,7 +166,7 @@ class Series {
     const Index cycle = layer.cycle;
     const G* seen = observed();
     const G* count = phase_count;
-    const G* shares = phase_share;
+    const G* inverse_counts = inverse_phase_count;
     G* input = x[channel];
     G* y = seasonal_y(channel);
     G* gain = gain_;
@@ -178,13 +178,13 @@ class Series {
       values = cleaned;
     }
     // Deviations are taken from a pivot near the data, so that a large level costs no digits.
-    const G pivot = sum_along<T>(steps, [=](auto at) { return at(values); }) * share;
+    const G pivot = sum_along<T>(steps, [=](auto at) { return at(values); }) * inverse_count;
     along<T>(cycle, [=](auto at) { at(phase.mean) = at(phase.squares) = at.repeated(G{}); });
     for_each_step(0, steps, [=](auto at, auto at_phase) {
       at_phase(phase.mean) += at(y) = at(values) - at(seen) * at.repeated(pivot);
     });
-    const G offset = sum_along<T>(cycle, [=](auto at) { return at(phase.mean); }) * share;
-    along<T>(cycle, [=](auto at) { at(phase.mean) *= at(shares); });
+    const G offset = sum_along<T>(cycle, [=](auto at) { return at(phase.mean); }) * inverse_count;
+    along<T>(cycle, [=](auto at) { at(phase.mean) *= at(inverse_counts); });
     for_each_step(0, steps, [=](auto at, auto at_phase) {
       const auto deviation = at(y) -= at(seen) * at_phase(phase.mean);
       at_phase(phase.squares) += deviation * deviation;
@@ -193,12 +193,12 @@ class Series {
       const auto mean = at(phase.mean) -= at.repeated(offset);
       return at(phase.squares) + at(count) * mean * mean;
     });
-    const G std = deviation_of(squares * share);
+    const G std = deviation_of(squares * inverse_count);
     const Level level = levels[channel] = {pivot + offset, std, 1 / std};
     along<T>(cycle, [=](auto at) {
       const auto scale = at.repeated(level.scale);
       at(phase.mean) = at(count) != 0 ? at(phase.mean) * scale : 0;
-      at(phase.std) = deviation_of(at(phase.squares) * scale * scale * at(shares));
+      at(phase.std) = deviation_of(at(phase.squares) * scale * scale * at(inverse_counts));
       at(gain) = scale / at(phase.std);
       at(phase.squares) *= at(gain) * at(gain);
     });

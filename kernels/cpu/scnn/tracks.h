@@ -1,8 +1,8 @@
-// The layout of an SCNN block's scratch: eight variables side by side, and time along each row.
+// The layout of an SCNN layer's scratch: eight variables side by side, and time along each row.
 // Work over time is then plain array arithmetic, and a map over channels is one matrix product.
 #pragma once
 
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/core/matmul.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
 
@@ -19,7 +19,15 @@ const Element<G>* items(const G* groups) {
   return reinterpret_cast<const Element<G>*>(groups);
 }
 
-// One step of any track, or two where a vector holds as many.
+// Calls `body(i)` for each value of `steps` steps, in whole vectors. No call may depend on another.
+TORCH_GINAR_INLINE void for_each_value(Index steps, const auto& body) {
+#pragma omp simd
+  for (Index i = 0; i < steps * kSeriesGroup; ++i) body(i);
+}
+
+// For the loops that for_each_value cannot serve, since they sum over time or use one value per
+// variable at every step. `at(track)` is `track[step]`; with AVX-512 it is that step and the next,
+// so that a whole vector is used.
 template <class T, int Steps>
 struct At {
   // NOLINTNEXTLINE(modernize-use-using): as in VectorOf
@@ -128,7 +136,7 @@ TORCH_GINAR_INLINE void from_groups(const Group<T>* source, Index stride, Index 
 // One group of one sample, in a caller's [batch, length, nodes, channels] tensor.
 class Place {
  public:
-  Place(const BlockInputs& in, Index sample, Index group)
+  Place(const ScnnInputs& in, Index sample, Index group)
       : sample(sample),
         first_node(group * kSeriesGroup),
         nodes(least(kSeriesGroup, in.nodes - first_node)),

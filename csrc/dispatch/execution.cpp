@@ -1,0 +1,213 @@
+#include "csrc/dispatch/execution.h"
+
+#include <ATen/ATen.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/OpMathType.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <torch/csrc/autograd/autograd.h>
+
+namespace torch_ginar {
+namespace {
+
+void check_tensor_kinds(const Registered& op, const Arguments& arguments) {
+  for (const c10::Argument& declared : arguments.schema().arguments()) {
+    if (declared.type()->kind() == c10::TypeKind::TensorType) {
+      arguments.require(arguments.tensor(declared.name()).defined(), declared.name(),
+                        " must be a tensor, got None");
+    }
+  }
+  const std::string& lead_name = op.floating_inputs.front();
+  const at::Tensor lead = op.lead(arguments);
+  const at::ScalarType type = lead.scalar_type();
+  arguments.require(
+      type == at::kFloat || type == at::kDouble || type == at::kHalf || type == at::kBFloat16,
+      lead_name, " must have dtype float32, float64, float16 or bfloat16, got ", lead.dtype());
+  arguments.for_each_tensor([&](const std::string& name, const at::Tensor& tensor) {
+    arguments.require(tensor.layout() == at::kStrided && !tensor.is_nested(), name,
+                      " must be a dense tensor; call to_dense() on a sparse one");
+    arguments.require(tensor.device() == lead.device(), name, " must be on the device of ",
+                      lead_name, ", ", lead.device(), ", got ", tensor.device());
+    if (name == "mask") {
+      arguments.require(tensor.scalar_type() == at::kBool, "mask must have dtype bool, got ",
+                        tensor.dtype());
+    } else {
+      const at::ScalarType wanted = name == "statistics" ? at::toOpMathType(type) : type;
+      arguments.require(tensor.scalar_type() == wanted, name, " must have dtype ",
+                        c10::scalarTypeToTypeMeta(wanted), " to match ", lead_name, ", got ",
+                        tensor.dtype());
+    }
+  });
+}
+
+std::vector<Shape> check_forward(const Registered& op, const Arguments& arguments) {
+  check_tensor_kinds(op, arguments);
+  check_backend(arguments.backend(), op.lead(arguments).device());
+  return op.definition->check(arguments);
+}
+
+void check_backward(const Registered& op, const Arguments& arguments) {
+  const std::vector<Shape> shapes = check_forward(op, arguments);
+  for (size_t i = 0; i < op.results.size(); ++i) {
+    const std::string& name = op.results[i];
+    if (i < op.signature().outputs.size()) arguments.require_shape("grad_" + name, shapes[i]);
+    if (std::ranges::count(op.saved, name) != 0) arguments.require_shape(name, shapes[i]);
+  }
+}
+
+// Sharded training frees parameters by shrinking their storage, and leaves their sizes.
+void check_storage(const Arguments& arguments) {
+  arguments.for_each_tensor([&](const std::string& name, const at::Tensor& tensor) {
+    // Traced and transformed tensors have no memory of their own.
+    if (!tensor.has_storage() || !(tensor.key_set() & at::kTensorSubclassLike).empty()) return;
+    const size_t needed = at::detail::computeStorageNbytes(
+        tensor.sizes(), tensor.strides(), tensor.itemsize(), tensor.storage_offset());
+    arguments.require(tensor.numel() == 0 || tensor.storage().nbytes() >= needed, name,
+                      " has less storage than its shape needs");
+  });
+}
+
+bool has_empty_input(const Arguments& arguments) {
+  bool empty = false;
+  arguments.for_each_tensor([&](const std::string& name, const at::Tensor& tensor) {
+    empty |= tensor.numel() == 0 && !name.starts_with("grad_");  // an output alone may be empty
+  });
+  return empty;
+}
+
+// None for empty inputs, which the reference serves. A backend that cannot run still says so, but
+// is released first: the reference may call operators that need the same device.
+std::unique_ptr<Session> session_for(const Registered& op, const Arguments& arguments) {
+  std::unique_ptr<Session> session = open_session(arguments.backend(), op.lead(arguments));
+  return has_empty_input(arguments) ? nullptr : std::move(session);
+}
+
+bool wants_gradient(const Registered& op, const Arguments& arguments, const std::string& name) {
+  return arguments.tensor(name).defined() &&
+         (name != op.signature().costly_gradient || arguments["needs_" + name + "_grad"].toBool());
+}
+
+Tensors reference_outputs(const Registered& op, const Arguments& arguments) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const at::ScalarType type = op.lead(arguments).scalar_type();
+  Tensors outputs = op.definition->reference(arguments.with_floating(
+      [&](const at::Tensor& tensor) { return tensor.to(at::toOpMathType(type)); }));
+  for (at::Tensor& output : outputs) output = output.to(type).contiguous();
+  return outputs;
+}
+
+}  // namespace
+
+bool uses_reference(const Registered& op, const Arguments& arguments) {
+  const at::Tensor lead = op.lead(arguments);
+  // Without its first input, the reference path is the one that names the fault.
+  return !lead.defined() || !has_kernel(arguments.backend(), lead.device(), {op.signature().name});
+}
+
+Tensors allocate_results(const Registered& op, const Arguments& arguments) {
+  const at::Tensor lead = op.lead(arguments);
+  Tensors results;
+  for (const Shape& shape : check_forward(op, arguments)) {
+    const bool is_output = results.size() < op.signature().outputs.size();
+    const at::ScalarType type =
+        is_output ? lead.scalar_type() : at::toOpMathType(lead.scalar_type());
+    results.push_back(at::empty_symint(shape, lead.options().dtype(type)));
+  }
+  return results;
+}
+
+Tensors reference_results(const Registered& op, const Arguments& arguments) {
+  const std::vector<Shape> shapes = check_forward(op, arguments);
+  check_storage(arguments);
+  Tensors results = reference_outputs(op, arguments);
+  if (results.size() < arguments.schema().returns().size()) {  // statistics, which nothing reads
+    const at::Tensor lead = op.lead(arguments);
+    results.push_back(at::zeros_symint(shapes.back(),
+                                       lead.options().dtype(at::toOpMathType(lead.scalar_type()))));
+  }
+  return results;
+}
+
+Tensors compute_results(const Registered& op, const Arguments& arguments) {
+  if (uses_reference(op, arguments)) return reference_results(op, arguments);
+  Tensors results = allocate_results(op, arguments);
+  check_storage(arguments);
+  const auto session = session_for(op, arguments);
+  if (!session) return reference_results(op, arguments);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  op.definition->forward(*session, arguments, {op.results, results});
+  return results;
+}
+
+Tensors allocate_gradients(const Registered& op, const Arguments& arguments) {
+  check_backward(op, arguments);
+  Tensors gradients;
+  for (const std::string& name : op.floating_inputs) {
+    const Shape shape =
+        wants_gradient(op, arguments, name) ? shape_of(arguments.tensor(name)) : Shape{0};
+    gradients.push_back(at::empty_symint(shape, op.lead(arguments).options()));
+  }
+  return gradients;
+}
+
+Tensors reference_gradients(const Registered& op, const Arguments& arguments, bool differentiable) {
+  Tensors gradients = allocate_gradients(op, arguments);
+  check_storage(arguments);
+  const c10::InferenceMode with_autograd(false);
+  const at::AutoGradMode recording(true);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+
+  Arguments local = arguments;
+  arguments.for_each_tensor([&](const std::string& name, const at::Tensor& tensor) {
+    if (tensor.is_inference()) local.set(name, tensor.clone());
+  });
+  if (differentiable) local.set("backend", std::string(kReference));
+  // Fresh aliases make each derivative partial, even where one input was computed from another.
+  Tensors inputs;
+  for (const std::string& name : op.floating_inputs) {
+    if (!wants_gradient(op, arguments, name)) continue;
+    const at::Tensor input = local.tensor(name);
+    inputs.push_back(differentiable && input.requires_grad() ? input.alias()
+                                                             : input.detach().requires_grad_());
+    local.set(name, inputs.back());
+  }
+
+  const Tensors all_outputs = reference_outputs(op, local);
+  Tensors outputs;
+  Tensors upstream;
+  for (size_t i = 0; i < all_outputs.size(); ++i) {
+    const at::Tensor grad = local.tensor("grad_" + op.results[i]);
+    if (!grad.defined() || !all_outputs[i].requires_grad()) continue;
+    outputs.push_back(all_outputs[i]);
+    upstream.push_back(grad);
+  }
+  const Tensors found = outputs.empty()
+                            ? Tensors(inputs.size())
+                            : torch::autograd::grad(outputs, inputs, upstream, differentiable,
+                                                    differentiable, /*allow_unused=*/true);
+  auto next = found.begin();
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (!wants_gradient(op, arguments, op.floating_inputs[i])) continue;
+    // A copy, since autograd may hand back the upstream gradient itself.
+    gradients[i] =
+        next->defined() ? next->clone(at::MemoryFormat::Contiguous) : at::zeros_like(gradients[i]);
+    ++next;
+  }
+  return gradients;
+}
+
+Tensors compute_gradients(const Registered& op, const Arguments& arguments) {
+  if (uses_reference(op, arguments)) return reference_gradients(op, arguments, false);
+  Tensors gradients = allocate_gradients(op, arguments);
+  check_storage(arguments);
+  const auto session = session_for(op, arguments);
+  if (!session) return reference_gradients(op, arguments, false);
+  Tensors wanted;
+  for (const at::Tensor& gradient : gradients) {
+    wanted.push_back(gradient.numel() > 0 ? gradient : at::Tensor());
+  }
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  op.definition->backward(*session, arguments, {op.floating_inputs, wanted});
+  return gradients;
+}
+
+}  // namespace torch_ginar

@@ -1,0 +1,41 @@
+#include "csrc/layers/composite.h"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/autocast_mode.h>
+
+namespace torch_ginar::functional {
+
+void check_input(std::string_view layer, const at::Tensor& x, const at::Tensor& parameter) {
+  TORCH_CHECK(x.device() == parameter.device(), layer, ": x must be on the parameters' device, ",
+              parameter.device(), ", got ", x.device());
+  const at::DeviceType device = x.device().type();
+  const bool autocast =
+      at::autocast::is_autocast_available(device) && at::autocast::is_autocast_enabled(device);
+  TORCH_CHECK(x.dtype() == parameter.dtype() || (autocast && x.is_floating_point()), layer,
+              ": x must have the parameters' dtype, ", parameter.dtype(), ", got ", x.dtype());
+}
+
+void check_features(std::string_view layer, const at::Tensor& x, const c10::SymInt& nodes,
+                    const c10::SymInt& channels) {
+  TORCH_CHECK(x.dim() >= 2 && x.sym_size(-2) == nodes && x.sym_size(-1) == channels, layer,
+              ": x must be [..., num_nodes=", nodes, ", channels=", channels, "], got shape ",
+              x.sym_sizes());
+}
+
+at::Tensor checked_mask(std::string_view layer, const at::Tensor& mask, c10::SymIntArrayRef shape,
+                        at::Device device) {
+  TORCH_CHECK(mask.scalar_type() == at::kBool, layer, ": mask must have dtype bool, got ",
+              mask.dtype());
+  TORCH_CHECK(mask.device() == device, layer, ": mask must be on the device of x, ", device,
+              ", got ", mask.device());
+  TORCH_CHECK(at::is_expandable_to(mask.sym_sizes(), shape), layer,
+              ": mask must broadcast to shape ", shape, ", got ", mask.sym_sizes());
+  return mask.expand_symint(shape);
+}
+
+at::Tensor observed(std::string_view layer, const at::Tensor& values, const OptionalTensor& mask) {
+  return mask ? checked_mask(layer, *mask, values.sym_sizes(), values.device())
+              : values.isnan().logical_not();
+}
+
+}  // namespace torch_ginar::functional

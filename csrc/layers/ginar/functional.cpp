@@ -1,0 +1,223 @@
+#include "csrc/layers/ginar/functional.h"
+
+#include <ATen/TensorSubclassLikeUtils.h>
+
+#include "csrc/backends/backend.h"
+#include "csrc/ops/formulas.h"
+
+namespace torch_ginar::functional {
+namespace {
+
+constexpr double kLayerNormEps = 1e-5;
+
+void check_sequences(const at::Tensor& x) {
+  TORCH_CHECK(x.dim() == 4, "GinARLayer: x must be [B, T, N, C], got shape ", x.sym_sizes());
+}
+
+OptionalTensor dense_adjacency(const OptionalTensor& adjacency, const at::Tensor& x,
+                               at::ScalarType type) {
+  if (!adjacency) return {};
+  const Shape square{x.sym_size(2), x.sym_size(2)};
+  TORCH_CHECK(adjacency->sym_sizes() == c10::SymIntArrayRef(square),
+              "GinARLayer: adjacency must have shape ", c10::SymIntArrayRef(square), ", got ",
+              adjacency->sym_sizes());
+  TORCH_CHECK(adjacency->device() == x.device(),
+              "GinARLayer: adjacency must be on the device of x, ", x.device(), ", got ",
+              adjacency->device());
+  return (adjacency->layout() == at::kStrided ? *adjacency : adjacency->to_dense()).to(type);
+}
+
+ginar::CellOperands cell_operands(const at::Tensor& x, const OptionalTensor& mask,
+                                  const OptionalTensor& adjacency, const GinarLayer& layer,
+                                  std::string_view backend) {
+  const auto& [attention, embedding, cell, options, gate] = layer;
+  KernelRequest request{"ginar_mix"};
+  if (!at::isTensorSubclassLike(x)) request.samples = x.size(0) * x.size(1);
+  if (options.dropout > 0 || !has_kernel(backend, x.device(), request)) {
+    return ginar::composed_mix(x, mask, adjacency, attention, embedding, options, backend);
+  }
+  const auto [restored, fixed, adaptive] =
+      ginar_mix(x, attention.weight, attention.score, attention.source, attention.target,
+                embedding.weight, embedding.bias, adjacency, mask, options.negative_slope,
+                options.replace_missing, options.keep_masked, backend);
+  return {.restored = restored, .fixed = fixed, .adaptive = adaptive};
+}
+
+TensorPair gate_and_scan(const ginar::CellOperands& operands, const OptionalTensor& state,
+                         const ginar::CellWeights& cell, std::string_view gate,
+                         std::string_view backend) {
+  if (gate == "sigmoid") {
+    return ginar_cell(operands.restored, operands.fixed, operands.adaptive, cell.weight, cell.bias,
+                      cell.norm_weight, cell.norm_bias, state, kLayerNormEps, backend);
+  }
+  TORCH_CHECK(gate == "gelu", "GinARLayer: gate must be 'sigmoid' or 'gelu', got '", gate, "'");
+  const ginar::Gates gates = ginar::normalised_gates(operands, cell, kLayerNormEps);
+  return gated_scan(gates.candidate, at::gelu(gates.forget), at::gelu(gates.reset),
+                    operands.restored, state, backend);
+}
+
+// The rest of a layer, for Python to call after submodules that have hooks or were replaced.
+TensorPair ginar_recur(const at::Tensor& x, const at::Tensor& adaptive,
+                       const OptionalTensor& adjacency, const OptionalTensor& state,
+                       const at::Tensor& weight, const at::Tensor& bias,
+                       const at::Tensor& norm_weight, const at::Tensor& norm_bias,
+                       std::string_view gate, std::string_view backend) {
+  check_sequences(x);
+  const at::Tensor fixed =
+      ginar::propagate(x, dense_adjacency(adjacency, x, weight.scalar_type()), backend);
+  return gate_and_scan(
+      {.restored = x, .fixed = fixed, .adaptive = adaptive}, state,
+      {.weight = weight, .bias = bias, .norm_weight = norm_weight, .norm_bias = norm_bias}, gate,
+      backend);
+}
+
+TensorPair ginar_layer_by_name(const at::Tensor& x, const OptionalTensor& mask,
+                               const OptionalTensor& state, const OptionalTensor& adjacency,
+                               const at::Tensor& attention_weight, const at::Tensor& score,
+                               const at::Tensor& source, const at::Tensor& target,
+                               const at::Tensor& conv_weight, const at::Tensor& embedding,
+                               const at::Tensor& embedding_weight, const at::Tensor& conv_bias,
+                               const at::Tensor& weight, const at::Tensor& bias,
+                               const at::Tensor& norm_weight, const at::Tensor& norm_bias,
+                               double negative_slope, bool replace_missing, bool keep_masked,
+                               double dropout, std::string_view gate, std::string_view backend) {
+  return ginar_layer(
+      x, mask, state, adjacency,
+      {.attention =
+           {.weight = attention_weight, .score = score, .source = source, .target = target},
+       .embedding = embedding_map(conv_weight, embedding, embedding_weight, conv_bias),
+       .cell = {.weight = weight, .bias = bias, .norm_weight = norm_weight, .norm_bias = norm_bias},
+       .options = {.negative_slope = negative_slope,
+                   .replace_missing = replace_missing,
+                   .keep_masked = keep_masked,
+                   .dropout = dropout},
+       .gate = gate},
+      backend);
+}
+
+// Programs exported by release 0.1.0 call this form.
+TensorPair ginar_layer_by_position(const at::Tensor& x, const OptionalTensor& mask,
+                                   const OptionalTensor& state, const OptionalTensor& adjacency,
+                                   at::TensorList attention, at::TensorList conv,
+                                   at::TensorList cell, double negative_slope, bool replace_missing,
+                                   bool keep_masked, std::string_view gate,
+                                   std::string_view backend) {
+  TORCH_CHECK(attention.size() == 4 && conv.size() == 4 && cell.size() == 4,
+              "GinARLayer: attention, conv and cell must hold four tensors each");
+  return ginar_layer_by_name(x, mask, state, adjacency, attention[0], attention[1], attention[2],
+                             attention[3], conv[0], conv[1], conv[2], conv[3], cell[0], cell[1],
+                             cell[2], cell[3], negative_slope, replace_missing, keep_masked, 0,
+                             gate, backend);
+}
+
+}  // namespace
+
+at::Tensor interposition_attention_layer(const at::Tensor& x, const OptionalTensor& mask,
+                                         const at::Tensor& weight, const at::Tensor& score,
+                                         const at::Tensor& source, const at::Tensor& target,
+                                         double negative_slope, std::string_view backend) {
+  check_features("InterpositionAttention", x, source.sym_size(0), weight.sym_size(1));
+  check_input("InterpositionAttention", x, weight);
+  return ginar::attend(x, mask,
+                       {.weight = weight, .score = score, .source = source, .target = target},
+                       negative_slope, backend);
+}
+
+ginar::EmbeddingMap embedding_map(const at::Tensor& weight, const at::Tensor& embedding,
+                                  const at::Tensor& embedding_weight, const at::Tensor& bias) {
+  return {.weight = weight, .bias = at::linear(embedding, embedding_weight, bias)};
+}
+
+at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
+                                     const at::Tensor& embedding,
+                                     const at::Tensor& embedding_weight, const at::Tensor& bias,
+                                     std::string_view backend) {
+  check_features("AdaptiveGraphConv", x, embedding.sym_size(0), weight.sym_size(1));
+  check_input("AdaptiveGraphConv", x, weight);
+  return ginar::convolve(x, embedding_map(weight, embedding, embedding_weight, bias), backend);
+}
+
+TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const OptionalTensor& state,
+                       const OptionalTensor& adjacency, const GinarLayer& layer,
+                       std::string_view backend) {
+  const ginar::AttentionWeights& attention = layer.attention;
+  check_sequences(x);
+  check_features("GinARLayer", x, attention.source.sym_size(0), attention.weight.sym_size(1));
+  check_input("GinARLayer", x, attention.weight);
+  const OptionalTensor dense = dense_adjacency(adjacency, x, layer.cell.weight.scalar_type());
+  return gate_and_scan(cell_operands(x, mask, dense, layer, backend), state, layer.cell, layer.gate,
+                       backend);
+}
+
+TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
+                        const at::Tensor& embedding, std::string_view backend) {
+  const c10::SymInt in_channels = weight.sym_size(1) - 1;
+  const at::Tensor series = x.dim() == 3 ? x.unsqueeze(-1) : x;
+  TORCH_CHECK(series.dim() == 4 && series.sym_size(1) > 0 &&
+                  series.sym_size(2) == embedding.sym_size(0) && series.sym_size(3) == in_channels,
+              "GinAR: x must be [B, T, num_nodes=", embedding.sym_size(0),
+              ", in_channels=", in_channels,
+              "] with T >= 1 (one channel may be left out), got shape ", x.sym_sizes());
+  check_input("GinAR", x, weight);
+  const at::Tensor values = series.select(-1, 0);
+  const at::Tensor seen = observed("GinAR", values, mask);
+  const at::Tensor features = at::cat({zero_where_masked(values, seen).unsqueeze(-1),
+                                       seen.to(x.scalar_type()).unsqueeze(-1), series.slice(-1, 1)},
+                                      -1);
+  return {node_linear(features, weight, embedding, backend), seen};
+}
+
+at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
+                        const at::Tensor& hidden_bias, const at::Tensor& output_weight,
+                        const at::Tensor& output_bias, double dropout, bool training) {
+  Tensors last;
+  for (const at::Tensor& sequence : hidden) last.push_back(sequence.select(1, -1));
+  const at::Tensor features = at::linear(at::cat(last, -1), hidden_weight, hidden_bias).relu();
+  return at::linear(at::dropout(features, dropout, training), output_weight, output_bias)
+      .transpose(1, 2)
+      .contiguous();
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
+  define_composite(library, "_interposition_attention_layer",
+                   "(Tensor x, Tensor? mask, Tensor weight, Tensor score, Tensor source, "
+                   "Tensor target, float negative_slope, str backend) -> Tensor",
+                   interposition_attention_layer);
+  define_composite(library, "_adaptive_graph_conv_layer",
+                   "(Tensor x, Tensor weight, Tensor embedding, Tensor embedding_weight, "
+                   "Tensor bias, str backend) -> Tensor",
+                   adaptive_graph_conv_layer);
+  define_composite(library, "_ginar_restore",
+                   "(Tensor x, Tensor attended, Tensor? mask, bool replace_missing, "
+                   "bool keep_masked) -> Tensor",
+                   ginar::restore);
+  define_composite(library, "_ginar_recur",
+                   "(Tensor x, Tensor adaptive, Tensor? adjacency, Tensor? state, Tensor weight, "
+                   "Tensor bias, Tensor norm_weight, Tensor norm_bias, str gate, str backend) "
+                   "-> (Tensor, Tensor)",
+                   ginar_recur);
+  define_composite(library, "_ginar_layer",
+                   "(Tensor x, Tensor? mask, Tensor? state, Tensor? adjacency, Tensor[] attention, "
+                   "Tensor[] conv, Tensor[] cell, float negative_slope, bool replace_missing, "
+                   "bool keep_masked, str gate, str backend) -> (Tensor, Tensor)",
+                   ginar_layer_by_position);
+  define_composite(library, "_ginar_layer.named",
+                   "(Tensor x, Tensor? mask, Tensor? state, Tensor? adjacency, *, "
+                   "Tensor attention_weight, Tensor score, Tensor source, Tensor target, "
+                   "Tensor conv_weight, Tensor embedding, Tensor embedding_weight, "
+                   "Tensor conv_bias, Tensor weight, Tensor bias, Tensor norm_weight, "
+                   "Tensor norm_bias, float negative_slope, bool replace_missing, "
+                   "bool keep_masked, float dropout, str gate, str backend) -> (Tensor, Tensor)",
+                   ginar_layer_by_name);
+  define_composite(library, "_ginar_encode",
+                   "(Tensor x, Tensor? mask, Tensor weight, Tensor embedding, "
+                   "str backend=\"auto\") -> (Tensor, Tensor)",
+                   ginar_encode);
+  define_composite(library, "_ginar_decode",
+                   "(Tensor[] hidden, Tensor hidden_weight, Tensor hidden_bias, "
+                   "Tensor output_weight, Tensor output_bias, float dropout, bool training) "
+                   "-> Tensor",
+                   ginar_decode);
+}
+
+}  // namespace torch_ginar::functional

@@ -1,0 +1,45 @@
+// The arithmetic of GinAR and its layers. docs/models.md gives the formulas.
+#pragma once
+
+#include "csrc/layers/composite.h"
+#include "csrc/layers/ginar/composition.h"
+
+namespace torch_ginar::functional {
+
+at::Tensor interposition_attention_layer(const at::Tensor& x, const OptionalTensor& mask,
+                                         const at::Tensor& weight, const at::Tensor& score,
+                                         const at::Tensor& source, const at::Tensor& target,
+                                         double negative_slope, std::string_view backend);
+
+at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
+                                     const at::Tensor& embedding,
+                                     const at::Tensor& embedding_weight, const at::Tensor& bias,
+                                     std::string_view backend);
+
+// From the parameters of AdaptiveGraphConv.
+ginar::EmbeddingMap embedding_map(const at::Tensor& weight, const at::Tensor& embedding,
+                                  const at::Tensor& embedding_weight, const at::Tensor& bias);
+
+struct GinarLayer {
+  ginar::AttentionWeights attention;
+  ginar::EmbeddingMap embedding;
+  ginar::CellWeights cell;
+  ginar::MixOptions options;
+  std::string_view gate;
+};
+
+// Returns (hidden, state).
+TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const OptionalTensor& state,
+                       const OptionalTensor& adjacency, const GinarLayer& layer,
+                       std::string_view backend);
+
+// Returns (features [B, T, N, C], mask [B, T, N]).
+TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
+                        const at::Tensor& embedding, std::string_view backend);
+
+// From every layer's hidden sequence to the forecast [B, horizon, N].
+at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
+                        const at::Tensor& hidden_bias, const at::Tensor& output_weight,
+                        const at::Tensor& output_bias, double dropout, bool training);
+
+}  // namespace torch_ginar::functional

@@ -1,0 +1,195 @@
+#include "csrc/layers/ginar/functional.h"
+#include "csrc/layers/parameters.h"
+#include "torch_ginar/models.h"
+
+namespace torch_ginar::nn {
+
+InterpositionAttentionImpl::InterpositionAttentionImpl(const InterpositionAttentionOptions& given)
+    : options(given) {
+  InterpositionAttentionImpl::reset();
+}
+
+void InterpositionAttentionImpl::reset() {
+  const int64_t in_channels = options.in_channels().value_or(options.channels());
+  require_counts({{"num_nodes", options.num_nodes()},
+                  {"channels", options.channels()},
+                  {"in_channels", in_channels},
+                  {"graph_size", options.graph_size()}});
+  require_number("negative_slope", options.negative_slope());
+  weight = register_parameter("weight", torch::empty({options.channels(), in_channels}));
+  score = register_parameter("score", torch::empty({2, options.channels()}));
+  source = register_parameter("source", torch::empty({options.num_nodes(), options.graph_size()}));
+  target = register_parameter("target", torch::empty({options.graph_size(), options.num_nodes()}));
+  reset_parameters();
+}
+
+void InterpositionAttentionImpl::reset_parameters() {
+  init_linear(weight);
+  init_linear(score);
+  const double spread = std::pow(static_cast<double>(options.graph_size()), -0.25);
+  torch::nn::init::normal_(source, 0, spread);
+  torch::nn::init::normal_(target, 0, spread);
+}
+
+at::Tensor InterpositionAttentionImpl::forward(const at::Tensor& x, const OptionalTensor& mask) {
+  return functional::interposition_attention_layer(x, mask, weight, score, source, target,
+                                                   options.negative_slope(), current_backend());
+}
+
+AdaptiveGraphConvImpl::AdaptiveGraphConvImpl(const AdaptiveGraphConvOptions& given)
+    : options(given) {
+  AdaptiveGraphConvImpl::reset();
+}
+
+void AdaptiveGraphConvImpl::reset() {
+  const int64_t size = options.graph_size();
+  require_counts(
+      {{"num_nodes", options.num_nodes()}, {"channels", options.channels()}, {"graph_size", size}});
+  weight = register_parameter("weight", torch::empty({size, options.channels()}));
+  embedding = register_parameter("embedding", torch::empty({options.num_nodes(), size}));
+  embedding_weight = register_parameter("embedding_weight", torch::empty({size, size}));
+  bias = register_parameter("bias", torch::empty({size}));
+  reset_parameters();
+}
+
+void AdaptiveGraphConvImpl::reset_parameters() {
+  init_linear(weight);
+  torch::nn::init::normal_(embedding);
+  init_linear(embedding_weight, bias);
+}
+
+at::Tensor AdaptiveGraphConvImpl::forward(const at::Tensor& x) {
+  return functional::adaptive_graph_conv_layer(x, weight, embedding, embedding_weight, bias,
+                                               current_backend());
+}
+
+GinARLayerImpl::GinARLayerImpl(GinARLayerOptions given) : options(std::move(given)) {
+  GinARLayerImpl::reset();
+}
+
+void GinARLayerImpl::reset() {
+  TORCH_CHECK(options.gate() == "sigmoid" || options.gate() == "gelu",
+              "gate must be 'sigmoid' or 'gelu', got '", options.gate(), "'");
+  require_number("dropout", options.dropout(), 1);
+  const int64_t nodes = options.num_nodes();
+  const int64_t channels = options.channels();
+  attention = register_module(
+      "attention",
+      InterpositionAttention(
+          InterpositionAttentionOptions(nodes, channels).graph_size(options.graph_size())));
+  graph_conv = register_module(
+      "graph_conv",
+      AdaptiveGraphConv(
+          AdaptiveGraphConvOptions(nodes, channels).graph_size(options.graph_size())));
+  weight = register_parameter("weight", torch::empty({3 * channels, 2 * channels}));
+  bias = register_parameter("bias", torch::empty({3 * channels}));
+  norm_weight = register_parameter("norm_weight", torch::empty({3 * channels}));
+  norm_bias = register_parameter("norm_bias", torch::empty({3 * channels}));
+  reset_parameters();
+}
+
+void GinARLayerImpl::reset_parameters() {
+  attention->reset_parameters();
+  graph_conv->reset_parameters();
+  init_linear(weight, bias);
+  torch::nn::init::ones_(norm_weight);
+  torch::nn::init::zeros_(norm_bias);
+}
+
+functional::TensorPair GinARLayerImpl::forward(const at::Tensor& x, const OptionalTensor& mask,
+                                               const OptionalTensor& state,
+                                               const OptionalTensor& adjacency) {
+  return functional::ginar_layer(
+      x, mask, state, adjacency,
+      {.attention = {.weight = attention->weight,
+                     .score = attention->score,
+                     .source = attention->source,
+                     .target = attention->target},
+       .embedding = functional::embedding_map(graph_conv->weight, graph_conv->embedding,
+                                              graph_conv->embedding_weight, graph_conv->bias),
+       .cell = {.weight = weight, .bias = bias, .norm_weight = norm_weight, .norm_bias = norm_bias},
+       .options = {.negative_slope = attention->options.negative_slope(),
+                   .replace_missing = options.replace_missing(),
+                   .keep_masked = options.keep_masked(),
+                   .dropout = is_training() ? options.dropout() : 0},
+       .gate = options.gate()},
+      current_backend());
+}
+
+}  // namespace torch_ginar::nn
+
+namespace torch_ginar::models {
+
+GinARImpl::GinARImpl(GinAROptions given) : options(std::move(given)) { GinARImpl::reset(); }
+
+void GinARImpl::reset() {
+  nn::require_counts({{"horizon", options.horizon()},
+                      {"in_channels", options.in_channels()},
+                      {"layers", options.layers()},
+                      {"head_size", options.head_size()}});
+  const int64_t nodes = options.num_nodes();
+  const int64_t channels = options.channels();
+  const int64_t head = options.head_size();
+  layers = register_module("layers", torch::nn::ModuleList());
+  for (int64_t index = 0; index < options.layers(); ++index) {
+    layers->push_back(nn::GinARLayer(nn::GinARLayerOptions(nodes, channels)
+                                         .graph_size(options.graph_size())
+                                         .gate(options.gate())
+                                         .replace_missing(options.replace_missing())
+                                         .keep_masked(true)
+                                         .dropout(options.dropout())));
+  }
+  input_weight =
+      register_parameter("input_weight", torch::empty({channels, options.in_channels() + 1}));
+  embedding = register_parameter("embedding", torch::empty({nodes, channels}));
+  hidden_weight =
+      register_parameter("hidden_weight", torch::empty({head, options.layers() * channels}));
+  hidden_bias = register_parameter("hidden_bias", torch::empty({head}));
+  output_weight = register_parameter("output_weight", torch::empty({options.horizon(), head}));
+  output_bias = register_parameter("output_bias", torch::empty({options.horizon()}));
+  if (const OptionalTensor& given = options.adjacency()) {
+    const at::Tensor dense = given->detach().to_dense().to(embedding, false, /*copy=*/true);
+    TORCH_CHECK(dense.sizes() == at::IntArrayRef({nodes, nodes}), "adjacency must be [", nodes,
+                ", ", nodes, "], got ", dense.sizes());
+    TORCH_CHECK((dense.isfinite() & (dense >= 0)).all().item<bool>(),
+                "adjacency must hold only finite, non-negative numbers");
+    adjacency = register_buffer("adjacency", dense);
+  }
+  reset_parameters();
+}
+
+void GinARImpl::reset_parameters() {
+  for (const auto& layer : *layers) layer->as<nn::GinARLayer>()->reset_parameters();
+  nn::init_linear(input_weight);
+  torch::nn::init::normal_(embedding, 0, 0.3);
+  nn::init_linear(hidden_weight, hidden_bias);
+  nn::init_linear(output_weight, output_bias);
+}
+
+at::Tensor GinARImpl::forward(const at::Tensor& x, const OptionalTensor& mask) {
+  return std::get<0>(step(x, mask));
+}
+
+functional::TensorPair GinARImpl::step(const at::Tensor& x, const OptionalTensor& mask,
+                                       const OptionalTensor& state) {
+  if (state) {
+    TORCH_CHECK(state->dim() == 4 && state->size(0) == options.layers(),
+                "state must be [layers=", options.layers(), ", B, N, C], got ", state->sizes());
+  }
+  auto [features, seen] =
+      functional::ginar_encode(x, mask, input_weight, embedding, current_backend());
+  std::vector<at::Tensor> hidden;
+  std::vector<at::Tensor> states;
+  for (int64_t index = 0; index < options.layers(); ++index) {
+    // The first layer rebuilds every variable, so the others need no mask.
+    std::tie(features, states.emplace_back()) = layers->at<nn::GinARLayerImpl>(index).forward(
+        features, index == 0 ? OptionalTensor(seen) : std::nullopt,
+        state ? OptionalTensor((*state)[index]) : std::nullopt, nn::if_defined(adjacency));
+    hidden.push_back(features);
+  }
+  return {functional::ginar_decode(hidden, hidden_weight, hidden_bias, output_weight, output_bias,
+                                   options.dropout(), is_training()),
+          at::stack(states)};
+}
+
+}  // namespace torch_ginar::models

@@ -1,0 +1,57 @@
+// Attention over observed keys. A block of queries sits in the lanes and meets every key in a
+// [keys][kBlock] tile; masked keys are dropped before any work is spent on them.
+// docs/kernels.md has the derivation.
+#pragma once
+
+#include "kernels/cpu/ops/attention/backward.h"
+#include "kernels/cpu/ops/attention/forward.h"
+
+namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
+
+template <class T>
+void compute(const AttentionForward& call, const ThreadPool& pool) {
+  const AttentionInputs& in = call.in;
+  const attention::PackedGraph<T> graph(in, pool);
+  const Index parts = parts_per_sample(pool, in.samples, ceil_div(in.nodes, kBlock<T>));
+  Partition(pool, in.samples * parts, in.nodes * in.nodes * in.channels / parts)
+      .balance([&](Index, const auto& for_each_item) {
+        attention::Forward<T> forward(call, graph);
+        for_each_item([&](Index item) { forward.run(item / parts, item % parts, parts); });
+      });
+  copy_if_wanted<T>(call.out, in.samples * in.nodes * in.channels, call.unrounded_out);
+}
+
+template <class T>
+void compute(const AttentionBackward& call, const ThreadPool& pool) {
+  const AttentionInputs& in = call.in;
+  const attention::PackedGraph<T> graph(in, pool);
+  const Index blocks = ceil_div(in.nodes, kBlock<T>);
+  const Index parts = parts_per_sample(pool, in.samples, blocks);
+  const Partition work(pool, in.samples * parts, 2 * in.nodes * in.nodes * in.channels / parts);
+
+  const attention::GraphGradient<T> grad_graph(in.nodes,
+                                               call.grad_graph != nullptr ? work.tasks() : 0);
+  const SummedOutput<T> grad_x(call.grad_x, in.samples * in.nodes * in.in_channels, parts);
+  const SummedOutput<T> grad_projection(call.grad_projection, (in.channels + 2) * in.in_channels,
+                                        work.tasks());
+  work.run([&](Index task, Index begin, Index end) {
+    attention::Backward<T> backward(call, graph, grad_graph.start(task), in.samples);
+    for (Index item = begin; item < end; ++item) {
+      backward.run(item / parts, item % parts, parts, grad_x.part(item % parts));
+    }
+    backward.store_grad_projection(grad_projection.part(task));
+  });
+  grad_x.finish();
+  grad_projection.finish();
+
+  if (call.grad_graph == nullptr) return;
+  Partition(pool, blocks, 8 * work.tasks() * in.nodes * kBlock<T>)
+      .run([&](Index, Index begin, Index end) {
+        for (Index first = begin * kBlock<T>; first < end * kBlock<T>; first += kBlock<T>) {
+          from_lanes(grad_graph.total(first), least(kBlock<T>, in.nodes - first), in.nodes,
+                     as<T>(call.grad_graph) + first * in.nodes);
+        }
+      });
+}
+
+}  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

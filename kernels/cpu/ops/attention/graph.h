@@ -1,0 +1,74 @@
+// The attention's graph and its gradient, as [query block][key][kBlock], so that a tile reads them
+// in order.
+#pragma once
+
+#include "kernels/cpu/core/layout.h"
+
+namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::attention {
+
+template <class T>
+class PackedGraph {
+ public:
+  // For the caller to fill.
+  explicit PackedGraph(Index nodes) : PackedGraph(nodes, kBlock<T>) {}
+
+  PackedGraph(const AttentionInputs& in, const ThreadPool& pool)
+      : PackedGraph(in.nodes, in.graph != nullptr ? kBlock<T> : 0) {
+    if (in.graph == nullptr) {
+      for (Index i = 0; i < kBlock<T>; ++i) items_[i] = 1;
+      return;
+    }
+    Partition(pool, ceil_div(nodes_, kBlock<T>), 8 * nodes_ * kBlock<T>)
+        .run([&](Index, Index begin, Index end) {
+          for (Index first = begin * kBlock<T>; first < end * kBlock<T>; first += kBlock<T>) {
+            to_lanes(as<T>(in.graph) + first * nodes_, least(kBlock<T>, nodes_ - first), nodes_,
+                     block(first));
+          }
+        });
+  }
+
+  [[nodiscard]] T* block(Index first_query) const {
+    return items_.data() + first_query / kBlock<T> * nodes_ * key_stride_;
+  }
+  [[nodiscard]] Index key_stride() const { return key_stride_; }
+
+ private:
+  PackedGraph(Index nodes, Index key_stride)
+      : key_stride_(key_stride),
+        nodes_(nodes),
+        items_(most(kBlock<T>, ceil_div(nodes, kBlock<T>) * nodes * key_stride), kUnset) {}
+
+  Index key_stride_, nodes_;
+  Scratch<T> items_;
+};
+
+// A sum of its own for each task.
+template <class T>
+class GraphGradient {
+ public:
+  GraphGradient(Index nodes, Index tasks)
+      : nodes_(nodes),
+        tasks_(tasks),
+        size_(round_up(nodes, kBlock<T>) * nodes),
+        sums_(tasks * size_, kUnset) {}
+
+  // Null if there are no tasks.
+  [[nodiscard]] T* start(Index task) const {
+    if (tasks_ == 0) return nullptr;
+    std::memset(sums_ + task * size_, 0, size_ * sizeof(T));
+    return sums_ + task * size_;
+  }
+
+  // The block's sum over all tasks. Call it once.
+  [[nodiscard]] T* total(Index first_query) const {
+    T* block = sums_ + first_query * nodes_;
+    sum_parts(block, tasks_, size_, nodes_ * kBlock<T>, block);
+    return block;
+  }
+
+ private:
+  Index nodes_, tasks_, size_;
+  Scratch<T> sums_;
+};
+
+}  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::attention

@@ -1,0 +1,136 @@
+// A whole SCNN layer. Only the co-evolving normalisation joins the variables, so each direction
+// has three phases: every group through time, the neighbours step by step, and every group again.
+// The future follows the forward phases, and precedes the backward ones.
+// docs/kernels.md has the derivation.
+#pragma once
+
+#include "kernels/cpu/scnn/backward.h"
+#include "kernels/cpu/scnn/forward.h"
+#include "kernels/cpu/scnn/future_backward.h"
+
+namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
+namespace scnn {
+
+// Samples pass through all phases a few at a time, so that what one phase leaves is still in cache.
+template <class T>
+class Waves {
+ public:
+  // Where tasks keep sums, each must take fixed items for the results to repeat.
+  Waves(const Layer& layer, const ThreadPool& pool, bool fixed_items)
+      : layer_(layer), pool_(pool), fixed_items_(fixed_items) {
+    constexpr Index kBytesPerThread = Index{2} << 20U;
+    const Index bytes = layer.groups * Exchange<T>::rows(layer) * sizeof(Group<T>);
+    const Index wanted = ceil_div(pool.threads * kBytesPerThread, bytes);
+    size_ = ceil_div(layer.batch, ceil_div(layer.batch, wanted));
+  }
+
+  [[nodiscard]] Index size() const { return size_; }
+
+  // Calls `on_group(task, sample, group)`, then `on_span(task, sample, span)`, then
+  // `on_group_again`.
+  void run(const auto& on_group, const auto& on_span, const auto& on_group_again) const {
+    const Index at_once = Neighbours<T>::steps_at_once(layer_);
+    const Index group_cost = 20 * kSeriesGroup * (layer_.steps + layer_.horizon) * layer_.channels;
+    const Index span_cost = at_once * layer_.channels * layer_.nodes * (layer_.nodes + 20);
+    for (Index first = 0; first < layer_.batch; first += size_) {
+      phase(first, layer_.groups, group_cost, on_group);
+      phase(first, ceil_div(layer_.kept, at_once), span_cost,
+            [&](Index task, Index sample, Index index) {
+              on_span(task, sample,
+                      Span{index * at_once, least(at_once, layer_.kept - index * at_once)});
+            });
+      phase(first, layer_.groups, group_cost, on_group_again);
+    }
+  }
+
+ private:
+  void phase(Index first, Index per_sample, Index cost, const auto& body) const {
+    const Partition work(pool_, least(size_, layer_.batch - first) * per_sample, cost);
+    const auto visit = [&](Index task, Index item) {
+      body(task, first + item / per_sample, item % per_sample);
+    };
+    if (fixed_items_) {
+      work.run([&](Index task, Index begin, Index end) {
+        for (Index item = begin; item < end; ++item) visit(task, item);
+      });
+    } else {
+      work.balance([&](Index task, const auto& for_each_item) {
+        for_each_item([&](Index item) { visit(task, item); });
+      });
+    }
+  }
+
+  const Layer& layer_;
+  const ThreadPool& pool_;
+  bool fixed_items_;
+  Index size_;
+};
+
+template <class T>
+void zero(void* buffer, Index size) {
+  if (buffer != nullptr) std::memset(buffer, 0, size * sizeof(T));
+}
+
+}  // namespace scnn
+
+template <class T>
+void compute(const ScnnForward& call, const ThreadPool& pool) {
+  const scnn::Layer layer(call.in);
+  const scnn::Taps<T> weight(layer);
+  const Strips<T> graph(as<T>(layer.graph), layer.nodes, layer.nodes, true);
+  const Workers<scnn::Forward<T>> groups(pool);
+  const Workers<scnn::Neighbours<T>> neighbours(pool);
+  scnn::Waves<T>(layer, pool, /*fixed_items=*/false)
+      .run([&](Index task, Index sample,
+               Index group) { groups.of(task, call, layer, weight).normalise(sample, group); },
+           [&](Index task, Index sample, scnn::Span span) {
+             neighbours.of(task, layer, call.statistics, graph, false).forward(sample, span);
+           },
+           [&](Index task, Index sample, Index group) {
+             groups.of(task, call, layer, weight).fuse(sample, group);
+           });
+  scnn::forecast(call, scnn::FoldedMaps<T>(layer, pool));
+}
+
+template <class T>
+void compute(const ScnnBackward& call, const ThreadPool& pool) {
+  const scnn::Layer layer(call.in);
+  const scnn::Taps<T> weight(layer);
+  scnn::zero<T>(call.grad_graph, layer.nodes * layer.nodes);
+  scnn::zero<T>(call.grad_weight, 4 * layer.channels * scnn::kParts * layer.channels);
+  scnn::zero<T>(call.grad_bias, 2 * layer.channels);
+  scnn::zero<T>(call.grad_out_weight, layer.channels * layer.channels);
+  scnn::zero<T>(call.grad_out_bias, layer.channels);
+  const Scratch<scnn::Group<T>> grad_tails(
+      layer.batch * layer.groups * kExtrapolatedParts * layer.tail, kUnset);
+  scnn::FutureGradient<T>(call, scnn::FoldedMaps<T>(layer, pool)).run(grad_tails);
+
+  const Strips<T> graph(as<T>(layer.graph), layer.nodes, layer.nodes, false);
+  const Workers<scnn::Backward<T>> groups(pool);
+  const Workers<scnn::Neighbours<T>> neighbours(pool);
+  const scnn::Waves<T> waves(layer, pool, /*fixed_items=*/true);
+  const Index per_sample = layer.groups * scnn::Exchange<T>::rows(layer);
+  const Scratch<scnn::Group<T>> exchanges(waves.size() * per_sample, kUnset);
+  const auto exchanges_of = [&](Index sample) {
+    return exchanges + sample % waves.size() * per_sample;
+  };
+  const bool with_grad_graph = call.grad_graph != nullptr;
+  waves.run(
+      [&](Index task, Index sample, Index group) {
+        groups.of(task, call, layer, weight, grad_tails.data())
+            .through_spatial(sample, group, {layer, exchanges_of(sample), group});
+      },
+      [&](Index task, Index sample, scnn::Span span) {
+        neighbours.of(task, layer, call.statistics, graph, with_grad_graph)
+            .backward(sample, span, exchanges_of(sample));
+      },
+      [&](Index task, Index sample, Index group) {
+        groups.of(task, call, layer, weight, grad_tails.data())
+            .through_temporal(sample, group, {layer, exchanges_of(sample), group});
+      });
+  groups.for_each([](const auto& worker) { worker.add_fusion_gradients(); });
+  if (!with_grad_graph) return;
+  neighbours.for_each([&](const auto& worker) { worker.add_grad_graph(as<T>(call.grad_graph)); });
+}
+
+}  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

@@ -1,0 +1,33 @@
+// The mean and deviation of a window, and their gradient. docs/kernels.md derives both.
+
+// The mean is pivot + offset, which keeps digits that one number would lose.
+typedef struct {
+  real pivot, offset, std, inverse_count;
+} Moments;
+
+DEVICE real normalised(real x, Moments window) {
+  return (x - window.pivot - window.offset) / window.std;
+}
+
+// Through the mean and the deviation, a window sends `constant_part + slope * y` to each of its
+// values, where y is that value normalised by this window.
+typedef struct {
+  real constant_part, slope;
+} MomentGradient;
+
+// `total` and `along` sum grad_y / std, alone and times y, over the outputs that it normalised.
+// Not returned by value: Oclgrind 21.10 cannot run the aliasing hints that clang would then emit.
+DEVICE void moment_gradient(MomentGradient* sent, real grad_mean, real grad_std, real total,
+                            real along, real inverse_count) {
+  sent->constant_part = (grad_mean - total) * inverse_count;
+  sent->slope = (grad_std - along) * inverse_count;
+}
+
+// Scratch for the norms' backward passes has four planes, each shaped like x.
+DEVICE void put_planes(GLOBAL real* planes, index_t size, index_t at, real a, real b, real c,
+                       real d) {
+  planes[at] = a;
+  planes[size + at] = b;
+  planes[2 * size + at] = c;
+  planes[3 * size + at] = d;
+}

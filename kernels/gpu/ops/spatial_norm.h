@@ -1,0 +1,70 @@
+// Launches of spatial_norm.cl.
+#pragma once
+
+#include "kernels/gpu/core/matrix.h"
+
+namespace torch_ginar::kernels::gpu {
+
+inline void plan(const SpatialNormForward& call, Launcher& gpu) {
+  const SpatialNormInputs& in = call.in;
+  kernel::spatial_forward{.x = in.x,
+                          .by_neighbour = transposed(gpu, in.weights, in.nodes),
+                          .mask = in.mask,
+                          .y = call.y,
+                          .mean = call.mean,
+                          .std = call.std,
+                          .statistics = call.statistics,
+                          .nodes = in.nodes,
+                          .channels = in.channels,
+                          .eps = in.eps}
+      .launch(gpu, Pairs(in.samples, in.nodes, in.channels).per_node(in.channels));
+}
+
+inline void plan(const SpatialNormBackward& call, Launcher& gpu) {
+  const SpatialNormInputs& in = call.in;
+  const Pairs pairs(in.samples, in.nodes, in.channels);
+  const Index size = in.samples * in.nodes * in.channels;
+  void* planes = gpu.scratch(5 * size);
+  void* lifts = gpu.scratch(in.samples * in.nodes);
+  kernel::spatial_terms{.x = in.x,
+                        .by_neighbour = transposed(gpu, in.weights, in.nodes),
+                        .mask = in.mask,
+                        .grad_y = call.grad_y,
+                        .grad_mean = call.grad_mean,
+                        .grad_std = call.grad_std,
+                        .planes = planes,
+                        .lifts = lifts,
+                        .size = size,
+                        .nodes = in.nodes,
+                        .channels = in.channels,
+                        .eps = in.eps}
+      .launch(gpu, pairs.per_node(in.channels));
+  kernel::spatial_backward_values{.x = in.x,
+                                  .weights = in.weights,
+                                  .mask = in.mask,
+                                  .planes = planes,
+                                  .lifts = lifts,
+                                  .grad_x = call.grad_x,
+                                  .size = size,
+                                  .nodes = in.nodes,
+                                  .channels = in.channels}
+      .launch(gpu, pairs.per_node(in.channels));
+  if (call.grad_weights == nullptr) return;
+
+  const Parts parts = pairs.sample_parts();
+  void* partial = gpu.scratch(parts.count * in.nodes * in.nodes);
+  kernel::spatial_backward_weights{.x = in.x,
+                                   .mask = in.mask,
+                                   .planes = planes,
+                                   .lifts = lifts,
+                                   .partial = partial,
+                                   .size = size,
+                                   .samples = in.samples,
+                                   .part_samples = parts.length,
+                                   .nodes = in.nodes,
+                                   .channels = in.channels}
+      .launch(gpu, pairs.per_square());
+  sum_parts(gpu, {partial, parts.count}, in.nodes * in.nodes, {.narrow = call.grad_weights});
+}
+
+}  // namespace torch_ginar::kernels::gpu
