@@ -4,7 +4,7 @@ import pandas as pd
 import protocol
 
 from torch_ginar import Forecaster, read_table
-from torch_ginar.forecast.scoring import hidden_set, last_value
+from torch_ginar.forecast.report.scoring import hidden_set, last_value
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_ginar import Forecaster
-from torch_ginar.forecast.windows import Windows
+from torch_ginar.forecast.pipeline.windows import Windows
 
 INPUT_LEN, CYCLE = 168, 24
 TRAINING_END, TEST_START, TEST_END = 8640, 11520, 14400

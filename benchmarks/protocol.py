@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_ginar import Forecaster
-from torch_ginar.forecast.windows import Batch, Windows
+from torch_ginar.forecast.pipeline.windows import Batch, Windows
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:

@@ -11,7 +11,7 @@ import pytest
 from tables import sensors
 
 from torch_ginar import Forecaster, read_table
-from torch_ginar.forecast.cli import main
+from torch_ginar.cli import main
 
 TABLE = sensors(300).rename(columns={"s0": "=cost $5_{$"})
 FIT = "fit data.csv --out model --horizon 4 --epochs 2 --quiet"

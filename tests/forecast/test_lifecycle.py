@@ -10,7 +10,7 @@ from tools import ROOT, run_python
 
 import torch_ginar
 from torch_ginar import Forecaster
-from torch_ginar.forecast.training import Trainer
+from torch_ginar.forecast.learning.trainer import Trainer
 
 TABLES = {
     "sensors": sensors(150),
@@ -147,8 +147,8 @@ def test_explanations(fitted):
 PEAK_MEMORY = """
 import resource
 from tables import quick, sensors
-from torch_ginar.forecast import training
-training.MAX_STEPS_PER_EPOCH = 2
+from torch_ginar.forecast.learning import trainer
+trainer.MAX_STEPS_PER_EPOCH = 2
 def peak(rows):
     quick(input_len=96, epochs=1, batch_size=2, layers=1).fit(sensors(rows, 207), validation=0)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -6,8 +6,9 @@ import pytest
 from properties import given, st
 
 from torch_ginar import read_table
-from torch_ginar.forecast import limits, write_table
-from torch_ginar.forecast.frames import as_wide
+from torch_ginar.forecast import write_table
+from torch_ginar.forecast.tables import limits
+from torch_ginar.forecast.tables.frames import as_wide
 
 TIMES = pd.date_range("2024-01-11", periods=5, name="time")
 CLEAN = pd.DataFrame(

@@ -9,7 +9,7 @@ from cases import as_tuple
 from modules import MODULES, inputs
 from tables import quick, sensors
 
-from torch_ginar.forecast.windows import Windows
+from torch_ginar.forecast.pipeline.windows import Windows
 
 
 def backward(module, arguments):

@@ -1,5 +1,6 @@
 """What release 0.1.0 offered still works. interface.py recorded it from that release."""
 
+import importlib
 import inspect
 import json
 import pkgutil
@@ -10,10 +11,10 @@ import interface
 import numpy as np
 import pytest
 from tools import ROOT
+from torch_ginar.forecast.arguments import build_parser
 
 import torch_ginar
 from torch_ginar import Forecaster
-from torch_ginar.forecast.arguments import build_parser
 
 RELEASE = ROOT / "tests" / "data" / "0.1.0"
 
@@ -40,6 +41,16 @@ def test_old_modules_are_attributes_of_their_package_too():
     assert torch_ginar.forecast.training.Trainer
 
 
+def test_an_old_path_is_the_module_itself():
+    from torch_ginar.forecast import limits, training
+
+    assert limits is torch_ginar.forecast.tables.limits
+    assert training is importlib.import_module("torch_ginar.forecast.learning.trainer")
+    assert training.__spec__.name == training.__name__
+    with pytest.raises(ImportError):
+        importlib.import_module("torch_ginar.forecast.trainings")
+
+
 def test_operator_schemas():
     assert released("schemas").keys() - set(interface.schemas()) == set()
 
@@ -64,18 +75,19 @@ def test_cpp_headers_keep_every_declaration_in_its_order():
         assert [each for each in declarations(header) if each not in remaining] == [], header.name
 
 
-def assert_forecasts(forecaster, table, recorded, tolerance):
+def assert_forecasts(forecaster, table, recorded):
+    tolerance = 1e-5  # the release itself moves by 2e-6 between AVX2 and AVX-512
     found = interface.forecasts(forecaster, table)
     assert found["times"] == recorded["times"]
     np.testing.assert_allclose(found["values"], recorded["values"], rtol=tolerance)
-    np.testing.assert_allclose(found["score"], recorded["score"], rtol=10 * tolerance)
+    np.testing.assert_allclose(found["score"], recorded["score"], rtol=tolerance)
 
 
 @pytest.mark.parametrize("name", ["ginar", "prices", "scnn", "unfinished"])
 def test_its_checkpoints_give_their_forecasts(name):
     recorded = released("forecasts")[name]
     forecaster = Forecaster.load(RELEASE / f"{name}.ginar")
-    assert_forecasts(forecaster, interface.tables()[recorded["table"]], recorded, 1e-6)
+    assert_forecasts(forecaster, interface.tables()[recorded["table"]], recorded)
 
 
 def test_its_unfinished_run_resumes_to_the_same_model():
@@ -83,4 +95,4 @@ def test_its_unfinished_run_resumes_to_the_same_model():
     forecaster = Forecaster.load(RELEASE / "unfinished.ginar", progress=False)
     forecaster.fit(table.iloc[:-20], resume=True)
     assert len(forecaster.losses) == 2
-    assert_forecasts(forecaster, table, released("forecasts")["resumed"], 1e-5)
+    assert_forecasts(forecaster, table, released("forecasts")["resumed"])

@@ -43,13 +43,6 @@ def tasks(options: Options) -> list[Task]:
         raise ValueError(f"--preset {' '.join(options.preset)} has none of these workloads")
     if "trained" in options.weights and not any(row.trained for row in varied):
         raise ValueError("--weights trained is for the workloads ginar and scnn")
-    for row in varied:  # SCNN's baselines take whole cycles only
-        if (
-            row.workload.startswith("scnn")
-            and options.baselines
-            and row.shape.steps % min(24, row.shape.steps)
-        ):
-            raise ValueError(f"--steps must be at most 24, or a multiple of it, for {row.workload}")
     return list(dict.fromkeys(varied))
 
 

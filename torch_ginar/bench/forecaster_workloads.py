@@ -8,13 +8,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..forecast import Forecaster, fitting
-from ..forecast.covariates import feature_values
-from ..forecast.demo import sensor_network
-from ..forecast.networks import GinARNetwork
-from ..forecast.splits import Rows
-from ..forecast.training import GRADIENT_CLIP
+from ..forecast import Forecaster
+from ..forecast.learning import preparation
+from ..forecast.learning.splits import Rows
+from ..forecast.learning.trainer import GRADIENT_CLIP
+from ..forecast.pipeline.calendar_features import feature_values
+from ..forecast.pipeline.networks import GinARNetwork
 from ..models import SCNN, GinAR
+from ..synthetic import sensor_network
 from .model_workloads import GINAR_HORIZON, SCNN_HORIZON, ginar_workload, scnn_workload
 from .tasks import Function, Task, Workload
 
@@ -25,7 +26,7 @@ HISTORY_DAYS = 28
 def _forecaster(model: str, task: Task, **options: Any) -> Forecaster:
     shape = task.shape
     if model == "scnn":
-        options |= {"cycle": min(24, shape.steps)}
+        options |= {"cycle": shape.cycle}
     return Forecaster(
         model,
         shape.steps,
@@ -77,7 +78,7 @@ def fit(model: str, task: Task) -> Workload:
     work = _model_workload(task, untrained)
     network = work.model
     assert network is not None
-    trainer = fitting.trainer(
+    trainer = preparation.trainer(
         untrained, untrained.fitted, Rows(table, len(table)), forecaster.settings
     )
     offsets = torch.arange(-forecaster.input_len, forecaster.horizon)

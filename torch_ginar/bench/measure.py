@@ -108,12 +108,14 @@ def opencl_milliseconds(step: Step) -> tuple[float, float]:
 class Ceilings:
     """Large products and a large copy: the most that torch gets from this machine."""
 
+    cpu_side, gpu_side, images, copied_items = 1536, 8192, 8, 2**26
+
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         if device.type == "cpu":  # where our kernels widen the 16-bit types
             dtype = torch.promote_types(dtype, torch.float32)
-        side = 8192 if device.type == "cuda" else 1536
+        side = self.gpu_side if device.type == "cuda" else self.cpu_side
         matrix, product = torch.randn(2, side, side, device=device, dtype=dtype)
-        source, target = torch.ones(2, 2**26, device=device)
+        source, target = torch.ones(2, self.copied_items, device=device)
         self._operations = {"large product": 2 * side**3}
         self._bytes = 2 * source.nbytes
         self.steps: dict[str, Step] = {
@@ -124,9 +126,9 @@ class Ceilings:
         if device.type == "cpu" and dtype == torch.float32:
             images, filters = (
                 torch.randn(size).contiguous(memory_format=torch.channels_last)
-                for size in ((8, 256, 34, 34), (256, 256, 3, 3))
+                for size in ((self.images, 256, 34, 34), (256, 256, 3, 3))
             )
-            self._operations["large convolution"] = 2 * 8 * 32 * 32 * filters.numel()
+            self._operations["large convolution"] = 2 * self.images * 32 * 32 * filters.numel()
             self.steps["large convolution"] = lambda: torch.conv2d(images, filters)
 
     def rates(self, quartiles: dict[str, list[float]]) -> tuple[float, float]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import graphs
-from ..forecast.networks import GinARNetwork
+from ..forecast.pipeline.networks import GinARNetwork
 from ..models import SCNN, GinAR
 from ..nn import SCNNLayer
 from . import flex, plain_models, plain_ops
@@ -79,9 +79,7 @@ def scnn_workload(task: Task, model: SCNN, constants: list[Tensor]) -> Workload:
 
 def scnn(task: Task) -> Workload:
     shape = task.shape
-    model = SCNN(
-        shape.nodes, shape.steps, SCNN_HORIZON, cycle=min(24, shape.steps), channels=shape.channels
-    )
+    model = SCNN(shape.nodes, shape.steps, SCNN_HORIZON, cycle=shape.cycle, channels=shape.channels)
     x = torch.randn(shape.batch, shape.steps, shape.nodes)
     if task.trained:
         learned = trained("scnn", shape, SCNN_HORIZON)
@@ -92,9 +90,7 @@ def scnn(task: Task) -> Workload:
 
 def scnn_block(task: Task) -> Workload:
     shape = task.shape
-    layer = SCNNLayer(
-        shape.nodes, SCNN_HORIZON, cycle=min(24, shape.steps), channels=shape.channels
-    )
+    layer = SCNNLayer(shape.nodes, SCNN_HORIZON, cycle=shape.cycle, channels=shape.channels)
 
     def plain(x: Tensor) -> list[Tensor]:
         return [output.mT for output in plain_models.scnn_layer(layer, x.mT.contiguous())]

@@ -162,7 +162,7 @@ def scnn_fusion(task: Task) -> Workload:
     shape = task.shape
     channels = shape.channels
     inputs = [shape.features() for _ in range(9)]
-    inputs += [torch.randn(shape.batch, min(24, shape.steps), shape.nodes, 2 * channels)]
+    inputs += [torch.randn(shape.batch, shape.cycle, shape.nodes, 2 * channels)]
     inputs += [
         torch.randn(2, 2 * channels, 9 * channels),
         torch.randn(channels, channels),

@@ -43,7 +43,7 @@ def operators() -> list[Task]:
         ["local_softmax", "masked_softmax", "grouped_softmax"], 32
     )
     batches |= dict.fromkeys(["period_norm", "contiguous_norm", "sliding_norm"], 32)
-    names = [name for name in _STEPS if name not in _MODELS]
+    names = [name for name in _STEPS if name not in (*_MODELS, "scnn_fusion")]  # it has no kernel
     return [task(name, batch=batches.get(name, WORKLOADS[name].shape.batch)) for name in names]
 
 

@@ -41,6 +41,15 @@ class Shape:
         return torch.randn(self.batch, self.steps, self.nodes, self.channels)
 
     @property
+    def cycle(self) -> int:
+        """The longest, up to a day of hours, that fits into the steps twice or more and exactly.
+
+        SCNN's baselines take whole cycles only, and a single one has no seasonal spread.
+        """
+        exact = (cycle for cycle in range(2, 25) if self.steps % cycle == 0 and cycle < self.steps)
+        return max(exact, default=1)
+
+    @property
     def rows(self) -> int:
         return self.batch * self.steps * self.nodes
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from ..forecast import Forecaster
-from ..forecast.covariates import feature_values
-from ..forecast.demo import sensor_network
+from ..forecast.pipeline.calendar_features import feature_values
+from ..synthetic import sensor_network
 from .tasks import Shape
 
 SENSORS = 12
@@ -22,7 +22,7 @@ EPOCHS = 3  # of about 300 steps
 
 @functools.cache
 def _forecaster(model: str, steps: int, channels: int, horizon: int) -> Forecaster:
-    options: dict[str, Any] = {"cycle": min(24, steps)} if model == "scnn" else {}
+    options: dict[str, Any] = {"cycle": Shape(steps=steps).cycle} if model == "scnn" else {}
     forecaster = Forecaster(
         model,
         steps,

@@ -1,7 +1,16 @@
-"""From a user's file to a forecast: tables, calendars, training, scoring and the command line."""
+"""From a user's table to a forecast.
+
+Each folder uses only those before it: tables, time, pipeline, learning, report. `Forecaster` joins
+them.
+"""
+
+from typing import TYPE_CHECKING
 
 from .forecaster import Forecaster
-from .scoring import Evaluation
+from .report.scoring import Evaluation
 from .tables import read_table, write_table
+
+if not TYPE_CHECKING:  # so that a type checker still catches a misspelt name
+    from ._former_paths import former_module as __getattr__  # noqa: F401
 
 __all__ = ["Evaluation", "Forecaster", "read_table", "write_table"]

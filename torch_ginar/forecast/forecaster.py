@@ -15,14 +15,19 @@ from .. import checkpoints
 from .._checks import require_choice, require_counts, require_numbers
 from ..backends import use_backend
 from ..checkpoints import AnyPath
-from . import explaining, fitting, limits, scoring, splits
-from .calendars import infer_calendar
-from .fitted import Fitted
-from .frames import aligned, as_wide
-from .networks import NETWORKS
+from .history import History
+from .learning import preparation, splits
+from .learning.fitted import Fitted
+from .learning.trainer import Settings, State, join_process_group, rank_and_world
+from .pipeline.networks import NETWORKS
+from .pipeline.pipeline import Pipeline
+from .pipeline.windows import Batch, Windows
+from .report import explaining, scoring
+from .tables import limits
+from .tables.frames import Table, as_wide
 from .tables.reshape import listed
-from .training import Settings, State, join_process_group, rank_and_world
-from .windows import Batch, Windows
+from .time.calendars import infer_calendar
+from .time.grid import conformed
 
 _SET_FROM_DATA = {"num_nodes", "input_len", "horizon", "in_channels", "adjacency", "device"}
 _UPDATE_RATE = 0.1  # of the learning rate
@@ -96,6 +101,11 @@ class Forecaster:
         return self.fitted.network.model
 
     @property
+    def pipeline(self) -> Pipeline:
+        """The model with its scaling and calendar, as one module on raw tensors."""
+        return self.fitted.pipeline
+
+    @property
     def has_intervals(self) -> bool:
         return bool(getattr(self.model, "probabilistic", False))
 
@@ -135,8 +145,8 @@ class Forecaster:
                 limits.check_batch(self.settings.batch_size, self._window, table.shape[1])
                 calendar = infer_calendar(table.index)
                 rows = splits.divide(table, validation, calendar, self.input_len, self.horizon)
-                fitted = fitting.start(self, rows, calendar)
-            trainer = fitting.trainer(self, fitted, rows, self.settings)
+                fitted = preparation.start(self, rows, calendar)
+            trainer = preparation.trainer(self, fitted, rows, self.settings)
             fitted.state.epochs = (
                 fitted.state.epochs or self.settings.epochs or trainer.default_epochs()
             )
@@ -158,11 +168,11 @@ class Forecaster:
         """Trains gently on the rows of `frame` that are new, and on the last ones before them."""
         fitted = copy.deepcopy(self.fitted)  # a failure leaves this forecaster as it was
         table = splits.continued(self.prepare(frame), fitted)
-        fitting.warn_of_unknown(fitted)
+        preparation.warn_of_unknown(fitted)
         rate = _UPDATE_RATE * self.settings.learning_rate
         settings = replace(self.settings, epochs=epochs, patience=None, learning_rate=rate)
         with self._training_scope():
-            fitting.trainer(self, fitted, splits.Rows(table, len(table)), settings).run(
+            preparation.trainer(self, fitted, splits.Rows(table, len(table)), settings).run(
                 State(epochs)
             )
         fitted.remember(table, self._window)
@@ -216,14 +226,16 @@ class Forecaster:
 
     def decompose(self, history: Any) -> dict[str, pd.DataFrame]:
         """SCNN's parts of the last `input_len` rows. They add up to the values, or to changes."""
-        table, batch = self._last_window(history)
+        history = self.read_history(history)
+        index = history.table.index[-self.input_len :]
         with self._on_backend():
-            return explaining.components(self.fitted, batch, table.index[-self.input_len :])
+            return explaining.components(self.fitted, self._last_batch(history), index)
 
     def sources(self, history: Any, variable: Any) -> pd.Series:
         """Each other variable's share in the forecast of `variable`, were that one missing."""
+        batch = self._last_batch(self.read_history(history))
         with self._on_backend():
-            return explaining.sources(self.fitted, self._last_window(history)[1], variable)
+            return explaining.sources(self.fitted, batch, variable)
 
     def save(self, path: AnyPath) -> None:
         """Under torchrun only rank 0 writes. If it fails, an earlier file stays whole."""
@@ -255,9 +267,15 @@ class Forecaster:
 
     def prepare(self, data: Any, name: str = "frame") -> pd.DataFrame:
         """`data` as the model sees it: its columns in their order, and no row absent."""
-        table = aligned(as_wide(data, name), self.fitted.columns, name)
-        table = splits.in_zone_of(table, self.fitted.recent.index, name)
-        return self.fitted.calendar.completed(table, name)
+        return conformed(data, self.fitted.recent, self.fitted.calendar, name)
+
+    def read_history(self, history: Any, rows: int = 0) -> History:
+        """The last `input_len` rows, or `rows` if more, checked once for any number of calls."""
+        if isinstance(history, History):
+            if history.table.columns.equals(self.fitted.columns):
+                return history
+            raise ValueError("history was read for a Forecaster with other columns")
+        return History.read(Table(history, "history"), self.fitted, max(rows, self.input_len))
 
     def windows(self, table: pd.DataFrame, fitted: Fitted | None = None) -> Windows:
         """The sliding windows of a prepared table."""
@@ -269,23 +287,24 @@ class Forecaster:
     def _window(self) -> int:
         return self.input_len + self.horizon
 
-    def _last_window(self, history: Any) -> tuple[pd.DataFrame, Batch]:
-        table = self.prepare(history, "history")
-        if len(table) < self.input_len:
-            raise ValueError(f"history has {len(table)} rows, but input_len is {self.input_len}")
-        return table, self.windows(table).batch(torch.tensor([len(table)]))
+    def _last_batch(self, history: History) -> Batch:
+        values, times, latest = history.window(self.input_len, self.fitted.network.scaling)
+        unknown = torch.full_like(latest, torch.nan).expand(-1, self.horizon, -1)
+        return Batch(values, latest, self.fitted.pipeline.covariates(times), target=unknown)
 
     def _forecast(self, history: Any) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-        table, batch = self._last_window(history)
-        fitting.warn_of_unknown(self.fitted)
-        with self._on_backend():
-            forecast = self.fitted.network.forecast(batch)
-        index = self.fitted.calendar.following(table.index, self.horizon).rename(table.index.name)
+        history, fitted = self.read_history(history), self.fitted
+        window = history.window(self.input_len, fitted.network.scaling)
+        preparation.warn_of_unknown(fitted)
+        with torch.no_grad(), self._on_backend():
+            mean, scale = fitted.pipeline(*window)
+        past = history.table.index
+        index = fitted.calendar.following(past, self.horizon).rename(past.name)
 
         def as_frame(values: torch.Tensor) -> pd.DataFrame:
-            return pd.DataFrame(values[0].numpy(), index, self.fitted.columns)
+            return pd.DataFrame(values[0].numpy(), index, fitted.columns)
 
-        return as_frame(forecast.mean), None if forecast.scale is None else as_frame(forecast.scale)
+        return as_frame(mean), None if scale is None else as_frame(scale)
 
     @contextmanager
     def _training_scope(self) -> Iterator[None]:

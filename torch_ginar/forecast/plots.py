@@ -8,25 +8,29 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .explaining import position_of
 from .forecaster import Forecaster
+from .report.explaining import position_of
 
 MOST_PANELS = 6
 MOST_SOURCES = 15
+
+
+def rows_shown(forecaster: Forecaster) -> int:
+    return max(2 * forecaster.input_len, 6 * forecaster.horizon)
 
 
 def plot_forecast(
     forecaster: Forecaster, history: Any, variables: Sequence[Any] | None = None, level: float = 0.9
 ) -> Figure:
     """The recent history with its gaps shaded, then the forecast and any interval."""
-    table = forecaster.prepare(history, "history")
-    forecast = forecaster.predict(table)
-    bounds = forecaster.predict_interval(table, level) if forecaster.has_intervals else None
-    recent = table.iloc[-max(2 * forecaster.input_len, 6 * forecaster.horizon) :]
+    history = forecaster.read_history(history, rows_shown(forecaster))
+    forecast = forecaster.predict(history)
+    bounds = forecaster.predict_interval(history, level) if forecaster.has_intervals else None
+    recent = history.table.iloc[-rows_shown(forecaster) :]
     if variables is None:
         positions = _most_and_least_observed(recent, forecast)
     else:
-        positions = [position_of(variable, table.columns) for variable in variables]
+        positions = [position_of(variable, recent.columns) for variable in variables]
     figure, panels = _panels(len(positions))
     for axes, position in zip(panels, positions, strict=True):
         past = recent.iloc[:, position]
@@ -43,23 +47,24 @@ def plot_forecast(
                 alpha=0.2,
                 label=f"{level:.0%} interval",
             )
-        axes.set_title(str(table.columns[position]), loc="left", parse_math=False)
+        axes.set_title(str(recent.columns[position]), loc="left", parse_math=False)
     labelled = {
         label: handle
         for axes in panels
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     figure.legend(labelled.values(), labelled.keys(), loc="outside upper right", ncols=4)
-    return _with_dates(figure, table.index)
+    return _with_dates(figure, recent.index)
 
 
 def plot_components(forecaster: Forecaster, history: Any, variable: Any = None) -> Figure:
     """SCNN's parts of one variable's last window, under their sum."""
+    history = forecaster.read_history(history)
     parts = forecaster.decompose(history)
     columns = forecaster.fitted.columns
     position = 0 if variable is None else position_of(variable, columns)
     series = {name.replace("_", "-"): part.iloc[:, position] for name, part in parts.items()}
-    observed = forecaster.prepare(history, "history").iloc[-forecaster.input_len :, position]
+    observed = history.table.iloc[-forecaster.input_len :, position]
     is_walk = forecaster.fitted.network.scaling.is_walk[position]
     whole = f"{columns[position]}{', step-to-step changes' if is_walk else ''}"
     total = pd.concat(series, axis=1).sum(axis=1).where(observed.notna())
@@ -73,14 +78,11 @@ def plot_components(forecaster: Forecaster, history: Any, variable: Any = None) 
 
 def plot_sources(forecaster: Forecaster, history: Any, variable: Any = None) -> Figure:
     """The variables that a missing one's forecast draws on; by default the least observed."""
-    table = forecaster.prepare(history, "history")
+    history = forecaster.read_history(history)
     if variable is None:
-        variable = table.columns[
-            _most_and_least_observed(
-                table.iloc[-forecaster.input_len :], forecaster.predict(table)
-            )[0]
-        ]
-    shares = 100 * forecaster.sources(table, variable).iloc[:MOST_SOURCES]
+        recent = history.table.iloc[-forecaster.input_len :]
+        variable = recent.columns[_most_and_least_observed(recent, forecaster.predict(history))[0]]
+    shares = 100 * forecaster.sources(history, variable).iloc[:MOST_SOURCES]
     figure, (axes,) = _panels(1, height=1 + 0.28 * len(shares))
     axes.barh(range(len(shares)), shares)
     axes.set_yticks(range(len(shares)), map(str, shares.index), parse_math=False)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ...checkpoints import AnyPath, replace_file
-from .. import limits
+from . import limits
 from .names import escaped, symbol_of
 from .options import ReadOptions
 from .reshape import to_wide

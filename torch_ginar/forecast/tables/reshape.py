@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import limits
+from . import limits
 from .names import is_counter_name, is_time_name, is_variable_name, key, unescaped
 from .numbers import is_missing, is_number, to_numbers
 from .options import ReadOptions

@@ -8,7 +8,7 @@ from pathlib import Path
 import charset_normalizer
 import pandas as pd
 
-from .. import limits
+from . import limits
 from .names import is_time_name, key, unescaped
 from .numbers import is_missing, is_number
 from .options import ReadOptions

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from . import limits
+from ..tables import limits
 from .holidays import is_holiday, learn_holidays
 
 Integers = NDArray[np.int64]
@@ -30,8 +30,11 @@ class Calendar(ABC):
         """The next `count` rows after `index`."""
 
     def completed(self, frame: pd.DataFrame, name: str) -> pd.DataFrame:
-        """`frame` with a row of NaN for each absent row."""
-        self._check_spacing(frame.index, name)
+        """`frame`, if its spacing is this calendar's, with a row of NaN for each absent row."""
+        self.check_spacing(frame.index, name)
+        return self.with_absent_rows(frame)
+
+    def with_absent_rows(self, frame: pd.DataFrame) -> pd.DataFrame:
         absent = self.absent(frame.index)
         if len(absent) == 0:
             return frame
@@ -39,7 +42,7 @@ class Calendar(ABC):
         return frame.reindex(frame.index.union(absent).rename(frame.index.name))
 
     @abstractmethod
-    def _check_spacing(self, index: pd.Index, name: str) -> None: ...
+    def check_spacing(self, index: pd.Index, name: str) -> None: ...
 
     def as_record(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **asdict(self)}  # type: ignore[call-overload]
@@ -60,7 +63,7 @@ class Counter(Calendar):
     def _step_for(self, index: pd.Index) -> float:
         return max(int(self.step), 1) if index.dtype.kind in "iu" else self.step
 
-    def _check_spacing(self, index: pd.Index, name: str) -> None:
+    def check_spacing(self, index: pd.Index, name: str) -> None:
         if isinstance(index, pd.DatetimeIndex):
             raise ValueError(f"{name} has times, but the model was fitted on numbered rows")
 
@@ -92,7 +95,7 @@ class Months(Calendar):
             days = pd.DatetimeIndex([offset.rollforward(start) for start in starts])
         return _localised(_wall(days) + _wall(like)[-1] % DAY, like)
 
-    def _check_spacing(self, index: pd.Index, name: str) -> None:
+    def check_spacing(self, index: pd.Index, name: str) -> None:
         _check_times(index, self.months * 30 * DAY, name)
 
 
@@ -143,7 +146,7 @@ class Clock(Calendar):
     def _runs_through_clock_changes(self, index: pd.DatetimeIndex) -> bool:
         return index.tz is not None and self.step < DAY and not self.closed
 
-    def _check_spacing(self, index: pd.Index, name: str) -> None:
+    def check_spacing(self, index: pd.Index, name: str) -> None:
         _check_times(index, self.step, name)
 
 

@@ -9,12 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..checkpoints import Record, model_record, plain_tensors
-from .calendars import Calendar, calendar_from_record
-from .networks import NETWORKS, Network
-from .scaling import Scaling
-from .seasons import Season
-from .training import State
+from ...checkpoints import Record, model_record, plain_tensors
+from ..pipeline.networks import NETWORKS, Network
+from ..pipeline.pipeline import Pipeline
+from ..pipeline.scaling import Scaling
+from ..time.calendars import Calendar, calendar_from_record
+from ..time.seasonal_medians import Season
+from .trainer import State
 
 REPLAY_WINDOWS = 256  # earlier windows that an update trains on again, against forgetting
 
@@ -33,6 +34,10 @@ class Fitted:
     @property
     def columns(self) -> pd.Index:
         return self.recent.columns
+
+    @property
+    def pipeline(self) -> Pipeline:
+        return Pipeline(self.network, self.features).eval()
 
     def remember(self, table: pd.DataFrame, window: int) -> None:
         self.recent = table.iloc[-(window + REPLAY_WINDOWS) :].copy()

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .covariates import feature_values
+from .calendar_features import calendar_channels, wall_seconds
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Windows:
         self.fallback = fallback
         latest = torch.tensor(frame.ffill().to_numpy())
         self.latest = torch.where(latest.isnan(), fallback, latest).contiguous()
-        self.covariates = torch.from_numpy(feature_values(frame.index, features))
+        self.covariates = calendar_channels(wall_seconds(frame.index), features)
 
     def hide(self, variables: Tensor) -> None:
         """Removes the whole history of these variables; they remain targets."""

@@ -1,4 +1,4 @@
-"""A model together with its scaling: from a batch in the user's units to a loss or a forecast."""
+"""What differs between the models: how each is built, called and scored, and its defaults."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,20 +8,14 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from .._native import operators
-from ..graphs import checked_adjacency, correlation_graph
-from ..models import SCNN, GinAR
-from .cycles import estimate_cycle
+from ..._native import operators
+from ...graphs import checked_adjacency, correlation_graph
+from ...models import SCNN, GinAR
+from ..time.autocorrelation import estimate_cycle
+from .pipeline import Forecast as Forecast
+from .pipeline import Pipeline
 from .scaling import Scaled, Scaling
 from .windows import Batch
-
-
-@dataclass
-class Forecast:
-    """[B, horizon, N]. `scale` is a Gaussian's standard deviation, if the model has one."""
-
-    mean: Tensor
-    scale: Tensor | None = None
 
 
 @dataclass
@@ -42,6 +36,8 @@ class Task:
 
 
 class Network(nn.Module, ABC):
+    """A model with its scaling. It hands batches of windows to the pipeline."""
+
     model_class: ClassVar[type[nn.Module]]
     defaults: ClassVar[dict[str, Any]]
     steps_wanted: ClassVar[int]  # sets the default number of epochs
@@ -64,36 +60,23 @@ class Network(nn.Module, ABC):
 
     def forward(self, batch: Batch, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
         """The loss summed over the targets that exist, and their number. hidden [B, 1, N]."""
-        scaled = self.scaling.scale(batch.history, batch.latest)
-        if hidden is not None:
-            scaled.inputs = scaled.inputs.masked_fill(hidden, torch.nan)
-        target = (batch.target - scaled.origin) / scaled.unit
-        exists = target.isfinite()
-        errors = self.errors(*self.prepared(scaled, batch), self._placed(target.where(exists, 0)))
-        return errors.where(exists.to(errors.device), 0).sum(), exists.sum()
+        return Pipeline(self).loss(
+            batch.history, batch.covariates, batch.latest, target=batch.target, hidden=hidden
+        )
 
     @torch.no_grad()
     def forecast(self, batch: Batch) -> Forecast:
         """In the user's units, in float64 on the CPU."""
-        self.eval()
-        scaled = self.scaling.scale(batch.history, batch.latest)
-        output = self.run(*self.prepared(scaled, batch))
-        origin = scaled.origin.where(~self.scaling.mean.isnan(), torch.nan)
-        mean = origin + scaled.unit * output.mean.cpu()
-        return Forecast(mean, None if output.scale is None else scaled.unit * output.scale.cpu())
+        return Pipeline(self).eval().forecast(batch.history, batch.covariates, batch.latest)
 
     def prepared(self, scaled: Scaled, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The model's inputs and covariates. A variable that it never saw stays missing."""
-        inputs = scaled.inputs.masked_fill(self.scaling.mean.isnan(), torch.nan)
-        return self._placed(inputs), self._placed(batch.covariates)
+        return Pipeline(self).model_inputs(scaled, batch.covariates)
 
     def accumulated(self, steps: Tensor) -> Tensor:
         """A walk's steps add up to its distance from the last value."""
-        is_walk = self.scaling.is_walk
-        return steps.cumsum(1).where(is_walk.to(steps.device), steps) if is_walk.any() else steps
-
-    def _placed(self, tensor: Tensor) -> Tensor:
-        return tensor.to(next(self.model.parameters()))
+        if not self.scaling.has_walks:
+            return steps
+        return steps.cumsum(1).where(self.scaling.is_walk.to(steps.device), steps)
 
 
 class GinARNetwork(Network):
@@ -163,14 +146,14 @@ class SCNNNetwork(Network):
         return Forecast(self.accumulated(mean), scale)
 
     def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor:
-        def of_pass(structured_only: bool) -> Tensor:
+        def outputs(structured_only: bool) -> list[Tensor]:
             forecast = self.run(inputs, covariates, structured_only)
-            if forecast.scale is None:
-                return (forecast.mean - target).abs()
-            return operators._scnn_errors(target, forecast.mean, forecast.scale)
+            return [forecast.mean] if forecast.scale is None else [forecast.mean, forecast.scale]
 
         weight = cast(SCNN, self.model).regulariser if self.training else 0
-        return of_pass(False) + weight * of_pass(True) if weight else of_pass(False)
+        return operators._scnn_target_losses(
+            target, outputs(False), outputs(True) if weight else [], weight, absolute=True
+        )
 
 
 NETWORKS: dict[str, type[Network]] = {"ginar": GinARNetwork, "scnn": SCNNNetwork}

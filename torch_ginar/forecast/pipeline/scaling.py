@@ -6,6 +6,7 @@ forecasts the distance from its last value. Both follow any shift or stretch of 
 """
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .cycles import Floats, autocorrelation, rebound
+from ..time.autocorrelation import Floats, autocorrelation, rebound
 
 
 @dataclass
@@ -51,13 +52,17 @@ class Scaling:
         }
         return cls(**{name: torch.tensor(np.asarray(column)) for name, column in columns.items()})
 
+    @cached_property
+    def has_walks(self) -> bool:
+        return bool(self.is_walk.any())
+
     def tensors(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def scale(self, history: Tensor, latest: Tensor) -> Scaled:
         """history [B, T, N]; latest [B, 1, N] is each variable's last value, however old."""
         levels = (history - self.mean) / self.spread
-        if not self.is_walk.any():
+        if not self.has_walks:
             return Scaled(levels, self.mean.expand_as(latest), self.spread.expand_as(latest))
         changes = _changes(history)
         # The floor stops a quiet window from blowing up the next ordinary move.
@@ -72,11 +77,21 @@ class Scaling:
         )
 
 
+def last_observed(history: Tensor, before: Tensor) -> Tensor:
+    """history [B, T, N] -> [B, 1, N]; `before` stands in where a variable has no value."""
+    last = history.gather(1, _observed_steps(history).amax(1, keepdim=True))
+    return torch.where(last.isnan(), before, last)
+
+
+def _observed_steps(history: Tensor) -> Tensor:
+    """Each value's step, or 0 where it is missing."""
+    steps = torch.arange(history.shape[1], device=history.device)[:, None]
+    return torch.where(history.isnan(), 0, steps)
+
+
 def _changes(history: Tensor) -> Tensor:
     """Each observation less the one before it in the window, across gaps; NaN for the first."""
-    steps = torch.arange(history.shape[1])[:, None]
-    newest = torch.where(history.isnan(), 0, steps).cummax(1).values
-    before = history.gather(1, newest)[:, :-1]
+    before = history.gather(1, _observed_steps(history).cummax(1).values)[:, :-1]
     return torch.cat([torch.full_like(history[:, :1], torch.nan), history[:, 1:] - before], 1)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .cycles import estimate_cycle
+from .autocorrelation import estimate_cycle
 
 _LONGEST = 2016  # rows; a week of five-minute steps
 

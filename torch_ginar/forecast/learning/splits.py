@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._checks import require_numbers
-from .calendars import Calendar
+from ..._checks import require_numbers
+from ..time.calendars import Calendar
+from ..time.grid import conformed
+from ..time.grid import in_zone_of as in_zone_of  # release 0.1.0 had it here
 from .fitted import Fitted
-from .frames import aligned, as_wide
 
 DEFAULT_VALIDATION_SHARE = 0.1
 
@@ -71,17 +72,6 @@ def continued(table: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
     )
 
 
-def in_zone_of(table: pd.DataFrame, known: pd.Index, name: str) -> pd.DataFrame:
-    """Calendar features are in the training rows' local time."""
-    if not isinstance(table.index, pd.DatetimeIndex) or not isinstance(known, pd.DatetimeIndex):
-        return table
-    if (table.index.tz is None) != (known.tz is None):
-        raise ValueError(
-            f"{name} has the time zone {table.index.tz}, but the training rows had {known.tz}"
-        )
-    return table if known.tz is None else table.tz_convert(known.tz)
-
-
 def _hold_out(table: pd.DataFrame, share: float | None, input_len: int, horizon: int) -> Rows:
     """Validates on the table's last rows; by default only if it can spare them."""
     wanted = DEFAULT_VALIDATION_SHARE if share is None else share
@@ -101,8 +91,7 @@ def _hold_out(table: pd.DataFrame, share: float | None, input_len: int, horizon:
 
 def _with_validation(table: pd.DataFrame, validation: Any, calendar: Calendar) -> Rows:
     """Rows that follow the table may reach back into it for their history."""
-    validation = aligned(as_wide(validation, "validation"), table.columns, "validation")
-    validation = calendar.completed(in_zone_of(validation, table.index, "validation"), "validation")
+    validation = conformed(validation, table, calendar, "validation")
     later = validation[validation.index > table.index[-1]]
     overlap = validation.iloc[: len(validation) - len(later)]
     if len(later) and (overlap.empty or overlap.equals(table.reindex(overlap.index))):

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .fitted import Fitted
-from .windows import Batch, Windows
+from ..learning.fitted import Fitted
+from ..pipeline.windows import Batch, Windows
 
 METHODS = ("model", "last value", "seasonal")
 GROUPS = ("observed", "hidden")

@@ -11,9 +11,9 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from .._checks import require_counts, require_numbers
-from .networks import Network
-from .windows import Windows
+from ..._checks import require_counts, require_numbers
+from ..pipeline.networks import Network
+from ..pipeline.windows import Windows
 
 MAX_STEPS_PER_EPOCH = 500  # a long table is sampled afresh in each epoch
 MAX_VALIDATION_WINDOWS = 2048

@@ -1,4 +1,4 @@
-"""The `torch-ginar` command. Each verb is a thin call of the Python API."""
+"""The verbs. Each is a thin call of the Python API."""
 
 import argparse
 import io
@@ -17,13 +17,13 @@ from matplotlib.figure import Figure
 import torch_ginar
 
 from ..checkpoints import replace_file
-from . import plots
+from ..forecast import plots
+from ..forecast.forecaster import Forecaster
+from ..forecast.tables import as_csv, read_table, write_table
+from ..forecast.tables.options import ReadOptions
+from ..forecast.tables.reshape import listed
 from .arguments import FORECASTER_OPTIONS, build_parser
 from .demo import run_demo
-from .forecaster import Forecaster
-from .tables import as_csv, read_table, write_table
-from .tables.options import ReadOptions
-from .tables.reshape import listed
 
 INTERRUPTED = 130
 
@@ -129,7 +129,7 @@ def forecast(arguments: argparse.Namespace) -> int:
         [arguments.out, arguments.plot, arguments.explain], [arguments.saved, *arguments.files]
     )
     forecaster = Forecaster.load(arguments.saved, **_runtime(arguments))
-    history = forecaster.prepare(_table(arguments), "history")
+    history = forecaster.read_history(_table(arguments), plots.rows_shown(forecaster))
     result = forecaster.predict(history)
     if forecaster.has_intervals:
         bounds = zip(

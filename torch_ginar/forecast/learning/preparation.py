@@ -1,25 +1,38 @@
 """Setting a training run up: what is learned from the rows before the first step."""
 
 import warnings
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
+import pandas as pd
 import torch
 
-from .calendars import Calendar
-from .covariates import choose_features, feature_values
+from ..pipeline.calendar_features import choose_features, feature_values
+from ..pipeline.networks import NETWORKS, Task
+from ..pipeline.scaling import Scaling
+from ..pipeline.windows import Windows
+from ..tables.reshape import listed
+from ..time.calendars import Calendar
+from ..time.seasonal_medians import Season
 from .fitted import Fitted
-from .networks import NETWORKS, Task
-from .scaling import Scaling
-from .seasons import Season
 from .splits import Rows
-from .tables.reshape import listed
-from .training import Settings, Split, State, Trainer
-
-if TYPE_CHECKING:
-    from .forecaster import Forecaster
+from .trainer import Settings, Split, State, Trainer
 
 
-def start(forecaster: "Forecaster", rows: Rows, calendar: Calendar) -> Fitted:
+class Job(Protocol):
+    """What the user asked for; a Forecaster is one."""
+
+    model_name: str
+    model_options: dict[str, Any]
+    input_len: int
+    horizon: int
+    adjacency: Any
+    changes: bool | None
+    device: torch.device
+
+    def windows(self, table: pd.DataFrame, fitted: Fitted | None = None) -> Windows: ...
+
+
+def start(forecaster: Job, rows: Rows, calendar: Calendar) -> Fitted:
     training = rows.table.iloc[: rows.training_end]
     if training.isna().all(axis=None):
         raise ValueError("frame has no observed value in its training rows")
@@ -60,7 +73,7 @@ def warn_of_unknown(fitted: Fitted) -> None:
         )
 
 
-def trainer(forecaster: "Forecaster", fitted: Fitted, rows: Rows, settings: Settings) -> Trainer:
+def trainer(forecaster: Job, fitted: Fitted, rows: Rows, settings: Settings) -> Trainer:
     windows = forecaster.windows(rows.table, fitted)
     training = Split(windows, windows.starts(0, rows.training_end))
     if len(training.starts) == 0:

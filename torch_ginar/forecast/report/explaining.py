@@ -5,10 +5,10 @@ from typing import Any
 import pandas as pd
 import torch
 
-from ..models import SCNN
-from .fitted import Fitted
-from .tables.reshape import listed
-from .windows import Batch
+from ...models import SCNN
+from ..learning.fitted import Fitted
+from ..pipeline.windows import Batch
+from ..tables.reshape import listed
 
 
 def position_of(variable: Any, columns: pd.Index) -> int:

@@ -1,0 +1,1 @@
+"""Fitting a pipeline to a table, and what that leaves in a checkpoint."""

@@ -1,0 +1,1 @@
+"""From raw values and times to raw forecasts, in tensor operations."""

@@ -1,0 +1,158 @@
+"""Checks what users pass, and turns it into a wide float64 frame, oldest row first."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from . import limits
+from .names import is_variable_name
+from .numbers import to_numbers
+from .options import ReadOptions
+from .reshape import listed, require_distinct, time_column, to_wide
+from .times import parse_times
+
+_SEARCHED_CELLS = 1_000_000  # at a time, for a variable's last value
+
+
+class Table:
+    """An array, or a wide or long frame, with its index checked. Values are checked when read.
+
+    `name` is the argument that errors blame.
+    """
+
+    def __init__(self, data: Any, name: str) -> None:
+        frame, self.name = _as_frame(data, name), name
+        if frame.empty:
+            raise ValueError(
+                f"{name} is empty: it has {len(frame)} rows and {frame.shape[1]} columns"
+            )
+        with self._blamed():
+            self._cells = _with_checked_index(frame)
+        index = self._cells.index
+        self._order = None if index.is_monotonic_increasing else index.argsort()
+        self.index = index if self._order is None else index[self._order]
+        self.columns = self._cells.columns
+
+    def read(self, rows: slice = slice(None), columns: Any = slice(None)) -> pd.DataFrame:
+        """These positions in float64, oldest row first."""
+        cells = self._cells.iloc[rows if self._order is None else self._order[rows]]
+        with self._blamed():
+            return to_numbers(cells.iloc[:, columns], ".", None)
+
+    def last_values(self, columns: NDArray[np.intp], end: int) -> NDArray[np.float64]:
+        """Of these columns before row `end`, or NaN. It reads no further back than it must."""
+        found, rows = np.full(len(columns), np.nan), 256
+        while end > 0 and (open_ := np.isnan(found)).any():
+            block = self.read(slice(max(end - rows, 0), end), columns[open_])
+            found[open_] = block.ffill().iloc[-1]
+            end, rows = end - rows, min(4 * rows, _SEARCHED_CELLS // len(columns))
+        return found
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {error}") from None
+
+
+def as_wide(data: Any, name: str) -> pd.DataFrame:
+    """The whole `Table`."""
+    return Table(data, name).read()
+
+
+def aligned(table: pd.DataFrame, columns: pd.Index, name: str) -> pd.DataFrame:
+    """`table` with exactly these columns; NaN in those that it lacks."""
+    return with_columns(table, positions_of(columns, table.columns, name), columns)
+
+
+def with_columns(
+    table: pd.DataFrame, positions: NDArray[np.intp], columns: pd.Index
+) -> pd.DataFrame:
+    values = table.to_numpy(float)[:, positions]
+    values[:, positions < 0] = np.nan
+    return pd.DataFrame(values, table.index, columns, copy=False)
+
+
+def positions_of(columns: pd.Index, among: pd.Index, name: str) -> NDArray[np.intp]:
+    """-1 if absent. Names match as text (a file turns 7 into "7"), and then in any case."""
+    if columns.equals(among):
+        return np.arange(len(columns))
+    wanted = pd.Index([str(column) for column in columns])
+    given = pd.Index([str(column) for column in among])
+    absent = wanted.difference(given)
+    spellings = {name.casefold(): name for name in absent[~absent.str.casefold().duplicated(False)]}
+    given = pd.Index(
+        [name if name in wanted else spellings.pop(name.casefold(), name) for name in given]
+    )
+    unknown = given.difference(wanted, sort=False)
+    if len(unknown) == len(given):
+        raise ValueError(
+            f"{name} has none of the model's columns ({listed(wanted)}); it has {listed(given)}"
+        )
+    if len(unknown):
+        warnings.warn(
+            f"ignoring columns of {name} that the model does not know: {listed(unknown, 50)}",
+            stacklevel=4,
+        )
+    return given.get_indexer(wanted)
+
+
+def _as_frame(data: Any, name: str) -> pd.DataFrame:
+    if isinstance(data, pd.Series):
+        return data.to_frame()
+    if isinstance(data, torch.Tensor):
+        data = (
+            data.numpy(force=True)
+            if data.dtype != torch.bfloat16
+            else data.float().numpy(force=True)
+        )
+    if isinstance(data, np.ndarray):
+        if data.ndim not in (1, 2):
+            raise ValueError(f"{name} must be [rows, variables], got shape {list(data.shape)}")
+        return pd.DataFrame(data, copy=False)
+    if not isinstance(data, pd.DataFrame):
+        raise TypeError(
+            f"{name} must be a DataFrame or an array, got {type(data).__name__}; "
+            "torch_ginar.read_table reads files"
+        )
+    return data
+
+
+def _names_variables(frame: pd.DataFrame) -> bool:
+    return any(is_variable_name(name) and kind.kind == "O" for name, kind in frame.dtypes.items())
+
+
+def _with_checked_index(frame: pd.DataFrame) -> pd.DataFrame:
+    limits.check_cells(frame.size)
+    require_distinct(frame.columns)
+    index = frame.index
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    elif isinstance(index, pd.MultiIndex):
+        return to_wide(frame.reset_index(), ReadOptions())
+    elif index.dtype.kind in "iu" and (time_column(frame) is not None or _names_variables(frame)):
+        return to_wide(frame, ReadOptions())
+    elif index.dtype.kind == "O":
+        index = parse_times(pd.Series(index, name="index"), None).rename(index.name)
+    elif index.dtype.kind not in "Miuf":
+        raise ValueError(f"its index must hold times or numbers, got {index.dtype}")
+    if index.hasnans:
+        raise ValueError(f"its index has no value at position {index.isna().argmax()}")
+    if index.has_duplicates:
+        if any(dtype.kind == "O" for dtype in frame.dtypes):
+            return to_wide(frame.set_axis(index).reset_index(), ReadOptions())
+        raise ValueError(
+            f"its index repeats {index[index.duplicated()][0]}; keep one row for each time, for "
+            "example with frame.groupby(level=0).last()"
+        )
+    limits.check_table(*frame.shape)
+    indexed = frame.copy(deep=False)  # before pandas 3, set_axis copies the values
+    indexed.index = index
+    return indexed
