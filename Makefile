@@ -6,9 +6,9 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(PATH):$(BIN)
 
 NATIVE := $(shell find csrc kernels cmake build_support -type f -not -name '*.pyc') CMakeLists.txt setup.py
-FORMATTED := $(shell find csrc kernels tests examples -name '*.h' -o -name '*.cpp' -o -name '*.c[lu]' -o -name '*.inc')
+FORMATTED := $(shell find csrc kernels tests examples -path tests/data -prune -o -regex '.*\.\(h\|cpp\|c[lu]\|inc\)' -print)
 
-.PHONY: install demo test lint format cost-report gpu-check gpu-rehearsal
+.PHONY: install demo test kernel-check lint format cost-report gpu-check gpu-rehearsal
 install: $(VENV)/installed
 
 $(VENV)/installed: $(NATIVE) pyproject.toml
@@ -38,6 +38,9 @@ format: $(VENV)/linters
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(FORMATTED)
+
+kernel-check:
+	$(MAKE) --file tests/standalone/Makefile --jobs $(shell nproc) --output-sync --silent
 
 cost-report: install
 	$(BIN)/python -m devtools.cost_report $(COST_FLAGS)
