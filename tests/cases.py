@@ -1,13 +1,16 @@
 """Inputs for every operator, and the comparison with its float64 formula."""
 
+import functools
+import hashlib
 from dataclasses import dataclass, field, replace
 
 import formulas
 import torch
 
 from torch_ginar import ops
+from torch_ginar._native import native
 
-# The largest error allowed, as a share of the largest expected value (or of 1).
+# The largest error allowed, as a share of the largest expected value. See assert_near.
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
@@ -195,9 +198,18 @@ BUILDERS = [
     node_linear,
 ]
 
+WITH_CPU_KERNELS = [build for build in BUILDERS if build is not scnn_fusion]
 
-def assert_near(actual, expected, tolerance, label=""):
-    scale = max(expected.abs().max().item(), 1) if expected.numel() else 1
+
+def has_gpu_kernel(build):
+    return native.has_gpu_kernel(build.__name__.replace("sliding_norm", "period_norm"))
+
+
+def assert_near(actual, expected, tolerance, label="", least_scale=0):
+    """`least_scale` is for a result that is a small difference of terms of about that size."""
+    scale = max(expected.abs().max().item(), least_scale) if expected.numel() else 0
+    if scale < 1e-9:  # the true value is zero, and rounding is all there is to see
+        scale = 1
     torch.testing.assert_close(
         actual.detach().cpu().double(),
         expected.detach().cpu().double(),
@@ -212,22 +224,50 @@ def relative_error(found, expected):
     return ((found - expected).norm() / expected.norm()).item()
 
 
-def assert_matches_formula(case, target, dtype=torch.float32, tolerance=None, ignore=()):
+class Problem:
+    """A case and its upstream gradients, equal to any other that holds the same numbers."""
+
+    def __init__(self, case, upstream):
+        self.case, self.upstream = case.to(torch.float64), upstream
+        shapes = {name: tensor.shape for name, tensor in case.tensors.items()}
+        digest = hashlib.sha1(repr((case.name, case.options, shapes)).encode())
+        for tensor in (*case.tensors.values(), *upstream):
+            digest.update(tensor.detach().double().contiguous().cpu().numpy())
+        self.digest = digest.digest()
+
+    def __eq__(self, other):
+        return self.digest == other.digest
+
+    def __hash__(self):
+        return hash(self.digest)
+
+
+@functools.lru_cache(maxsize=400)  # one test's cases: a target runs them all before the next starts
+def by_formula(problem):
+    """(outputs, gradients) in float64, computed once for all targets."""
+    outputs = problem.case.call(formulas)
+    gradients = problem.case.gradients(outputs, problem.upstream)
+    return [output.detach() for output in outputs], gradients
+
+
+def assert_matches_formula(
+    case, target, dtype=torch.float32, tolerance=None, ignore=(), least_scale=0
+):
     """Compares outputs and gradients. The formula gets the inputs as rounded to `dtype`."""
     tolerance = tolerance or TOLERANCE[dtype]
     ours = case.to(dtype, target.device)
-    exact = ours.to(torch.float64)
-    outputs, expected = ours.call(), exact.call(formulas)
-    upstream = [torch.randn(output.shape).to(dtype) for output in expected]
+    outputs = ours.call()
+    upstream = [torch.randn(output.shape).to(dtype) for output in outputs]
+    expected, gradients = by_formula(Problem(ours, upstream))
     for index, (output, wanted) in enumerate(zip(outputs, expected, strict=True)):
         assert output.dtype == dtype
         assert output.device.type == target.device
         assert_near(output, wanted, tolerance, f"output {index}")
-    pairs = zip(ours.gradients(outputs, upstream), exact.gradients(expected, upstream), strict=True)
+    pairs = zip(ours.gradients(outputs, upstream), gradients, strict=True)
     for name, (gradient, wanted) in zip(case.floating, pairs, strict=True):
         assert gradient.isfinite().all(), name
         if name not in ignore:
-            assert_near(gradient, wanted, tolerance, f"gradient of {name}")
+            assert_near(gradient, wanted, tolerance, f"gradient of {name}", least_scale)
 
 
 def run_both_ways(case):

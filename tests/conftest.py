@@ -1,5 +1,8 @@
+import gc
+
 import pytest
 import torch
+from cases import has_gpu_kernel
 from targets import TARGETS, default_targets
 
 
@@ -17,10 +20,15 @@ def pytest_collection_modifyitems(config, items):
             return False
         if "target" not in item.fixturenames:
             return not config.getoption("only_targets")
-        name = item.callspec.params["target"]
+        name, build = item.callspec.params["target"], item.callspec.params.get("build")
+        if TARGETS[name].is_variant:
+            # A composed operator launches only kernels that have cases of their own.
+            can_race = item.get_closest_marker("can_race") and (not build or has_gpu_kernel(build))
+            return bool(can_race)
         return all(name in mark.args for mark in item.iter_markers("targets"))
 
     items[:] = filter(applies, items)
+    gc.freeze()  # torch and the tests' own objects would cost every collection a third of a second
 
 
 def pytest_generate_tests(metafunc):

@@ -16,6 +16,8 @@ class Target:
     backend: str
     device: str = "cpu"
     repeats: int = 20  # of the test for races
+    # The same GPU kernels as another target, in another thread order or with copied buffers.
+    is_variant: bool = False
 
     @contextlib.contextmanager
     def active(self):
@@ -43,11 +45,10 @@ TARGETS = {
         *(Target(name, "cpu") for name in torch_ginar.instruction_sets()),
         Target("reference", "reference", repeats=2),
         Target("opencl", "opencl", repeats=200),
-        Target("opencl-staged", "opencl"),
-        *(
-            Target(f"emulated-{order}", f"emulated-{order}", repeats=2)
-            for order in ("forward", "reverse", "shuffled")
-        ),
+        Target("opencl-staged", "opencl", is_variant=True),
+        Target("emulated-forward", "emulated-forward", repeats=2),
+        Target("emulated-reverse", "emulated-reverse", repeats=2, is_variant=True),
+        Target("emulated-shuffled", "emulated-shuffled", repeats=2, is_variant=True),
         Target("cuda", "cuda", "cuda", repeats=200),
         Target("opencl-on-cuda", "opencl", "cuda"),
     )

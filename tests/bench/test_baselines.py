@@ -55,7 +55,8 @@ def test_cuda_gets_every_baseline_and_a_graph_of_our_own():
 def test_the_cuda_baselines_trace_whole_and_agree(name, monkeypatch):
     """FlexAttention runs its unfused formula here, and a mock stands for CUDA's graphs."""
     monkeypatch.setattr("torch.nn.attention.flex_attention._validate_device", lambda *_: None)
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    # Not aot_eager: there that formula gives a captured tensor no gradient.
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
     monkeypatch.setattr("torch_ginar.bench.runner.torch", cuda := MagicMock(wraps=torch))
     cuda.Tensor, cuda.cuda = torch.Tensor, MagicMock()
     chosen = as_on_cuda()

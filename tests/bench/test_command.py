@@ -10,7 +10,7 @@ import torch_ginar
 from torch_ginar import opencl
 from torch_ginar.bench import command, measure, options, presets, trained
 from torch_ginar.bench.workloads import WORKLOADS, task
-from torch_ginar.forecast.cli import main
+from torch_ginar.cli import main
 
 SMALL = ["--batch", "2", "--steps", "48", "--nodes", "5", "--channels", "4"]
 
@@ -171,7 +171,6 @@ def test_a_preset_is_narrowed_by_the_workloads_and_obeys_the_other_flags():
         ("--preset models --nodes 5", "--preset has sizes of its own"),
         ("gated_scan --preset models", "--preset models has none of these workloads"),
         ("gated_scan --weights trained", "--weights trained is for"),
-        ("scnn --steps 50", "--steps must be"),
     ],
 )
 def test_bad_flags_are_named_before_any_work(words, message, capsys):

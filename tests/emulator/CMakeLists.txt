@@ -13,7 +13,8 @@ find_package(torch_ginar REQUIRED)
 
 get_filename_component(root "${PROJECT_SOURCE_DIR}/../.." ABSOLUTE)
 include_directories(shim "${root}")
-add_compile_options(-O2 -Wall -Wextra)
+# A fortified longjmp refuses to change stacks.
+add_compile_options(-O2 -Wall -Wextra -U_FORTIFY_SOURCE -fcf-protection=none)
 link_libraries(torch_ginar::torch_ginar)
 # Keeps these launchers apart from the real ones in a CUDA build of the library.
 add_link_options(LINKER:-Bsymbolic)

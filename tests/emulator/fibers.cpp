@@ -4,6 +4,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <csetjmp>
 #include <numeric>
 #include <random>
 #include <span>
@@ -20,8 +21,10 @@ constexpr size_t kStackBytes = size_t{64} * 1024;
 
 enum class State : std::uint8_t { kReady, kAtShuffle, kAtBarrier, kDone };
 
+// A fiber starts through ucontext. After that it switches by _longjmp, which makes no system call.
 struct Fiber {
-  ucontext_t context{};
+  std::jmp_buf place{};
+  bool has_started = false;
   std::vector<char> stack = std::vector<char>(kStackBytes);
   State state = State::kReady;
   double offered = 0;
@@ -30,7 +33,7 @@ struct Fiber {
 };
 
 struct Machine {
-  ucontext_t scheduler{};
+  std::jmp_buf scheduler{};
   std::vector<Fiber> fibers;
   const std::function<void()>* kernel = nullptr;
   cudaError_t status = cudaSuccess;
@@ -45,12 +48,27 @@ Machine& machine() {
 void pause_in(State state) {
   Fiber& fiber = machine().fibers[threadIdx.x];
   fiber.state = state;
-  swapcontext(&fiber.context, &machine().scheduler);
+  if (_setjmp(fiber.place) == 0) _longjmp(machine().scheduler, 1);
 }
 
-void run_thread() {
-  (*machine().kernel)();
-  pause_in(State::kDone);
+// A fiber is the same thread of one block after another.
+[[noreturn]] void run_threads() {
+  while (true) {
+    (*machine().kernel)();
+    pause_in(State::kDone);
+  }
+}
+
+[[gnu::noinline]] void resume(Fiber& fiber) {
+  if (_setjmp(machine().scheduler) != 0) return;
+  if (fiber.has_started) _longjmp(fiber.place, 1);
+  fiber.has_started = true;
+  ucontext_t start{};
+  getcontext(&start);
+  start.uc_stack.ss_sp = fiber.stack.data();
+  start.uc_stack.ss_size = kStackBytes;
+  makecontext(&start, run_threads, 0);
+  setcontext(&start);
 }
 
 std::vector<unsigned> turns(unsigned count, const Schedule& schedule) {
@@ -86,18 +104,13 @@ void run_block(unsigned index, const Schedule& schedule) {
   blockIdx.x = index;
   std::vector<Fiber>& fibers = machine().fibers;
   for (Fiber& fiber : fibers) {
-    // Capturing a context is a system call, so a fiber that has run keeps its own.
-    if (fiber.context.uc_stack.ss_sp == nullptr) getcontext(&fiber.context);
-    fiber.context.uc_stack.ss_sp = fiber.stack.data();
-    fiber.context.uc_stack.ss_size = kStackBytes;
-    makecontext(&fiber.context, run_thread, 0);
+    fiber.has_started &= fiber.state == State::kDone;  // one that got stuck starts afresh
     fiber.state = State::kReady;
   }
   for (bool runnable = true; runnable; runnable = wake(fibers)) {
     for (const unsigned thread : turns(fibers.size(), schedule)) {
       threadIdx.x = thread;
-      if (fibers[thread].state == State::kReady)
-        swapcontext(&machine().scheduler, &fibers[thread].context);
+      if (fibers[thread].state == State::kReady) resume(fibers[thread]);
     }
     if (schedule.observer != nullptr) schedule.observer->threads_met();
   }

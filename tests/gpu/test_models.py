@@ -10,8 +10,8 @@ from modules import MODULES, inputs, outputs_and_gradients
 from torch.utils.checkpoint import checkpoint
 
 from torch_ginar import Forecaster, graphs, use_backend
-from torch_ginar.forecast.demo import sensor_network
 from torch_ginar.models import SCNN, GinAR
+from torch_ginar.synthetic import sensor_network
 
 pytestmark = [
     pytest.mark.targets("cuda", "opencl", "opencl-on-cuda", "emulated-forward"),

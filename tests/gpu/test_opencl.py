@@ -146,7 +146,7 @@ def test_oclgrind_finds_no_race_and_no_bad_access(tmp_path):
     source = (ROOT / "tests" / "gpu" / "every_kernel.py").read_text()
     output = run_python(source, "opencl", launcher=launcher)
     assert log.read_text() == ""
-    sources = "".join(path.read_text() for path in (ROOT / "kernels" / "gpu").glob("*.cl"))
+    sources = "".join(path.read_text() for path in (ROOT / "kernels" / "gpu").rglob("*.cl"))
     kernels = [
         line.split()[1].split("(")[0] for line in sources.splitlines() if line.startswith("KERNEL")
     ]

@@ -61,9 +61,30 @@ def test_exports_with_a_dynamic_batch(name):
         assert_all_near(as_tuple(each.module()(*arguments)), as_tuple(module(*arguments)))
 
 
+def widened(x):
+    return x.detach().float().requires_grad_()
+
+
+def repeating_first_input():
+    """A hook that gives later calls the first call's x, and lets their gradients through."""
+    first = []
+
+    def hook(_, arguments):
+        x, *rest = arguments
+        first.append(x.detach())
+        return first[0].to(x) + (x - x.detach()), *rest
+
+    return hook
+
+
+def with_input_map_joined(results):
+    forecast, grad_x, input_weight, input_bias, *rest = results
+    return [forecast, torch.cat([grad_x.flatten(), input_weight, input_bias]), *rest]
+
+
 def assert_roughly_equal(results, expected):
     """For bfloat16, with its three digits, through several layers."""
-    for result, wanted in zip(results, expected, strict=False):
+    for result, wanted in zip(results, expected, strict=True):
         assert result.isfinite().all()
         assert (result.float() - wanted).norm() < 0.08 * wanted.norm()
 
@@ -73,16 +94,24 @@ def test_autocast(name, given):
     module, (x, *mask) = MODULES[name](), inputs(name, dtype=given)
     with torch.autocast("cpu", torch.bfloat16):
         results = outputs_and_gradients(module, (x, *mask))
-    assert_roughly_equal(results, as_tuple(module(x.float(), *mask)))
-    assert all(result.isfinite().all() for result in results)
+    assert_roughly_equal(results, outputs_and_gradients(module, (widened(x), *mask)))
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16, torch.float16], ids=str)
 def test_other_dtypes(name, dtype):
     module, (x, *mask) = MODULES[name]().to(dtype), inputs(name, dtype=dtype)
+    if name == "SpatialNorm":
+        module.eps = 0.01  # with one neighbour and the default, the true gradient exceeds float16
+    if name == "SCNN":  # its four normalisations magnify the rounding of a layer's input
+        for layer in module.layers:
+            layer.register_forward_pre_hook(repeating_first_input())
     results = outputs_and_gradients(module, (x, *mask))
     assert {result.dtype for result in results} == {dtype}
-    assert_roughly_equal(results, as_tuple(module.float()(x.float(), *mask)))
+    expected = outputs_and_gradients(module.float(), (widened(x), *mask))
+    if name == "SCNN":
+        # They also undo most of the input map, whose gradient is then a small sum of large terms.
+        results, expected = with_input_map_joined(results), with_input_map_joined(expected)
+    assert_roughly_equal(results, expected)
 
 
 def test_device_and_dtype_arguments(name):

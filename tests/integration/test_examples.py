@@ -20,7 +20,14 @@ def test_reversible_norm():
     assert example("reversible_norm") < 0.1
 
 
-def test_gradcheck_on_each_backend():
+def test_gradcheck_on_each_backend(monkeypatch):
+    # Other tests may have added the emulator's backends to this process.
+    shipped = [
+        name
+        for name in torch_ginar.available_backends()
+        if name in ("cpu", "cuda", "opencl", "reference")
+    ]
+    monkeypatch.setattr(torch_ginar, "available_backends", lambda: shipped)
     assert {"cpu", "reference"} <= set(example("gradcheck_backends"))
 
 

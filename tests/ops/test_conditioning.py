@@ -35,6 +35,7 @@ def with_faint_rows(case, name, size):
 @pytest.mark.parametrize(
     ("dtype", "size"), [(torch.float32, 1e-20), (torch.float32, 1e-33), (torch.float64, 1e-290)]
 )
+@pytest.mark.can_race
 def test_faint_rows_give_the_formula(target, build, name, dtype, size):
     case = with_faint_rows(build(21), name, size)
     assert_matches_formula(case, target, dtype)
@@ -103,6 +104,7 @@ def test_narrow_gradients_keep_their_digits_at_a_high_level(target, build, dtype
 
 
 @pytest.mark.parametrize(("channels", "features"), [(16, 16), (70, 40)])
+@pytest.mark.can_race
 def test_a_row_with_one_key_sends_nothing_to_the_embedding(target, channels, features):
     embedding = 1e4 * torch.nn.functional.normalize(cases.randn(2, 70, features), dim=-1)
     case = cases.adaptive_graph_conv(70, channels).replacing(embedding=embedding)

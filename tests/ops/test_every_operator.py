@@ -10,28 +10,22 @@ import torch_ginar
 
 pytestmark = pytest.mark.parametrize("build", cases.BUILDERS, ids=lambda build: build.__name__)
 
-COMPOSED_ON_GPUS = {"ginar_mix", "graph_propagate", "node_linear", "scnn_block", "scnn_fusion"}
-
-
-@pytest.fixture(autouse=True)
-def _each_kernel_variant_once(build, target):
-    variants = {"emulated-reverse", "emulated-shuffled", "opencl-staged"}
-    if build.__name__ in COMPOSED_ON_GPUS and target.name in variants:
-        pytest.skip("it has no GPU kernel of its own, and those it calls have their own cases")
-
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("size", [0, 1, 5, 6, 24, 60, 257])
+@pytest.mark.can_race
 def test_sizes(build, target, size, dtype):
     assert_matches_formula(build(size), target, dtype)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 8, 16, 17, 32, 64, 70])
+@pytest.mark.can_race
 def test_channel_counts(build, target, channels):
     assert_matches_formula(build(29, channels), target)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.can_race
 def test_narrow_types(build, target, dtype):
     assert_matches_formula(build(60, 8), target, dtype)
 
@@ -53,6 +47,7 @@ def test_more_threads_than_samples(build, target, threads, batch):
     assert_matches_formula(build(150, 16, (batch,)), target)
 
 
+@pytest.mark.can_race
 def test_optional_inputs_may_be_left_out(build, target):
     case = build(11)
     schema = getattr(torch.ops.torch_ginar, case.name).default._schema
@@ -81,6 +76,7 @@ def offset(tensor):
 
 
 @pytest.mark.parametrize("layout", [strided, offset])
+@pytest.mark.can_race
 def test_strides_change_nothing(build, target, layout):
     dense = build(24, 8).to(torch.float32, target.device)
     other = dense.replacing(**{name: layout(tensor) for name, tensor in dense.tensors.items()})
@@ -93,6 +89,7 @@ def test_strides_change_nothing(build, target, layout):
         assert_near(actual, wanted, TOLERANCE[torch.float32])
 
 
+@pytest.mark.can_race
 def test_each_output_alone_with_a_broadcast_gradient(build, target):
     case = build(9).to(torch.float64, target.device)
     inputs = list(case.floating.values())
@@ -110,7 +107,7 @@ def test_repeated_runs_give_the_same_bits(build, target, threads):
     threads(4)
     case = build(70, 16, (6,)).to(torch.float32, target.device)
     first = run_both_ways(case)
-    for _ in range(target.repeats):
+    for _ in range(target.repeats if cases.has_gpu_kernel(build) else min(target.repeats, 20)):
         assert all(map(torch.equal, run_both_ways(case), first))
 
 

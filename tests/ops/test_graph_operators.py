@@ -16,12 +16,14 @@ def test_negative_slopes(target, slope):
 
 
 @pytest.mark.parametrize(("channels", "in_channels"), [(16, 1), (3, 40), (0, 4), (4, 0)])
+@pytest.mark.can_race
 def test_attention_changes_the_width(target, channels, in_channels):
     case = cases.interposition_attention(30, channels, in_channels=in_channels)
     assert_matches_formula(case, target)
 
 
 @pytest.mark.parametrize(("channels", "features"), [(16, 4), (3, 40), (70, 8), (0, 4), (4, 0)])
+@pytest.mark.can_race
 def test_embedding_has_its_own_width(target, channels, features):
     assert_matches_formula(cases.adaptive_graph_conv(30, channels, features=features), target)
 
@@ -72,6 +74,7 @@ def test_scores_of_200_with_a_sparse_graph(target, slope):
     assert_matches_formula(case, target, tolerance=2e-4, ignore=["graph"])
 
 
+@pytest.mark.can_race
 def test_large_embeddings(target):
     case = cases.adaptive_graph_conv(60, 4)
     embedding = (6 * case.tensors["embedding"]).round()  # so that the scores are exact

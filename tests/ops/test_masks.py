@@ -20,6 +20,7 @@ def test_nothing_under_the_mask_matters(build, target, filler, size):
 
 
 @pytest.mark.parametrize("size", [6, 70])
+@pytest.mark.can_race
 def test_a_wholly_masked_sample(build, target, size):
     case = build(size)
     case.tensors["mask"][0] = False

@@ -26,6 +26,7 @@ both_kinds = pytest.mark.parametrize("sliding", [False, True], ids=["disjoint", 
     ],
 )
 @pytest.mark.parametrize("shape", [(11, 61, 1), (2, 61, 3), (2, 61, 70)], ids=str)
+@pytest.mark.can_race
 def test_windows_along_any_dimension(target, shape, period, dilation, sliding):
     tensors = {"x": randn(*shape), "mask": torch.rand(shape) < 0.8}
     options = {"period": period, "dilation": dilation, "dim": 1, "sliding": sliding, "eps": 1e-2}
@@ -133,6 +134,7 @@ def test_a_nan_leaves_with_its_windows(target, period):
     assert y.isnan().nonzero().flatten().tolist() == list(range(9, 9 + period))
 
 
+@pytest.mark.can_race
 def test_a_very_long_window_keeps_its_digits(target):
     x = (60_000 + torch.randn(300_000)).to(target.device)
     _, mean, std = ops.period_norm(x, len(x), eps=0)

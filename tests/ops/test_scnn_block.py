@@ -61,7 +61,7 @@ def test_a_large_level_costs_the_cpu_kernel_no_digits():
 def test_series_that_move_as_one(target):
     case = cases.scnn_block(20, steps=30, recent=8).replacing(mask=None)
     x = case.tensors["x"]
-    assert_matches_formula(case.replacing(x=x[:, :, :1] + 1e-2 * x), target)
+    assert_matches_formula(case.replacing(x=x[:, :, :1] + 1e-2 * x), target, least_scale=1)
 
 
 def test_samples_that_take_several_waves(threads):
