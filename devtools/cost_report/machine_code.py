@@ -57,7 +57,8 @@ def kernel_name(symbol: str) -> str:
     """As in "attention_forward/16" or "multiply", from a mangled or a demangled symbol."""
     if found := re.search(r"(?:width(\d+)::)?(\w+)\(", symbol):
         return f"{found[2]}/{found[1]}" if found[1] else found[2]
-    parts, rest = [], symbol.removeprefix("_ZN")
+    parts: list[str] = []
+    rest = symbol.removeprefix("_ZN")
     while length := re.match(r"\d+", rest):
         end = length.end() + int(length[0])
         parts, rest = [*parts, rest[length.end() : end]], rest[end:]

@@ -53,7 +53,8 @@ def missed_goals(row: Row) -> list[str]:
     if ours is None or best is None:
         return []
     is_step = row["backward"] and (row["workload"], row["shape"]["nodes"]) in STEP_SIZES
-    ratios = [(best["ms"] / ours["ms"], OVER_FASTEST if is_step else 1, "the fastest baseline")]
+    over_fastest: float = OVER_FASTEST if is_step else 1
+    ratios = [(best["ms"] / ours["ms"], over_fastest, "the fastest baseline")]
     if is_step and eager is not None:
         ratios.append((eager["ms"] / ours["ms"], OVER_EAGER, "eager"))
     if row["workload"] in BANDWIDTH_WORKLOADS:

@@ -36,11 +36,14 @@ class Bench:
     flags: tuple[str, ...] = ()
 
     def rows(self) -> list["Bench"]:
+        def singly(sizes: tuple[int, ...]) -> list[tuple[int, ...]]:
+            return [(size,) for size in sizes] if sizes else [()]
+
         return [
             Bench([name], nodes, channels, self.flags)
             for name in self.workloads
-            for nodes in list(zip(self.nodes)) or [()]
-            for channels in list(zip(self.channels)) or [()]
+            for nodes in singly(self.nodes)
+            for channels in singly(self.channels)
         ]
 
 

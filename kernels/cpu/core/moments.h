@@ -57,8 +57,10 @@ struct DisjointWindow {
   TORCH_GINAR_INLINE void finish_backward(auto eps, V grad_mean, V grad_std) {
     finish(eps);
     const V around_mean = grads.along - grads.total * offset;
-    sent = moment_gradient<V>(grad_mean, grad_std,
-                              {grads.total * scale, around_mean * scale * scale}, 1 / count);
+    const auto sent = moment_gradient<V>(
+        grad_mean, grad_std, {grads.total * scale, around_mean * scale * scale}, 1 / count);
+    constant = sent.constant;
+    per_deviation = sent.slope * scale;
   }
 
   [[nodiscard]] TORCH_GINAR_INLINE V mean() const { return pivot + offset; }
@@ -66,13 +68,13 @@ struct DisjointWindow {
     return (x - pivot - offset) * scale;
   }
   [[nodiscard]] TORCH_GINAR_INLINE auto gradient(auto x, auto grad_y) const {
-    return grad_y * scale + sent.constant + sent.slope * normalised(x);
+    return grad_y * scale + constant + per_deviation * (x - pivot - offset);
   }
 
   V count, pivot;
   Sums<V> deviations, grads;  // the second pass fills these, with x - pivot as the deviation
   V offset, scale;
-  MomentGradient<V> sent;
+  V constant, per_deviation;
 };
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

@@ -1,8 +1,6 @@
 // Disjoint windows that are each contiguous, normalised one after another from the first cache.
 #pragma once
 
-#include <array>
-
 #include "kernels/cpu/core/panel.h"
 #include "kernels/cpu/ops/period_norm/entry.h"
 
@@ -22,25 +20,22 @@ class Row {
 
   using RowEntry = Entry<T, Masked>;
 
-  // Makes both passes; `grad_y` may be null.
+  // Makes the passes that sum; `grad_y` may be null.
   TORCH_GINAR_INLINE Row(const PeriodNormInputs& in, Index at, Index size, const void* grad_y)
       : mask_(as<std::uint8_t>(in.mask)), at_(at), size_(size) {
-    const auto [total, seen] = sums<2>([&](const RowEntry& entry, V* sum) {
-      sum[0] += entry.observed(entry.read(in.x));
-      if constexpr (Masked) sum[1] += entry.observed(V{} + 1);
+    const auto [total, seen] = sums([&](const RowEntry& entry) {
+      return Sums<V>{entry.observed(entry.read(in.x)), Masked ? entry.observed(V{} + 1) : V{}};
     });
     window.set_pivot(total, Masked ? seen : static_cast<T>(size));
-    const auto [excess, squares, grads, products] = sums<4>([&](const RowEntry& entry, V* sum) {
-      const V deviation = entry.observed(entry.read(in.x) - window.pivot);
-      sum[0] += deviation;
-      sum[1] += deviation * deviation;
-      if (grad_y == nullptr) return;
-      const V upstream = entry.observed(entry.read(grad_y));
-      sum[2] += upstream;
-      sum[3] += upstream * deviation;
+    const auto deviation = [x = in.x, pivot = window.pivot](const RowEntry& entry) {
+      return entry.observed(entry.read(x) - pivot);
+    };
+    window.deviations = sums(
+        [&](const RowEntry& entry) { return Sums<V>::of(deviation(entry), deviation(entry)); });
+    if (grad_y == nullptr) return;
+    window.grads = sums([&](const RowEntry& entry) {
+      return Sums<V>::of(entry.observed(entry.read(grad_y)), deviation(entry));
     });
-    window.deviations = {excess, squares};
-    window.grads = {grads, products};
   }
 
   TORCH_GINAR_INLINE void sweep(const auto& body) const {
@@ -52,22 +47,27 @@ class Row {
   DisjointWindow<T> window{};
 
  private:
-  // In two levels, so that long windows keep their digits.
-  template <int Count>
-  TORCH_GINAR_INLINE std::array<T, Count> sums(const auto& add) const {
+  // In two levels, so that long windows keep their digits, and in two chains that overlap in time.
+  TORCH_GINAR_INLINE Sums<T> sums(const auto& term) const {
     constexpr Index kRun = 128 * kLanes<T>;
     const Index whole = size_ / kLanes<T> * kLanes<T>;
-    V totals[Count] = {};
-    if (whole < size_) add(RowEntry{mask_, at_ + whole, size_ - whole}, totals);
-    for (Index start = 0; start < whole; start += kRun) {
-      V run[Count] = {};
-      for (Index i = start, end = least(whole, start + kRun); i < end; i += kLanes<T>)
-        add(RowEntry{mask_, at_ + i, kLanes<T>}, run);
-      unrolled<Count>([&](int k) { totals[k] += run[k]; });
+    const auto term_at = [&](Index i) { return term(RowEntry{mask_, at_ + i, kLanes<T>}); };
+    Sums<V> all{};
+    if (whole < size_) all = term(RowEntry{mask_, at_ + whole, size_ - whole});
+    for (Index i = 0; i < whole;) {
+      const Index end = least(whole, i + kRun);
+      Sums<V> even{};
+      Sums<V> odd{};
+      for (; i + kLanes<T> < end; i += 2 * kLanes<T>) {
+        even += term_at(i);
+        odd += term_at(i + kLanes<T>);
+      }
+      if (i < end) even += term_at(i);
+      i = end;
+      even += odd;
+      all += even;
     }
-    std::array<T, Count> results{};
-    unrolled<Count>([&](int k) { results[k] = sum_lanes(totals[k]); });
-    return results;
+    return {sum_lanes(all.total), sum_lanes(all.along)};
   }
 
   const std::uint8_t* mask_;
@@ -80,8 +80,8 @@ template <class T, bool Masked>
   Row<T, Masked> row(call.in, at, size, nullptr);
   as<T>(call.std)[number] = row.window.finish(static_cast<T>(call.in.eps));
   as<T>(call.mean)[number] = row.window.mean();
-  row.sweep([&, x = call.in.x, y = call.y](const auto& entry) {
-    entry.write(y, row.window.normalised(entry.read(x)));
+  row.sweep([window = row.window, x = call.in.x, y = call.y](const auto& entry) {
+    entry.write(y, window.normalised(entry.read(x)));
   });
 }
 
@@ -94,8 +94,9 @@ template <class T, bool Masked>
   };
   row.window.finish_backward(static_cast<T>(call.in.eps), upstream(call.grad_mean),
                              upstream(call.grad_std));
-  row.sweep([&, x = call.in.x, grad_y = call.grad_y, grad_x = call.grad_x](const auto& entry) {
-    entry.write(grad_x, row.window.gradient(entry.read(x), entry.read_or_zero(grad_y)));
+  row.sweep([window = row.window, x = call.in.x, grad_y = call.grad_y,
+             grad_x = call.grad_x](const auto& entry) {
+    entry.write(grad_x, window.gradient(entry.read(x), entry.read_or_zero(grad_y)));
   });
 }
 

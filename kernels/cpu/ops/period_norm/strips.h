@@ -67,37 +67,45 @@ class StripMoments {
     const void* x = in.x;
     const Index vectors = ceil_div(strip.columns, kLanes<T>);
     std::memset(static_cast<void*>(windows_), 0, vectors * sizeof(Window));
-    sweep([=](Window& window, const StripEntry& entry) {
-      window.pivot += entry.observed(entry.read(x));
-      if constexpr (Masked) window.count += entry.observed(V{} + 1);
+    sweep([=](Window& window, const auto& each_row) {
+      each_row([&](const StripEntry& entry) {
+        window.pivot += entry.observed(entry.read(x));
+        if constexpr (Masked) window.count += entry.observed(V{} + 1);
+      });
     });
     for (Window* window = windows_; window < windows_ + vectors; ++window) {
       window->set_pivot(window->pivot, Masked ? window->count : splat(static_cast<T>(strip.steps)));
     }
-    const auto add = [=](Window& window, const StripEntry& entry) {
-      const V deviation = entry.observed(entry.read(x) - window.pivot);
-      window.deviations += Sums<V>::of(deviation, deviation);
-      return deviation;
+    // The sums are copied, so that they stay in registers from row to row.
+    const auto second_pass = [&]<bool WithGrads>() {
+      sweep([=](Window& window, const auto& each_row) {
+        const V pivot = window.pivot;
+        Sums<V> deviations = window.deviations;
+        Sums<V> grads = window.grads;
+        each_row([&](const StripEntry& entry) {
+          const V deviation = entry.observed(entry.read(x) - pivot);
+          deviations += Sums<V>::of(deviation, deviation);
+          if constexpr (WithGrads)
+            grads += Sums<V>::of(entry.observed(entry.read(grad_y)), deviation);
+        });
+        window.deviations = deviations;
+        if constexpr (WithGrads) window.grads = grads;
+      });
     };
-    if (grad_y == nullptr) {
-      sweep(add);
-      return;
-    }
-    sweep([=](Window& window, const StripEntry& entry) {
-      window.grads += Sums<V>::of(entry.observed(entry.read(grad_y)), add(window, entry));
-    });
+    grad_y != nullptr ? second_pass.template operator()<true>()
+                      : second_pass.template operator()<false>();
   }
 
-  // Calls `body(window, entry)` for every step, a few rows at a time.
+  // Calls `body(window, each_row)` for a few steps at a time. `each_row` visits their entries.
   TORCH_GINAR_INLINE void sweep(const auto& body) {
     constexpr int kRows = 4;
     const Strip strip = strip_;
     const std::uint8_t* mask = mask_;
     const auto rows = [&]<int Rows>(Index origin) {
       const auto column = [&](Index i, Index count) {
-        Window& window = windows_[i / kLanes<T>];
-        unrolled<Rows>([&](int row) {
-          body(window, StripEntry{mask, origin + row * strip.stride + i, count});
+        body(windows_[i / kLanes<T>], [&](const auto& visit) {
+          unrolled<Rows>(
+              [&](int row) { visit(StripEntry{mask, origin + row * strip.stride + i, count}); });
         });
       };
       Index i = 0;
@@ -130,8 +138,9 @@ template <class T, bool Masked>
     store(as<T>(call.std) + at, window.finish(static_cast<T>(call.in.eps)), count);
     store(as<T>(call.mean) + at, window.mean(), count);
   });
-  moments.sweep([=](const auto& window, const auto& entry) {
-    entry.write(call.y, window.normalised(entry.read(call.in.x)));
+  moments.sweep([=](const auto window, const auto& each_row) {
+    each_row(
+        [&](const auto& entry) { entry.write(call.y, window.normalised(entry.read(call.in.x))); });
   });
 }
 
@@ -144,9 +153,11 @@ template <class T, bool Masked>
                            load_or_zero(as<T>(call.grad_mean), at, count),
                            load_or_zero(as<T>(call.grad_std), at, count));
   });
-  moments.sweep([=](const auto& window, const auto& entry) {
-    entry.write(call.grad_x,
-                window.gradient(entry.read(call.in.x), entry.read_or_zero(call.grad_y)));
+  moments.sweep([=](const auto window, const auto& each_row) {
+    each_row([&](const auto& entry) {
+      entry.write(call.grad_x,
+                  window.gradient(entry.read(call.in.x), entry.read_or_zero(call.grad_y)));
+    });
   });
 }
 
