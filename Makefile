@@ -50,4 +50,4 @@ gpu-check:
 	$(shell $(PYTHON) -c 'import torch' 2>/dev/null && echo $(PYTHON) || echo $(BIN)/python) -m devtools.gpu_check $(STAGES)
 
 gpu-rehearsal: install
-	$(BIN)/python -m devtools.gpu_check --rehearse $(STAGES)
+	PATH="$(BIN):$$PATH" $(BIN)/python -m devtools.gpu_check --rehearse $(STAGES)
