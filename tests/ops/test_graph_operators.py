@@ -1,3 +1,4 @@
+import math
 import sys
 
 import cases
@@ -72,6 +73,21 @@ def test_scores_of_200_with_a_sparse_graph(target, slope):
     # A float32 score near 200 is itself uncertain by 1.5e-5, and so is its weight. Gradients for
     # the graph's zeros exceed float32, and must only stay finite.
     assert_matches_formula(case, target, tolerance=2e-4, ignore=["graph"])
+
+
+def test_a_huge_graph_that_denies_the_top_key(target):
+    """Against the top key's score both weights are near underflow, one on either side of it."""
+    x = torch.tensor([[0.0], [-86.0], [-88.0]])
+    graph = 1e30 * torch.tensor([0.0, 1, 1]).expand(3, 3)
+    tensors = {
+        "x": x,
+        "weight": torch.ones(1, 1),
+        "score": torch.tensor([[0.0], [1]]),
+        "graph": graph,
+    }
+    case = cases.Case("interposition_attention", tensors, {"negative_slope": 1.0})
+    (out,) = case.to(torch.float32, target.device).call()
+    cases.assert_near(out, torch.full((3, 1), -86 - 2 / (1 + math.e**2)), 1e-6)
 
 
 @pytest.mark.can_race

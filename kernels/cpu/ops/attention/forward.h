@@ -38,7 +38,7 @@ class Forward {
       aggregate<Vectors, true>(first, rows);
       // A sparse graph can exclude the top key, and then the rest may have underflowed.
       bool safe = true;
-      for (Index i = 0; i < rows; ++i) safe &= total_[i] >= Limits<T>::kFaint;
+      for (Index i = 0; i < rows; ++i) safe &= total_[i] >= graph_.safe_total(first);
       if (safe) return;
     }
     shift_by_row_maximum(first, rows);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/core/layout.h"
+#include "kernels/limits.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::attention {
 
@@ -23,6 +24,7 @@ class PackedGraph {
           for (Index first = begin * kBlock<T>; first < end * kBlock<T>; first += kBlock<T>) {
             to_lanes(as<T>(in.graph) + first * nodes_, least(kBlock<T>, nodes_ - first), nodes_,
                      block(first));
+            note_strongest(as<T>(in.graph), first);
           }
         });
   }
@@ -31,15 +33,30 @@ class PackedGraph {
     return items_.data() + first_query / kBlock<T> * nodes_ * key_stride_;
   }
   [[nodiscard]] Index key_stride() const { return key_stride_; }
+  // A block's row with a smaller total may have lost weights to underflow. An edge scales that
+  // loss.
+  [[nodiscard]] T safe_total(Index first_query) const {
+    const T strongest = strongest_[first_query / kBlock<T>];
+    return Limits<T>::kFaint * (strongest > 1 ? strongest : 1);
+  }
 
  private:
   PackedGraph(Index nodes, Index key_stride)
       : key_stride_(key_stride),
         nodes_(nodes),
-        items_(most(kBlock<T>, ceil_div(nodes, kBlock<T>) * nodes * key_stride), kUnset) {}
+        items_(most(kBlock<T>, ceil_div(nodes, kBlock<T>) * nodes * key_stride), kUnset),
+        strongest_(ceil_div(nodes, kBlock<T>)) {}
+
+  void note_strongest(const T* graph, Index first_query) const {
+    const Index end = least(first_query + kBlock<T>, nodes_) * nodes_;
+    Vec<T> tops{};
+    for (Index i = first_query * nodes_; i < end; i += kLanes<T>)
+      tops = max(load(graph + i, end - i), tops);
+    strongest_[first_query / kBlock<T>] = max_lanes(tops);
+  }
 
   Index key_stride_, nodes_;
-  Scratch<T> items_;
+  Scratch<T> items_, strongest_;
 };
 
 // A sum of its own for each task.
