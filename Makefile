@@ -15,6 +15,7 @@ $(VENV)/installed: $(NATIVE) pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/pip install '$(TORCH)'
 	$(BIN)/pip install --editable '.[test]'
+	$(BIN)/pip install --no-deps nvidia-cutlass==4.2.0.0  # a test reads one of its headers
 	touch $@
 
 demo: install

@@ -1,11 +1,21 @@
 # Adds the OpenCL backend. It needs no headers, and finds the loader at run time.
 set(source "")
-foreach(name IN ITEMS opencl/dialect gpu/core/common gpu/core/moments gpu/core/matrix gpu/core/pairs
-    gpu/ops/gated_scan gpu/ops/local_softmax gpu/ops/period_norm gpu/ops/adaptive_graph_conv
-    gpu/ops/interposition_attention gpu/ops/spatial_norm gpu/ginar/cell)
-  file(READ "kernels/${name}.cl" text)
-  string(APPEND source "#line 1 \"${name}.cl\"\n${text}")
-endforeach()
+function(append_sources)
+  foreach(name IN LISTS ARGN)
+    file(READ "kernels/${name}.cl" text)
+    string(APPEND source "#line 1 \"${name}.cl\"\n${text}")
+  endforeach()
+  set(source "${source}" PARENT_SCOPE)
+endfunction()
+append_sources(opencl/dialect gpu/core/common gpu/core/moments gpu/core/tiles gpu/core/matrix
+  gpu/core/pairs gpu/ops/adaptive_graph_conv gpu/ops/interposition_attention)
+# A driver builds a whole program, so the wider ones hold the pair kernels alone.
+string(APPEND source "#if WIDTH == 16\n")
+append_sources(gpu/core/windows gpu/ops/attention_projection gpu/ops/gated_scan gpu/ops/local_softmax
+  gpu/ops/period_norm gpu/ops/short_sliding_norm gpu/ops/spatial_tiles gpu/ops/spatial_norm
+  gpu/ginar/graphs gpu/ginar/mix gpu/ginar/gates gpu/ginar/cell
+  gpu/scnn/parts gpu/scnn/forward gpu/scnn/backward gpu/scnn/temporal_backward)
+string(APPEND source "#endif\n")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels/opencl/dialect.cl)
 file(CONFIGURE OUTPUT opencl_source.cpp @ONLY CONTENT [[
 namespace torch_ginar::kernels::opencl {

@@ -3,7 +3,8 @@
 // Buffers are dense and row-major. They are opaque here: a host or device pointer, or an
 // OpenCL memory object. A buffer marked "wide" holds the accumulation type (float64 for
 // float64 data, float32 otherwise); masks hold one byte per entry; the rest hold the data type.
-// No size is zero, and only buffers marked "optional" may be null.
+// Each backend lays out the statistics as it likes. No size is zero, and only buffers marked
+// "optional" may be null.
 #pragma once
 
 #include <cstdint>
@@ -105,16 +106,17 @@ struct AttentionInputs {
   Index samples, nodes, in_channels, channels;
   double negative_slope;
   const void* x;
-  const void* projection;  // wide [channels + 2, in_channels]: yields h, then both scores
-  const void* graph;       // optional
-  const void* mask;        // optional
+  const void* weight;  // [channels, in_channels]
+  const void* score;   // [2, channels]
+  const void* graph;   // optional
+  const void* mask;    // optional
 };
 
 struct AttentionForward {
   AttentionInputs in;
   void* out;
   void* unrounded_out;  // optional, wide
-  void* statistics;     // wide [samples, 2, nodes]: each row's shift and reciprocal total
+  void* statistics;     // wide: each row's shift and reciprocal total
 };
 
 struct AttentionBackward {
@@ -123,8 +125,9 @@ struct AttentionBackward {
   const void* statistics;
   const void* grad_out;
   void* grad_x;
-  void* grad_projection;  // wide
-  void* grad_graph;       // optional
+  void* grad_weight;
+  void* grad_score;
+  void* grad_graph;  // optional
 };
 
 struct GraphConvInputs {
@@ -137,7 +140,7 @@ struct GraphConvForward {
   GraphConvInputs in;
   void* out;
   void* unrounded_out;  // optional, wide
-  void* statistics;     // wide [samples, 2, nodes]: each row's shift and reciprocal total
+  void* statistics;     // wide: each row's shift and reciprocal total
 };
 
 struct GraphConvBackward {
@@ -289,13 +292,28 @@ struct MixInputs {
   double negative_slope;
   bool replace_missing, keep_masked;
   const void* x;
-  const void* projection;   // as in AttentionInputs
+  const void* weight;
+  const void* score;
   const void* source;       // [nodes, rank]
   const void* target;       // [rank, nodes]
   const void* conv_weight;  // [features, channels]
   const void* conv_bias;    // [nodes, features]
   const void* adjacency;    // optional
   const void* mask;         // optional
+
+  // Without the graph, which a backend builds from `source` and `target` in a layout of its own.
+  [[nodiscard]] AttentionInputs attention() const {
+    return {.samples = samples,
+            .nodes = nodes,
+            .in_channels = channels,
+            .channels = channels,
+            .negative_slope = negative_slope,
+            .x = x,
+            .weight = weight,
+            .score = score,
+            .graph = nullptr,
+            .mask = mask};
+  }
 };
 
 struct MixForward {
@@ -304,7 +322,7 @@ struct MixForward {
   void* fixed;
   void* adaptive;
   void* unrounded_adaptive;  // optional, wide
-  void* statistics;  // wide: for each sample, both kernels' own and then the attention's output
+  void* statistics;          // wide: both kernels' own, and the attention's output
 };
 
 struct MixBackward {
@@ -315,7 +333,8 @@ struct MixBackward {
   const void* grad_fixed;     // optional
   const void* grad_adaptive;  // optional
   void* grad_x;
-  void* grad_projection;  // wide
+  void* grad_weight;
+  void* grad_score;
   void* grad_source;
   void* grad_target;
   void* grad_conv_weight;

@@ -5,11 +5,15 @@
 #include <numbers>
 #include <type_traits>
 
+#include "kernels/scnn_parts.h"
+
 namespace torch_ginar::kernels {
 
 template <class T>
 struct Limits {
   static constexpr bool kSingle = std::is_same_v<T, float>;
+  static constexpr T kLog2E = std::numbers::log2e_v<T>;
+  static constexpr T kComponentEps = static_cast<T>(kernels::kComponentEps);
 
   // The gradient for a zero graph entry grows as exp(score difference). Capping that exponent
   // keeps it finite, so that a softmax behind the graph turns it into 0 and not into NaN.

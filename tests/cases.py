@@ -270,8 +270,8 @@ def assert_matches_formula(
             assert_near(gradient, wanted, tolerance, f"gradient of {name}", least_scale)
 
 
-def run_both_ways(case):
+def run_both_ways(case, outputs=None):
     """Outputs, then gradients for an upstream gradient that depends only on the shapes."""
-    outputs = case.call()
+    outputs = outputs or case.call()
     upstream = [torch.arange(output.numel()).cos().view(output.shape) for output in outputs]
     return [*outputs, *case.gradients(outputs, upstream)]

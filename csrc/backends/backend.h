@@ -27,6 +27,8 @@ class Session {
   void* write(const at::Tensor& tensor) {
     return tensor.defined() ? output_buffer(tensor) : nullptr;
   }
+  // Lets its kernels use tensor cores for float32, if it has any.
+  virtual void allow_tf32() {}
   // Afterwards the written tensors hold the results, in order with the device's current stream.
   virtual void run(const kernels::Call& call) = 0;
 

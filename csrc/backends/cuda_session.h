@@ -2,7 +2,11 @@
 // waits for the device, so a CUDA graph can capture it.
 #pragma once
 
+#include <ATen/Context.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/bmm.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/mm.h>
 #include <c10/core/DeviceGuard.h>
 
 #include "csrc/backends/backend.h"
@@ -15,30 +19,62 @@ class CudaSession : public Session, private kernels::gpu::Launcher {
   CudaSession(at::Device device, kernels::DataType type, cudaStream_t stream)
       : guard_(device), device_(device), type_(type), stream_(stream) {}
 
+  void allow_tf32() override { allows_tf32_ = true; }
   void run(const kernels::Call& call) override { kernels::gpu::run(call, *this); }
 
  protected:
-  void* output_buffer(const at::Tensor& tensor) override { return tensor.mutable_data_ptr(); }
+  void* output_buffer(const at::Tensor& tensor) override {
+    return held_.emplace_back(tensor).mutable_data_ptr();
+  }
 
   const void* input_buffer(const at::Tensor& tensor) override {
     return held_.emplace_back(tensor.contiguous()).const_data_ptr();
   }
 
+  [[nodiscard]] kernels::DataType type() const override { return type_; }
+
   void* scratch(kernels::Index count) override {
     const at::ScalarType wide = type_ == kernels::DataType::kFloat64 ? at::kDouble : at::kFloat;
-    return output_buffer(held_.emplace_back(at::empty({count}, at::device(device_).dtype(wide))));
+    return output_buffer(at::empty({count}, at::device(device_).dtype(wide)));
   }
 
   void launch(const kernels::gpu::Launch& launch,
               std::initializer_list<kernels::gpu::Argument> arguments) override {
-    kernels::cuda::launch(type_, launch, arguments, stream_);
+    kernels::cuda::launch(type_, launch, arguments, allows_tf32_, stream_);
+  }
+
+  // Through ATen, which has cuBLAS on the current stream and follows the TF32 switch itself.
+  bool multiply_by_library(const kernels::gpu::Product& product) override {
+    const auto& [a, b, out, rows, columns, depth, items, out_step] = product;
+    const at::Tensor left = view_of(a, items, rows, depth);
+    const at::Tensor right = view_of(b, items, depth, columns);
+    at::Tensor result = view_of({.matrix = out, .step = out_step}, items, rows, columns);
+    items == 1 ? at::mm_out(result, left, right) : at::bmm_out(result, left, right);
+    return true;
   }
 
  private:
+  [[nodiscard]] at::Tensor view_of(const kernels::gpu::Product::Factor& factor, int64_t items,
+                                   int64_t rows, int64_t columns) const {
+    const auto& [matrix, is_transposed, step] = factor;
+    const at::Tensor& whole = *std::ranges::find(
+        held_, matrix.buffer, [](const at::Tensor& each) { return each.const_data_ptr(); });
+    const at::Tensor all = whole.as_strided(
+        {items, rows, columns},
+        {step, is_transposed ? 1 : matrix.stride, is_transposed ? matrix.stride : 1},
+        whole.storage_offset() + matrix.start);
+    return items == 1 ? all[0] : all;
+  }
+
+  // Products of tensors that need gradients must not be recorded.
+  at::AutoDispatchBelowADInplaceOrView below_autograd_;
   c10::DeviceGuard guard_;
   at::Device device_;
   kernels::DataType type_;
   cudaStream_t stream_;
+  bool allows_tf32_ =
+      at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+      at::Float32Precision::TF32;
   // Freed when the call returns; the allocator reuses memory only in this stream's order.
   std::vector<at::Tensor> held_;
 };

@@ -6,6 +6,20 @@
 
 namespace torch_ginar {
 
+constexpr std::string_view kAutocastMark = "+autocast";
+
+std::string_view Arguments::backend() const {
+  std::string_view name = (*this)["backend"].toStringView();
+  if (name.ends_with(kAutocastMark)) name.remove_suffix(kAutocastMark.size());
+  return name;
+}
+
+void Arguments::mark_as_autocast() { set("backend", std::string(backend()).append(kAutocastMark)); }
+
+bool Arguments::is_autocast() const {
+  return (*this)["backend"].toStringView().ends_with(kAutocastMark);
+}
+
 size_t Arguments::position(std::string_view name) const {
   const auto& declared = schema_->arguments();
   size_t index = 0;

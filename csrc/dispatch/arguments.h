@@ -23,7 +23,11 @@ class Arguments {
   [[nodiscard]] at::Tensor tensor(std::string_view name) const;
   [[nodiscard]] OptionalTensor optional(std::string_view name) const;
   [[nodiscard]] const c10::IValue& operator[](std::string_view name) const;
-  [[nodiscard]] std::string_view backend() const { return (*this)["backend"].toStringView(); }
+  [[nodiscard]] std::string_view backend() const;
+  // Autocast leaves its mark on the backend's name, which both the backward pass and a traced
+  // program keep.
+  void mark_as_autocast();
+  [[nodiscard]] bool is_autocast() const;
   void set(std::string_view name, c10::IValue value);
 
   // Calls `visit(name, tensor)` for each tensor that was given.

@@ -78,6 +78,7 @@ bool has_empty_input(const Arguments& arguments) {
 // is released first: the reference may call operators that need the same device.
 std::unique_ptr<Session> session_for(const Registered& op, const Arguments& arguments) {
   std::unique_ptr<Session> session = open_session(arguments.backend(), op.lead(arguments));
+  if (arguments.is_autocast()) session->allow_tf32();
   return has_empty_input(arguments) ? nullptr : std::move(session);
 }
 

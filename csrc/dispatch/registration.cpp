@@ -53,7 +53,8 @@ c10::OperatorHandle define(const std::string& name, const std::string& inputs,
   return c10::Dispatcher::singleton().findSchemaOrThrow(("torch_ginar::" + name).c_str(), "");
 }
 
-// Under autocast, activations are narrow and parameters are not: the widest type wins.
+// Under autocast, activations are narrow and parameters are not: the widest type wins. A backend
+// may still round the factors of its products.
 Implementation promoting(const c10::OperatorHandle& handle) {
   return [handle](const Registered&, const Arguments& arguments) {
     std::optional<at::ScalarType> widest;
@@ -65,7 +66,9 @@ Implementation promoting(const c10::OperatorHandle& handle) {
     const auto promote = [&](const at::Tensor& tensor) {
       return tensor.to(widest.value_or(tensor.scalar_type()));
     };
-    return call_operator(handle, arguments.with_floating(promote).values());
+    Arguments promoted = arguments.with_floating(promote);
+    promoted.mark_as_autocast();
+    return call_operator(handle, promoted.values());
   };
 }
 

@@ -1,5 +1,4 @@
 #include "csrc/dispatch/operator.h"
-#include "csrc/ops/attention_projection.h"
 #include "csrc/ops/formulas.h"
 #include "csrc/ops/unrounded.h"
 
@@ -65,17 +64,15 @@ class InterpositionAttentionOperator final : public Operator {
 
   void backward(Session& session, const Arguments& arguments,
                 const Targets& gradients) const override {
-    const AttentionProjection projection(arguments);
-    const at::Tensor grad_projection = projection.empty_gradient();
     const SavedResults saved(arguments.tensor("statistics"), arguments.tensor("out"));
     session.run(kernels::AttentionBackward{.in = inputs(session, arguments),
                                            .out = session.read(saved.wide_out),
                                            .statistics = session.read(saved.statistics),
                                            .grad_out = session.read(arguments.tensor("grad_out")),
                                            .grad_x = session.write(gradients["x"]),
-                                           .grad_projection = session.write(grad_projection),
+                                           .grad_weight = session.write(gradients["weight"]),
+                                           .grad_score = session.write(gradients["score"]),
                                            .grad_graph = session.write(gradients["graph"])});
-    projection.send_back(grad_projection, gradients["weight"], gradients["score"]);
   }
 
  private:
@@ -87,7 +84,8 @@ class InterpositionAttentionOperator final : public Operator {
             .channels = arguments.tensor("weight").size(0),
             .negative_slope = arguments["negative_slope"].toDouble(),
             .x = session.read(x),
-            .projection = session.read(AttentionProjection(arguments).matrix()),
+            .weight = session.read(arguments.tensor("weight")),
+            .score = session.read(arguments.tensor("score")),
             .graph = session.read(arguments.tensor("graph")),
             .mask = session.read(arguments.mask(shape_of(x, 1)))};
   }

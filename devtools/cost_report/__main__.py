@@ -19,6 +19,8 @@ INTRODUCTION = """# What the GPU kernels cost
 For float32, from the code compiled for {architecture} and from the emulator. **Every time is an
 estimate for an {name}, not a measurement.** docs/gpu.md explains the columns.
 """
+# In float32 cuBLAS takes the first one's place. The others are for long sliding windows.
+_OFF_THE_BENCHMARK = {"multiply", "sliding_forward", "sliding_terms", "sliding_backward"}
 
 
 def costs_of(
@@ -98,7 +100,7 @@ def main() -> None:
         costs.save(budgets.PATH)
     problems = costs.beyond(budgets.Costs.load(budgets.PATH))
     launched = {launch.kernel for step in recorded.values() for launch in step.launches}
-    unseen = {name.partition("/")[0] for name in kernels} - launched
+    unseen = {name.partition("/")[0] for name in kernels} - launched - _OFF_THE_BENCHMARK
     problems += [f"{name}: no step of the report launches it" for name in sorted(unseen)]
     if problems:
         raise SystemExit("\n".join(["Over budget (--accept raises the budgets):", *problems]))

@@ -1,7 +1,7 @@
 """What nvcc makes of each float32 kernel."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..programs import ROOT, output_of
@@ -16,6 +16,7 @@ class Code:
     """A stretch of instructions, each with its modifiers, such as LDS.128."""
 
     opcodes: list[str]
+    loops: list["Code"] = field(default_factory=list)  # the outermost ones within it
 
     def __len__(self) -> int:
         return len(self.opcodes)
@@ -48,28 +49,30 @@ class Kernel:
 
     @property
     def arithmetic_share(self) -> float:
-        """Of the loop with the most arithmetic, or of a kernel that has no loop."""
+        """Of the loop with the most arithmetic, or of one within it that has 90% of that."""
         main = max(self.loops, key=lambda loop: loop.arithmetic, default=self.outside_loops)
+        while inner := [each for each in main.loops if each.arithmetic > 0.9 * main.arithmetic]:
+            main = inner[0]
         return main.arithmetic / len(main)
 
 
 def kernel_name(symbol: str) -> str:
-    """As in "attention_forward/16" or "multiply", from a mangled or a demangled symbol."""
-    if found := re.search(r"(?:width(\d+)::)?(\w+)\(", symbol):
-        return f"{found[2]}/{found[1]}" if found[1] else found[2]
+    """As in "multiply", "attention_forward/16" or "attention_forward/16/tf32", from a symbol."""
+    if found := re.search(r"(tf32::)?(?:width(\d+)::)?(\w+)\(", symbol):
+        return "/".join(filter(None, [found[3], found[2], found[1] and "tf32"]))
     parts: list[str] = []
     rest = symbol.removeprefix("_ZN")
     while length := re.match(r"\d+", rest):
         end = length.end() + int(length[0])
         parts, rest = [*parts, rest[length.end() : end]], rest[end:]
-    return kernel_name("::".join(parts[-2:]) + "(")
+    return kernel_name("::".join(parts[-3:]) + "(")
 
 
 def split_loops(listing: str) -> tuple[list[Code], Code]:
     """A loop ends in a branch to an earlier label. Rare paths lie after the last exit."""
     opcodes: list[str] = []
     labels: dict[str, int] = {}
-    spans: list[range] = []
+    spans: list[tuple[range, Code]] = []
     for line in listing[: listing.rindex("EXIT") + len("EXIT")].splitlines():
         if line.endswith(":"):
             labels[line[:-1]] = len(opcodes)
@@ -78,11 +81,14 @@ def split_loops(listing: str) -> tuple[list[Code], Code]:
             target = re.search(r"`\((\S+)\)", instruction[2])
             if instruction[1].startswith("BRA") and target and target[1] in labels:
                 start = labels[target[1]]
-                while spans and spans[-1].stop > start:
-                    start = min(start, spans.pop().start)
-                spans.append(range(start, len(opcodes)))
-    outside = [each for at, each in enumerate(opcodes) if not any(at in span for span in spans)]
-    return [Code(opcodes[span.start : span.stop]) for span in spans], Code(outside)
+                within = []
+                while spans and spans[-1][0].stop > start:
+                    span, code = spans.pop()
+                    within += [code] if span.start > start else code.loops
+                    start = min(start, span.start)
+                spans.append((range(start, len(opcodes)), Code(opcodes[start:], within)))
+    outside = [each for at, each in enumerate(opcodes) if not any(at in span for span, _ in spans)]
+    return [code for _, code in spans], Code(outside)
 
 
 def compile_kernels(architecture: str, folder: Path) -> dict[str, Kernel]:

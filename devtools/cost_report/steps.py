@@ -114,6 +114,7 @@ def model_tasks() -> list[Task]:
 def benchmark_tasks() -> list[Task]:
     """The models, and the operators that they use at other shapes or not at all."""
     names = ["gated_scan", "local_softmax", "grouped_softmax", "period_norm", "contiguous_norm"]
+    names += ["sliding_norm", "spatial_norm", "interposition_attention"]
     return [*model_tasks(), *map(task, names)]
 
 

@@ -10,7 +10,7 @@ from ..programs import output_of
 
 _TYPES = ("float32", "float64", "float16", "bfloat16")
 # Each width and each type once. The types differ only in their loads and stores.
-VARIANTS = [("float32", 8), ("float32", 16), ("float32", 32), *((name, 8) for name in _TYPES[1:])]
+VARIANTS = [("float32", 16), ("float32", 32), ("float32", 64), *((name, 16) for name in _TYPES[1:])]
 AMD, INTEL = "gfx90a", "skl"  # Intel's later consumer GPUs have no float64
 
 Spills = dict[str, int]
@@ -30,7 +30,7 @@ def with_amd(dtype: str, width: int, folder: Path) -> Spills:
     target = ["--target=amdgcn-amd-amdhsa", f"-mcpu={AMD}", f"--rocm-device-lib-path={libraries}"]
     code = output_of("clang-15", *target, *options.split(), "-O3", "-Werror", "-S", "-o-", source)
     found = re.findall(r"(?s)\.symbol:\s+(\w+)\.kd.*?\.vgpr_spill_count:\s+(\d+)", code)
-    if len(found) != source.read_text().count("\nKERNEL "):
+    if not found or len(found) != code.count(".amdhsa_kernel "):
         raise RuntimeError(f"AMD's code for {source.name} describes only {len(found)} kernels")
     return {name: int(count) for name, count in found}
 

@@ -11,35 +11,49 @@
 
 #include "kernels/gpu/launcher.h"
 #include "kernels/limits.h"
+#ifdef __CUDACC__
+#include "kernels/cuda/instructions.h"
+#else
+#include "emulated_instructions.h"
+#endif
 
 // Four blocks leave each thread all 255 registers; without a number, ptxas spills to save some.
 #define KERNEL __global__ __launch_bounds__(BLOCK, 4) void
 #define DEVICE __device__ __forceinline__
 #define GLOBAL
 #define LOCAL
+#define NONE nullptr
+#define ENUM enum : std::uint8_t
 #define SHARED __shared__ __align__(16)
 #define BARRIER() __syncthreads()
+#define GLOBAL_BARRIER() __syncthreads()
 #define THREAD_ID static_cast<int>(threadIdx.x)
 #define BLOCK_ID static_cast<index_t>(blockIdx.x)
 #define BLOCK gpu::kThreadsPerBlock
-#define TILE gpu::kTile
+#define OTHERS gpu::kOthers
+#define GROUP gpu::kGroup
 #define LIMIT(name) Limits<real>::name
 #ifdef __CUDACC__
 #define UNROLL _Pragma("unroll")
+#define UNROLL_TWICE _Pragma("unroll 2")
+#define ROLLED _Pragma("unroll 1")
 #else
 #define UNROLL
+#define UNROLL_TWICE
+#define ROLLED
 #endif
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared, not evaluated.
 #define FOR_UNROLLED(i, count) UNROLL for (int i = 0; i < (count); ++i)
 
-// The fast paths that OpenCL C 1.2 lacks.
+// What OpenCL C 1.2 lacks.
 #define WARP 32
+#define IS_FLOAT16 (GINAR_TYPE == 2)
 #define SHUFFLE_XOR(value, distance) __shfl_xor_sync(0xffffffffU, value, distance)
-#define VECTOR_LOADS
 
 namespace torch_ginar::kernels::cuda {
 namespace {
 
+using gpu::kSpatialChannels;
 using index_t = Index;
 using flag_t = std::uint8_t;
 using real = std::conditional_t<GINAR_TYPE == 1, double, float>;
@@ -61,20 +75,35 @@ DEVICE real widen(real value) { return value; }
 DEVICE real load(const store_t* buffer, index_t at) { return widen(buffer[at]); }
 DEVICE void store(store_t* buffer, index_t at, real value) { buffer[at] = narrow(value); }
 
-// Reads Count items in 16-byte loads, if `source` is aligned for them.
-template <int Count, class Item>
-DEVICE bool read_vectors(real* target, const Item* source) {
-  if (reinterpret_cast<std::uintptr_t>(source) % sizeof(int4) != 0) return false;
-  constexpr int kItems = sizeof(int4) / sizeof(Item);
-  FOR_UNROLLED (vector, Count / kItems) {
-    const int first = vector * kItems;
-    const int4 bits = __ldg(reinterpret_cast<const int4*>(source + first));
-    Item items[kItems];
-    memcpy(static_cast<void*>(items), &bits, sizeof bits);
-    FOR_UNROLLED (i, kItems) target[first + i] = widen(items[i]);
-  }
-  return true;
+// Four items that move together, from or to an address that is aligned for them.
+template <class Item>
+struct alignas(sizeof(Item) == 2 ? 8 : 16) Quad {
+  Item items[4];
+};
+
+template <class Item>
+DEVICE void load_quad(real* values, const Item* source) {
+  const auto quad = load_aligned<Quad<Item>>(source);
+  FOR_UNROLLED (i, 4) values[i] = widen(quad.items[i]);
 }
+DEVICE void store_quad(store_t* target, const real* values) {
+  Quad<store_t> quad;
+  FOR_UNROLLED (i, 4) quad.items[i] = narrow(values[i]);
+  store_aligned(target, quad);
+}
+DEVICE void load_wide_quad(real* values, const real* source) { load_quad(values, source); }
+DEVICE void store_wide_quad(real* target, const real* values) {
+  store_aligned(target, Quad<real>{{values[0], values[1], values[2], values[3]}});
+}
+DEVICE void load_shared_quad(real* values, const real* source) { load_quad(values, source); }
+DEVICE void store_shared_quad(real* target, const real* values) { store_wide_quad(target, values); }
+
+#if GINAR_TYPE == 1
+DEVICE real at_least(real x, real bound) { return x < bound ? bound : x; }
+DEVICE real at_most(real x, real bound) { return x > bound ? bound : x; }
+DEVICE real quick_exp2(real x) { return exp2(x); }
+DEVICE real quick_quotient(real x, real y) { return x / y; }
+#endif
 
 }  // namespace
 }  // namespace torch_ginar::kernels::cuda

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <string>
 #include <tuple>
+#include <utility>
 
 #include "kernels/cuda/dialect.h"
 #include "kernels/cuda/launch.h"
@@ -31,8 +32,9 @@ template <class... Parameters>
 Table::mapped_type starter(void (*kernel)(Parameters...)) {
   return [kernel](dim3 grid, Arguments arguments, cudaStream_t stream) {
     if (arguments.size() != sizeof...(Parameters)) return cudaErrorInvalidValue;
-    const gpu::Argument* next = arguments.begin();
-    std::tuple<Parameters...> values{converted<Parameters>(*next++)...};
+    auto values = [&]<size_t... Position>(std::index_sequence<Position...>) {
+      return std::tuple{converted<Parameters>(arguments.begin()[Position])...};
+    }(std::index_sequence_for<Parameters...>{});
     return std::apply(
         [&](auto&... value) {
           void* addresses[] = {static_cast<void*>(&value)...};
@@ -47,44 +49,101 @@ Table::mapped_type starter(void (*kernel)(Parameters...)) {
 // clang-format off
 #include "kernels/gpu/core/common.cl"
 #include "kernels/gpu/core/moments.cl"
+#include "kernels/gpu/core/windows.cl"
+#include "kernels/gpu/core/tiles.cl"
+#include "kernels/gpu/core/matrix.cl"
+#include "kernels/gpu/ops/attention_projection.cl"
 #include "kernels/gpu/ops/gated_scan.cl"
 #include "kernels/gpu/ops/local_softmax.cl"
-#include "kernels/gpu/core/matrix.cl"
-#include "kernels/gpu/ginar/cell.cl"
 #include "kernels/gpu/ops/period_norm.cl"
+#include "kernels/gpu/ops/short_sliding_norm.cl"
+#include "kernels/gpu/ops/spatial_tiles.cl"
+#include "kernels/gpu/ops/spatial_norm.cl"
+#include "kernels/gpu/ginar/graphs.cl"
+#include "kernels/gpu/ginar/mix.cl"
+#include "kernels/gpu/ginar/gates.cl"
+#include "kernels/gpu/ginar/cell.cl"
+#include "kernels/gpu/scnn/parts.cl"
+#include "kernels/gpu/scnn/forward.cl"
+#include "kernels/gpu/scnn/backward.cl"
+#include "kernels/gpu/scnn/temporal_backward.cl"
 // clang-format on
 
-namespace width8 {
-constexpr int WIDTH = 8;
-#include "kernels/cuda/pair_kernels.inc"
-}  // namespace width8
-namespace width16 {
-constexpr int WIDTH = 16;
-#include "kernels/cuda/pair_kernels.inc"
-}  // namespace width16
-namespace width32 {
-constexpr int WIDTH = 32;
-#include "kernels/cuda/pair_kernels.inc"
-}  // namespace width32
+static_assert(kParts == kScnnParts && kVaryingParts == kernels::kVaryingParts &&
+              kShortMean == position_of(ScnnPart::kShortMean));
 
-std::map<int, Table> all_tables() {
-  std::map<int, Table> tables{{8, width8::table()}, {16, width16::table()}, {32, width32::table()}};
-  tables[8].insert({ENTRY(scan_forward), ENTRY(scan_backward), ENTRY(softmax_forward),
-                    ENTRY(softmax_backward), ENTRY(multiply), ENTRY(sum_parts),
-                    ENTRY(transpose_square), ENTRY(masked_rows), ENTRY(disjoint_forward),
-                    ENTRY(disjoint_backward), ENTRY(sliding_forward), ENTRY(sliding_terms),
-                    ENTRY(sliding_backward), ENTRY(cell_operands), ENTRY(cell_normalise),
-                    ENTRY(cell_normalise_backward), ENTRY(cell_forward), ENTRY(cell_backward),
-                    ENTRY(cell_parameters)});
-  return tables;
+Table general_kernels() {
+  return {ENTRY(multiply),
+          ENTRY(linear_forward),
+          ENTRY(linear_backward),
+          ENTRY(sum_parts),
+          ENTRY(attention_projection),
+          ENTRY(attention_parameters),
+          ENTRY(scan_forward),
+          ENTRY(scan_backward),
+          ENTRY(softmax_forward),
+          ENTRY(softmax_backward),
+          ENTRY(disjoint_forward),
+          ENTRY(disjoint_backward),
+          ENTRY(sliding_forward),
+          ENTRY(sliding_terms),
+          ENTRY(sliding_backward),
+          ENTRY(short_sliding_forward),
+          ENTRY(short_sliding_terms),
+          ENTRY(short_sliding_backward),
+          ENTRY(transpose_square),
+          ENTRY(spatial_forward),
+          ENTRY(spatial_terms),
+          ENTRY(spatial_backward_values),
+          ENTRY(spatial_backward_weights),
+          ENTRY(mix_graphs),
+          ENTRY(mix_embed),
+          ENTRY(mix_propagate),
+          ENTRY(mix_learned_backward),
+          ENTRY(cell_gates),
+          ENTRY(cell_forward),
+          ENTRY(cell_backward),
+          ENTRY(cell_gates_backward),
+          ENTRY(cell_weight_backward),
+          ENTRY(scnn_periodic),
+          ENTRY(scnn_short_term),
+          ENTRY(scnn_tails),
+          ENTRY(scnn_gates),
+          ENTRY(scnn_gates_backward),
+          ENTRY(scnn_weight_backward),
+          ENTRY(scnn_future_backward),
+          ENTRY(scnn_history_backward),
+          ENTRY(scnn_short_term_backward),
+          ENTRY(scnn_seasonal_backward),
+          ENTRY(scnn_inputs_backward)};
 }
+
+// The 16-bit types always use tensor cores, float32 if it may, and float64 never.
+#if GINAR_TYPE <= 1
+namespace exact {
+#define TENSOR_CORES 0
+#include "kernels/cuda/pair_widths.inc"
+}  // namespace exact
+#endif
+#if GINAR_TYPE != 1
+namespace tf32 {
+#define TENSOR_CORES HAS_TENSOR_CORES
+#include "kernels/cuda/pair_widths.inc"
+}  // namespace tf32
+#endif
+#if GINAR_TYPE == 1
+namespace tf32 = exact;
+#elif GINAR_TYPE > 1
+namespace exact = tf32;
+#endif
 
 }  // namespace
 
 template <DataType Type>
-void launch(const gpu::Launch& request, Arguments arguments, cudaStream_t stream) {
-  static const std::map<int, Table> tables = all_tables();
-  const auto& start = tables.at(request.width).at(request.kernel);
+void launch(const gpu::Launch& request, Arguments arguments, bool allows_tf32,
+            cudaStream_t stream) {
+  static const std::map<int, Table> tables[] = {exact::tables(), tf32::tables()};
+  const auto& start = tables[allows_tf32].at(request.width).at(request.kernel);
   const cudaError_t status =
       request.blocks <= std::numeric_limits<int>::max()
           ? start(dim3(static_cast<unsigned>(request.blocks)), arguments, stream)
@@ -95,7 +154,7 @@ void launch(const gpu::Launch& request, Arguments arguments, cudaStream_t stream
   }
 }
 
-template void launch<static_cast<DataType>(GINAR_TYPE)>(const gpu::Launch&, Arguments,
+template void launch<static_cast<DataType>(GINAR_TYPE)>(const gpu::Launch&, Arguments, bool,
                                                         cudaStream_t);
 
 }  // namespace torch_ginar::kernels::cuda

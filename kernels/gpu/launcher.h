@@ -10,10 +10,15 @@
 namespace torch_ginar::kernels::gpu {
 
 // Small blocks waste few threads on a few hundred variables, and 32 of them
-// still fill a multiprocessor.
+// still fill a multiprocessor. tiles.cl is laid out for these three numbers.
 inline constexpr int kThreadsPerBlock = 64;
-inline constexpr int kTile = 16;
-inline constexpr int kNarrowestWidth = 8;
+inline constexpr int kOthers = 32;
+inline constexpr int kGroup = 16;
+
+// The channels that a block of a pair kernel keeps in registers.
+inline constexpr int kMostChannels = 64;
+// The channels that a thread of spatial_norm keeps.
+inline constexpr int kSpatialChannels = 8;
 
 // A buffer, an index_t or a real.
 using Argument = std::variant<const void*, Index, double>;
@@ -21,17 +26,55 @@ using Argument = std::variant<const void*, Index, double>;
 struct Launch {
   std::string_view kernel;
   Index blocks;
-  int width;  // the WIDTH that the kernel is compiled for: 8, 16 or 32
+  int width;  // the WIDTH that the kernel is compiled for: 16, 32 or 64
+};
+
+// A row-major matrix within a buffer, of the accumulation type ("wide") or of the tensors' own.
+template <class Pointer>
+struct Strided {
+  Strided(Pointer buffer, Index start, Index stride, bool is_wide)
+      : buffer(buffer), start(start), stride(stride), is_wide(is_wide) {}
+  // NOLINTNEXTLINE(google-explicit-constructor): whatever is written may be read.
+  operator Strided<const void*>() const { return {buffer, start, stride, is_wide}; }
+  [[nodiscard]] Strided from(Index offset) const {
+    return {buffer, start + offset, stride, is_wide};
+  }
+
+  Pointer buffer;
+  Index start, stride;
+  bool is_wide;
+};
+using Input = Strided<const void*>;
+using Output = Strided<void*>;
+
+// out[item] = a[item] b[item], each [rows, depth] times [depth, columns].
+struct Product {
+  struct Factor {
+    Input matrix;
+    bool is_transposed = false;  // it is stored with its axes swapped
+    Index step = 0;              // from one item to the next
+  };
+  Factor a, b;
+  Output out;
+  Index rows, columns, depth;
+  Index items = 1, out_step = 0;
 };
 
 class Launcher {
  public:
   virtual ~Launcher() = default;
 
+  [[nodiscard]] virtual DataType type() const = 0;
   // Room for `count` reals, usable by all later launches of this call.
   virtual void* scratch(Index count) = 0;
   // Launches run in order.
   virtual void launch(const Launch& launch, std::initializer_list<Argument> arguments) = 0;
+  // Has the vendor's library compute a product of the accumulation type, if there is one.
+  virtual bool multiply_by_library(const Product& /*product*/) { return false; }
+
+  [[nodiscard]] bool is_narrow() const {
+    return type() == DataType::kFloat16 || type() == DataType::kBFloat16;
+  }
 };
 
 // Whether run() serves the calls of this operator.

@@ -74,7 +74,9 @@ std::atomic<bool> staging_forced{false};
 Device::Device(cl_platform_id platform, cl_device_id id)
     : id_(id),
       has_exact_division_((property<cl_bitfield>(id, CL_DEVICE_SINGLE_FP_CONFIG) &
-                           CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
+                           CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0),
+      // Drivers allow one buffer about a quarter of their memory.
+      pool_(property<cl_ulong>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE) / 2) {
   const auto text = [&](cl_uint name) {
     return text_of([&](size_t size, void* buffer, size_t* needed) {
       return api().clGetDeviceInfo(id, name, size, buffer, needed);

@@ -8,6 +8,7 @@
 
 #include "kernels/gpu/launcher.h"
 #include "kernels/opencl/api.h"
+#include "kernels/opencl/buffer_pool.h"
 #include "torch_ginar/opencl.h"
 
 namespace torch_ginar::kernels::opencl {
@@ -23,6 +24,7 @@ class Device {
   [[nodiscard]] std::unique_lock<std::mutex> acquire();
   [[nodiscard]] cl_context context() const { return context_; }
   [[nodiscard]] cl_command_queue queue() const { return queue_; }
+  [[nodiscard]] BufferPool& pool() { return pool_; }
   cl_kernel kernel(const gpu::Launch& launch, DataType type);
 
  private:
@@ -31,6 +33,7 @@ class Device {
   cl_device_id id_;
   torch_ginar::opencl::DeviceInfo info_;
   bool has_exact_division_;
+  BufferPool pool_;
   std::mutex mutex_;
   cl_context context_ = nullptr;
   cl_command_queue queue_ = nullptr;

@@ -1,21 +1,30 @@
 // The kernels' dialect as OpenCL C 1.2. The host defines GINAR_TYPE (0 to 3, in DataType's order),
-// BLOCK, TILE, WIDTH, the constants of kernels/limits.h and, for a GPU, UNROLL_LOOPS.
+// WIDTH, the constants of gpu/launcher.h and kernels/limits.h, and, for a GPU, UNROLL_LOOPS.
 
 #define KERNEL __kernel __attribute__((reqd_work_group_size(BLOCK, 1, 1))) void
 // Unless a helper is inlined, PoCL shares the __local arrays given to it between work-groups.
 #define DEVICE static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define LOCAL __local
-#define SHARED __local
+#define NONE 0
+#define ENUM enum
+#define SHARED __local __attribute__((aligned(4 * sizeof(real))))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+// After this one, a thread may also read what others of its block wrote to global memory.
+#define GLOBAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define THREAD_ID ((int)get_local_id(0))
 #define BLOCK_ID ((index_t)get_group_id(0))
 #define LIMIT(name) name
 #ifdef UNROLL_LOOPS
 #define UNROLL _Pragma("unroll")
+#define UNROLL_TWICE _Pragma("unroll 2")
 #else
 #define UNROLL
+#define UNROLL_TWICE
 #endif
+#define ROLLED _Pragma("unroll 1")
+#define TENSOR_CORES 0
+#define MULTIPLY_ADD fma
 #define FOR_UNROLLED(i, count) UNROLL for (int i = 0; i < (count); ++i)
 
 typedef long index_t;
@@ -24,8 +33,10 @@ typedef uchar flag_t;
 #if GINAR_TYPE == 1
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 typedef double real;
+typedef double4 real4;
 #else
 typedef float real;
+typedef float4 real4;
 #endif
 
 #if GINAR_TYPE == 2
@@ -52,3 +63,40 @@ typedef real store_t;
 DEVICE real load(GLOBAL const store_t* buffer, index_t at) { return buffer[at]; }
 DEVICE void store(GLOBAL store_t* buffer, index_t at, real value) { buffer[at] = value; }
 #endif
+
+// Four neighbouring items, at an address that is aligned for all four.
+DEVICE void unpack(real* values, real4 quad) {
+  values[0] = quad.x;
+  values[1] = quad.y;
+  values[2] = quad.z;
+  values[3] = quad.w;
+}
+DEVICE real4 packed(const real* values) {
+  return (real4)(values[0], values[1], values[2], values[3]);
+}
+DEVICE void load_wide_quad(real* values, GLOBAL const real* source) {
+  unpack(values, *(GLOBAL const real4*)source);
+}
+DEVICE void load_shared_quad(real* values, LOCAL const real* source) {
+  unpack(values, *(LOCAL const real4*)source);
+}
+DEVICE void store_wide_quad(GLOBAL real* target, const real* values) {
+  *(GLOBAL real4*)target = packed(values);
+}
+DEVICE void store_shared_quad(LOCAL real* target, const real* values) {
+  *(LOCAL real4*)target = packed(values);
+}
+DEVICE void load_quad(real* values, GLOBAL const store_t* source) {
+  FOR_UNROLLED (i, 4) values[i] = load(source, i);
+}
+DEVICE void store_quad(GLOBAL store_t* target, const real* values) {
+  FOR_UNROLLED (i, 4) store(target, i, values[i]);
+}
+
+// Unlike fmax and fmin, these keep a NaN in `x`.
+DEVICE real at_least(real x, real bound) { return x < bound ? bound : x; }
+DEVICE real at_most(real x, real bound) { return x > bound ? bound : x; }
+
+// These may be a few roundings off, and may take denormal numbers for zero.
+DEVICE real quick_exp2(real x) { return exp2(x); }
+DEVICE real quick_quotient(real x, real y) { return x / y; }

@@ -19,10 +19,13 @@ Job::Job(DataType type)
 
 Job::~Job() {
   cl_->clFinish(device_->queue());  // after an error, kernels may still be using host memory
-  for (cl_mem buffer : buffers_) cl_->clReleaseMemObject(buffer);
+  for (cl_mem buffer : released_later_) cl_->clReleaseMemObject(buffer);
+  for (const BufferPool::Buffer& buffer : borrowed_) device_->pool().give_back(buffer);
+  // The failure may have been a lack of memory, and a smaller call should find all of it free.
+  if (!has_finished_) device_->pool().clear();
 }
 
-cl_mem Job::create(cl_bitfield flags, size_t bytes, void* host) {
+cl_mem Job::create(cl_bitfield flags, size_t bytes, void* host) const {
   // Some drivers accept a larger buffer, and fail only when a kernel uses it.
   if (const auto& device = device_->info(); bytes > device.max_buffer_bytes) {
     throw std::runtime_error(
@@ -33,7 +36,20 @@ cl_mem Job::create(cl_bitfield flags, size_t bytes, void* host) {
   cl_int status = CL_SUCCESS;
   cl_mem buffer = cl_->clCreateBuffer(device_->context(), flags, bytes, host, &status);
   check(status, "allocate " + std::to_string(bytes) + " bytes");
-  return buffers_.emplace_back(buffer);
+  return buffer;
+}
+
+cl_mem Job::wrapped(cl_bitfield access, size_t bytes, void* host) {
+  return released_later_.emplace_back(create(access | CL_MEM_USE_HOST_PTR, bytes, host));
+}
+
+cl_mem Job::on_device(size_t bytes) {
+  // Where the device's memory is the host's, keeping it would only take it from torch.
+  cl_mem buffer = wraps_ ? nullptr : device_->pool().take(bytes);
+  if (buffer == nullptr) buffer = create(CL_MEM_READ_WRITE, bytes, nullptr);
+  if (wraps_) return released_later_.emplace_back(buffer);
+  borrowed_.push_back({buffer, bytes});
+  return buffer;
 }
 
 cl_mem Job::input(const void* host, size_t bytes) {
@@ -45,8 +61,7 @@ cl_mem Job::input(const void* host, size_t bytes) {
     const std::less<> before;
     wrap &= !(before(start, other.host + other.bytes) && before(other.host, start + bytes));
   }
-  cl_mem buffer =
-      create(CL_MEM_READ_ONLY | (wrap ? CL_MEM_USE_HOST_PTR : 0), bytes, wrap ? start : nullptr);
+  cl_mem buffer = wrap ? wrapped(CL_MEM_READ_ONLY, bytes, start) : on_device(bytes);
   if (!wrap) {
     check(cl_->clEnqueueWriteBuffer(device_->queue(), buffer, CL_NON_BLOCKING, 0, bytes, host, 0,
                                     nullptr, nullptr),
@@ -57,15 +72,12 @@ cl_mem Job::input(const void* host, size_t bytes) {
 }
 
 cl_mem Job::output(void* host, size_t bytes) {
-  cl_mem buffer = create(CL_MEM_READ_WRITE | (wraps_ ? CL_MEM_USE_HOST_PTR : 0), bytes,
-                         wraps_ ? host : nullptr);
+  cl_mem buffer = wraps_ ? wrapped(CL_MEM_READ_WRITE, bytes, host) : on_device(bytes);
   outputs_.push_back({static_cast<char*>(host), bytes, buffer});
   return buffer;
 }
 
-void* Job::scratch(Index count) {
-  return create(CL_MEM_READ_WRITE, count * (type_ == DataType::kFloat64 ? 8 : 4), nullptr);
-}
+void* Job::scratch(Index count) { return on_device(count * (type_ == DataType::kFloat64 ? 8 : 4)); }
 
 void Job::launch(const gpu::Launch& launch, std::initializer_list<gpu::Argument> arguments) {
   cl_kernel kernel = device_->kernel(launch, type_);
@@ -105,6 +117,7 @@ void Job::finish() {
     check(status, "fetch a result");
   }
   wait();
+  has_finished_ = true;
 }
 
 void Job::wait() { check(cl_->clFinish(device_->queue()), "finish its kernels"); }

@@ -18,6 +18,7 @@ class Job final : public gpu::Launcher {
 
   cl_mem input(const void* host, size_t bytes);
   cl_mem output(void* host, size_t bytes);
+  [[nodiscard]] DataType type() const override { return type_; }
   void* scratch(Index count) override;
   void launch(const gpu::Launch& launch, std::initializer_list<gpu::Argument> arguments) override;
   // Waits until every output is in host memory.
@@ -32,14 +33,18 @@ class Job final : public gpu::Launcher {
     cl_mem buffer;
   };
 
-  cl_mem create(cl_bitfield flags, size_t bytes, void* host);
+  cl_mem create(cl_bitfield flags, size_t bytes, void* host) const;
+  cl_mem wrapped(cl_bitfield access, size_t bytes, void* host);
+  cl_mem on_device(size_t bytes);
 
   const Api* cl_;
   Device* device_;
   std::unique_lock<std::mutex> lock_;
   DataType type_;
   bool wraps_;
-  std::vector<cl_mem> buffers_;
+  bool has_finished_ = false;
+  std::vector<cl_mem> released_later_;
+  std::vector<BufferPool::Buffer> borrowed_;
   std::vector<Region> inputs_, outputs_;
 };
 

@@ -26,6 +26,8 @@ std::string limit_definitions() {
   const auto define = [&](const char* name, T value) {
     text << " -D" << name << "=" << std::hexfloat << value << (Limits<T>::kSingle ? "f" : "");
   };
+  define("kLog2E", Limits<T>::kLog2E);
+  define("kComponentEps", Limits<T>::kComponentEps);
   define("kExponentCap", Limits<T>::kExponentCap);
   define("kFaint", Limits<T>::kFaint);
   define("kLift", Limits<T>::kLift);
@@ -40,7 +42,8 @@ inline std::string build_options(const Variant& variant) {
     return " -D" + name + "=" + std::to_string(static_cast<int>(value));
   };
   return "-cl-std=CL1.2" + define("GINAR_TYPE", variant.type) +
-         define("BLOCK", gpu::kThreadsPerBlock) + define("TILE", gpu::kTile) +
+         define("BLOCK", gpu::kThreadsPerBlock) + define("OTHERS", gpu::kOthers) +
+         define("GROUP", gpu::kGroup) + define("kSpatialChannels", gpu::kSpatialChannels) +
          define("WIDTH", variant.width) +
          (variant.type == DataType::kFloat64 ? limit_definitions<double>()
                                              : limit_definitions<float>()) +

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "schedule.h"
+#include "tensor_core.h"
 
 namespace emulator {
 namespace {
@@ -19,7 +20,7 @@ constexpr unsigned kWarp = 32;
 constexpr unsigned kMostThreads = 1024;
 constexpr size_t kStackBytes = size_t{64} * 1024;
 
-enum class State : std::uint8_t { kReady, kAtShuffle, kAtBarrier, kDone };
+enum class State : std::uint8_t { kReady, kAtShuffle, kAtProduct, kAtBarrier, kDone };
 
 // A fiber starts through ucontext. After that it switches by _longjmp, which makes no system call.
 struct Fiber {
@@ -30,6 +31,7 @@ struct Fiber {
   double offered = 0;
   double received = 0;
   unsigned partner = 0;
+  Fragments* fragments = nullptr;
 };
 
 struct Machine {
@@ -83,16 +85,21 @@ bool all_in(std::span<Fiber> fibers, State state) {
   return std::ranges::all_of(fibers, [&](const Fiber& fiber) { return fiber.state == state; });
 }
 
-// Wakes the warps that are all at a shuffle, or else a block that is all at a barrier.
+// Wakes the warps that are all at a shuffle or a product, or else a block that is all at a barrier.
 bool wake(std::span<Fiber> fibers) {
   bool woken = false;
   for (size_t first = 0; first < fibers.size(); first += kWarp) {
     const std::span<Fiber> warp = fibers.subspan(first, kWarp);
-    if (!all_in(warp, State::kAtShuffle)) continue;
-    for (Fiber& fiber : warp) {
-      fiber.received = warp[fiber.partner].offered;
-      fiber.state = State::kReady;
+    if (all_in(warp, State::kAtShuffle)) {
+      for (Fiber& fiber : warp) fiber.received = warp[fiber.partner].offered;
+    } else if (all_in(warp, State::kAtProduct)) {
+      std::array<Fragments*, kWarp> fragments{};
+      std::ranges::transform(warp, fragments.begin(), &Fiber::fragments);
+      multiply(fragments);
+    } else {
+      continue;
     }
+    for (Fiber& fiber : warp) fiber.state = State::kReady;
     woken = true;
   }
   if (!all_in(fibers, State::kAtBarrier)) return woken;
@@ -145,6 +152,11 @@ double exchange(double value, int lane_mask) {
   return fiber.received;
 }
 
+void multiply_in_warp(Fragments& mine) {
+  machine().fibers[threadIdx.x].fragments = &mine;
+  pause_in(State::kAtProduct);
+}
+
 void fail(cudaError_t status) { machine().status = status; }
 
 }  // namespace emulator
@@ -152,9 +164,9 @@ void fail(cudaError_t status) { machine().status = status; }
 const char* cudaGetErrorString(cudaError_t status) {
   switch (status) {
     case cudaErrorMisalignedAddress:
-      return "a vector load was misaligned";
+      return "a vector access was misaligned";
     case cudaErrorLaunchFailure:
-      return "only some threads reached a barrier or a shuffle";
+      return "only some threads reached a barrier, a shuffle or a tensor core's product";
     default:
       return "invalid launch";
   }

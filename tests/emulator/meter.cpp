@@ -47,11 +47,13 @@ class MeteredSession final : public CudaSession {
     // An ordinary value for the blocks that do not run, so that later kernels take the usual paths.
     std::fill_n(tensor.mutable_data_ptr<float>(), tensor.numel(), 0.5F);
     buffers_.push_back(range_of(tensor.const_data_ptr(), tensor.nbytes()));
-    return tensor.mutable_data_ptr();
+    return CudaSession::output_buffer(tensor);
   }
 
   void launch(const kernels::gpu::Launch& launch,
               std::initializer_list<kernels::gpu::Argument> arguments) override {
+    // Later launches follow the edges that this one lists, so it first runs whole.
+    if (launch.kernel == "mix_graphs") CudaSession::launch(launch, arguments);
     emulator::TrafficCounter counter(
         buffers_, range_of(__start_shared_memory, __stop_shared_memory - __start_shared_memory));
     metered_schedule.observer = active_counter = &counter;

@@ -1,5 +1,6 @@
 """The report's counts, on cases that can be worked out on paper."""
 
+import cases
 import pytest
 import torch
 from tools import program
@@ -30,14 +31,30 @@ def test_a_coalesced_kernel_moves_the_least(width):
     assert scan.shared_requests == 0
 
 
-def test_a_row_per_thread_takes_eight_times_the_sectors():
-    x = torch.randn(1, 64, 16, requires_grad=True)
-    found = launches(
-        lambda: ops.interposition_attention(x, torch.eye(16), torch.ones(2, 16)).sum().backward()
-    )
-    # 48 requests for a word of each thread's own row, and two that are contiguous, in two warps
-    assert found["attention_upstream"].sectors == 2 * (48 * 32 + 2 * 4)
-    assert found["attention_upstream"].least_sectors == 2 * 50 * 4
+def test_threads_a_long_window_apart_take_a_sector_each():
+    x = torch.randn(64, 40)
+    (launch,) = launches(lambda: ops.period_norm(x, 40, sliding=True)).values()
+    assert launch.sectors == 8 * launch.least_sectors
+
+
+@pytest.mark.parametrize(
+    "shape", [(256, 24, 1), (64, 207, 1), (16, 168, 8), (2, 48, 200), (64, 96, 2)]
+)
+@pytest.mark.parametrize(
+    "operator",
+    [
+        lambda x: ops.local_softmax(x, dim=1),
+        lambda x: ops.period_norm(x, 24, dim=1)[0],
+        lambda x: ops.period_norm(x, 24, dim=1, sliding=True)[0],
+    ],
+    ids=["softmax", "disjoint", "sliding"],
+)
+def test_windows_are_coalesced_along_any_dimension(operator, shape):
+    x = torch.randn(shape, requires_grad=True)
+    for launch in launches(lambda: operator(x).sum().backward()).values():
+        assert launch.sectors < 2 * launch.least_sectors, (
+            launch.kernel
+        )  # a row may straddle sectors
 
 
 def test_bank_conflicts():
@@ -49,10 +66,13 @@ def test_bank_conflicts():
 
 
 def test_aten_calls_count_inside_our_operators_too_but_views_do_not():
-    x, weight, score = torch.randn(5, 4), torch.randn(3, 4), torch.randn(2, 3)
-    step = steps.record(lambda: ops.interposition_attention(x, weight, score).t().relu())
-    assert [call.name for call in step.aten] == ["mm", "cat", "relu"]
-    assert (step.aten[0].operations, step.aten[0].bytes) == (2 * 2 * 3 * 4, 4 * (6 + 12 + 8))
+    case = cases.scnn_block(5, 3, (2,), steps=4, recent=2, horizon=1)
+    step = steps.record(lambda: case.to(torch.float32).call()[1].mT.relu())
+    products = [call for call in step.aten if call.operations]
+    # On CUDA the graph's product and the extrapolation go to cuBLAS.
+    assert [call.name for call in step.aten][-3:] == ["mm", "bmm", "relu"]
+    assert [call.operations for call in products] == [2 * 5 * 5 * 8 * 7, 2 * 8 * 10 * 3 * 6]
+    assert products[0].bytes > 4 * 2 * 5 * 8 * 7
 
 
 LISTING = """
@@ -76,7 +96,9 @@ def test_loops_are_found_and_a_rare_paths_way_back_is_not_one():
     (loop,), rest = split_loops(LISTING)
     assert loop.opcodes == ["LDS.128", "FFMA", "BRA", "BRA"]
     assert (loop.words, loop.shared_accesses, rest.words, len(rest)) == (4, 1, 3, 4)
-    assert Kernel(32, 0, 0, [loop], rest).arithmetic_share == 0.25
+    assert Kernel(32, 0, 0, [loop], rest).arithmetic_share == 0.5  # the inner loop has it all
+    with_more = Code([*loop.opcodes, "FADD"], loop.loops)
+    assert Kernel(32, 0, 0, [with_more], rest).arithmetic_share == 0.4
 
 
 @pytest.mark.parametrize(
@@ -86,10 +108,14 @@ def test_loops_are_found_and_a_rare_paths_way_back_is_not_one():
             "_ZN11torch_ginar7kernels4cuda12_GLOBAL__N_17width1617attention_forwardEPKf",
             "attention_forward/16",
         ),
+        (
+            "_ZN11torch_ginar7kernels4cuda4tf327width6417attention_forwardEPKf",
+            "attention_forward/64/tf32",
+        ),
         ("_ZN11torch_ginar7kernels4cuda12_GLOBAL__N_18multiplyEPKfS4_", "multiply"),
         (
-            "torch_ginar::kernels::cuda::(anonymous namespace)::width8::spatial_terms(float*)",
-            "spatial_terms/8",
+            "cuda::(anonymous namespace)::exact::width32::graph_conv_forward(float*)",
+            "graph_conv_forward/32",
         ),
         ("torch_ginar::kernels::cuda::(anonymous namespace)::sum_parts(float const*)", "sum_parts"),
     ],

@@ -6,14 +6,15 @@ import pytest
 from tools import ROOT, program, run
 
 RIGHT = (
-    ".y = call.y, .grad_y = call.grad_y, .grad_x = call.grad_x, .windows = groups, .team_size = 1"
+    ".x = x, .mask = mask, .planes = x, .grad_x = out, .size = 1, .series_size = 1, .stride = 1, "
 )
+RIGHT += ".period = 1"
 WRONG = {
-    "swapped": (".y = call.y, .grad_y = call.grad_y", ".grad_y = call.grad_y, .y = call.y"),
-    "unnamed": (RIGHT, "call.grad_y, call.y, call.grad_x, groups, 1"),
-    "missing": (".grad_y = call.grad_y, ", ""),
-    "input as output": (".grad_x = call.grad_x", ".grad_x = call.grad_y"),
-    "real as size": (".team_size = 1", ".team_size = 0.5"),
+    "swapped": (".x = x, .mask = mask", ".mask = mask, .x = x"),
+    "unnamed": (RIGHT, "x, mask, x, out, 1, 1, 1, 1"),
+    "missing": (".mask = mask, ", ""),
+    "input as output": (".grad_x = out", ".grad_x = x"),
+    "real as size": (".period = 1", ".period = 0.5"),
 }
 
 
@@ -26,8 +27,8 @@ def compiles(tmp_path_factory):
         source = f"""
             #include "kernel_parameters.h"
             using namespace torch_ginar::kernels;
-            void plan(LocalSoftmaxBackward call, gpu::WindowLayout groups, gpu::Launcher& gpu) {{
-              gpu::kernel::softmax_backward{{{arguments}}}.launch(gpu, {{1}});
+            void plan(const void* x, const void* mask, void* out, gpu::Launcher& gpu) {{
+              gpu::kernel::short_sliding_backward{{{arguments}}}.launch(gpu, {{1}});
             }}"""
         command = [program("g++"), "-std=c++20", "-fsyntax-only", f"-I{ROOT}", f"-I{folder}"]
         done = subprocess.run([*command, "-xc++", "-"], input=source, text=True, check=False)

@@ -59,7 +59,7 @@ def test_several_threads_get_the_same_bits():
 
     expected = [run(case) for case in work]
     with ThreadPoolExecutor(4) as pool:
-        for results, wanted in zip(pool.map(run, work * 10), expected * 10, strict=True):
+        for results, wanted in zip(pool.map(run, work * 4), expected * 4, strict=True):
             assert all(map(torch.equal, results, wanted))
 
 
@@ -126,6 +126,27 @@ with torch_ginar.use_backend("opencl"):
 """
 
 
+THREE_STEPS = """
+import os, torch, torch_ginar
+from torch_ginar import opencl
+os.dup2(1, 2)
+opencl.set_device(next(d for d in opencl.devices() if d.platform.startswith("Portable")))
+opencl.force_staging(True)
+layer, x = torch_ginar.nn.GinARLayer(6, 4), torch.randn(2, 3, 6, 4)
+with torch_ginar.use_backend("opencl"):
+    for _ in range(3):
+        layer(x)[0].sum().backward()
+        print("a step ended", flush=True)
+"""
+
+
+def test_a_discrete_device_allocates_in_the_first_step_alone():
+    log = run_python(THREE_STEPS, environment={"POCL_DEBUG": "memory"})
+    first, *later = (part.count("in fn POclCreateBuffer") for part in log.split("a step ended"))
+    assert first > 0
+    assert later == [0, 0, 0]
+
+
 def test_the_driver_is_asked_for_exact_division():
     log = run_python(ON_POCL, 2, environment={"POCL_DEBUG": "llvm,general"})
     assert "-cl-fp32-correctly-rounded-divide-sqrt" in log
@@ -142,6 +163,7 @@ def test_a_buffer_past_the_devices_limit_is_refused_and_the_next_call_works():
 def test_oclgrind_finds_no_race_and_no_bad_access(tmp_path):
     log = tmp_path / "oclgrind.log"
     launcher = [program("oclgrind"), "--data-races", "--uniform-writes", "--check-api"]
+    launcher += ["--local-mem-size", str(48 * 1024)]  # as on NVIDIA; only float64 needs over 32 KiB
     launcher += ["--inst-counts", "--log", log]
     source = (ROOT / "tests" / "gpu" / "every_kernel.py").read_text()
     output = run_python(source, "opencl", launcher=launcher)

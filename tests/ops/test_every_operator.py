@@ -107,7 +107,9 @@ def test_repeated_runs_give_the_same_bits(build, target, threads):
     threads(4)
     case = build(70, 16, (6,)).to(torch.float32, target.device)
     first = run_both_ways(case)
-    for _ in range(target.repeats if cases.has_gpu_kernel(build) else min(target.repeats, 20)):
+    # A CPU driver takes long over a whole layer.
+    is_slow = target.device == "cpu" and build not in cases.BUILDERS[:7]
+    for _ in range(min(target.repeats, 20) if is_slow else target.repeats):
         assert all(map(torch.equal, run_both_ways(case), first))
 
 

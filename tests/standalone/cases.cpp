@@ -87,7 +87,8 @@ void attention(Trial& trial, const Shape& shape) {
                            .channels = shape.channels,
                            .negative_slope = 0.2,
                            .x = trial.uniform(shape.rows() * inputs, -Spread, Spread),
-                           .projection = weights(trial, shape.channels + 2, inputs),
+                           .weight = weights(trial, shape.channels, inputs),
+                           .score = weights(trial, 2, shape.channels),
                            .graph = shape.optional ? trial.uniform(pairs, 0.1, 1) : nullptr,
                            .mask = shape.optional ? trial.mask(shape.rows()) : nullptr};
   const AttentionForward forward{.in = in,
@@ -100,7 +101,8 @@ void attention(Trial& trial, const Shape& shape) {
                               .statistics = forward.statistics,
                               .grad_out = trial.uniform(shape.items()),
                               .grad_x = trial.output(shape.rows() * inputs),
-                              .grad_projection = trial.output((shape.channels + 2) * inputs),
+                              .grad_weight = trial.output(shape.channels * inputs),
+                              .grad_score = trial.output(2 * shape.channels),
                               .grad_graph = shape.optional ? trial.output(pairs) : nullptr});
 }
 
@@ -227,7 +229,8 @@ void ginar_mix(Trial& trial, const Shape& shape) {
                      .replace_missing = optional && nodes % 2 == 0,
                      .keep_masked = false,
                      .x = trial.uniform(items),
-                     .projection = weights(trial, channels + 2, channels),
+                     .weight = weights(trial, channels, channels),
+                     .score = weights(trial, 2, channels),
                      .source = trial.uniform(nodes * kRank),
                      .target = trial.uniform(nodes * kRank),
                      .conv_weight = weights(trial, kFeatures, channels),
@@ -248,7 +251,8 @@ void ginar_mix(Trial& trial, const Shape& shape) {
                         .grad_fixed = optional ? trial.uniform(items) : nullptr,
                         .grad_adaptive = trial.uniform(items),
                         .grad_x = trial.output(items),
-                        .grad_projection = trial.output((channels + 2) * channels),
+                        .grad_weight = trial.output(channels * channels),
+                        .grad_score = trial.output(2 * channels),
                         .grad_source = trial.output(nodes * kRank),
                         .grad_target = trial.output(nodes * kRank),
                         .grad_conv_weight = trial.output(kFeatures * channels),

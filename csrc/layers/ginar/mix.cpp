@@ -1,6 +1,7 @@
+#include <ATen/OpMathType.h>
+
 #include "csrc/dispatch/operator.h"
 #include "csrc/layers/ginar/composition.h"
-#include "csrc/ops/attention_projection.h"
 #include "csrc/ops/formulas.h"
 #include "csrc/ops/unrounded.h"
 
@@ -72,8 +73,6 @@ class GinarMix final : public Operator {
 
   void backward(Session& session, const Arguments& arguments,
                 const Targets& gradients) const override {
-    const AttentionProjection projection(arguments);
-    const at::Tensor grad_projection = projection.empty_gradient();
     const SavedResults saved(arguments.tensor("statistics"), arguments.tensor("adaptive"));
     session.run(
         kernels::MixBackward{.in = inputs(session, arguments),
@@ -83,12 +82,12 @@ class GinarMix final : public Operator {
                              .grad_fixed = session.read(arguments.tensor("grad_fixed")),
                              .grad_adaptive = session.read(arguments.tensor("grad_adaptive")),
                              .grad_x = session.write(gradients["x"]),
-                             .grad_projection = session.write(grad_projection),
+                             .grad_weight = session.write(gradients["weight"]),
+                             .grad_score = session.write(gradients["score"]),
                              .grad_source = session.write(gradients["source"]),
                              .grad_target = session.write(gradients["target"]),
                              .grad_conv_weight = session.write(gradients["conv_weight"]),
                              .grad_conv_bias = session.write(gradients["conv_bias"])});
-    projection.send_back(grad_projection, gradients["weight"], gradients["score"]);
     if (gradients["adjacency"].defined()) gradients["adjacency"].copy_(grad_adjacency(arguments));
   }
 
@@ -120,7 +119,8 @@ class GinarMix final : public Operator {
             .replace_missing = arguments["replace_missing"].toBool(),
             .keep_masked = arguments["keep_masked"].toBool(),
             .x = session.read(x),
-            .projection = session.read(AttentionProjection(arguments).matrix()),
+            .weight = session.read(arguments.tensor("weight")),
+            .score = session.read(arguments.tensor("score")),
             .source = session.read(arguments.tensor("source")),
             .target = session.read(arguments.tensor("target")),
             .conv_weight = session.read(arguments.tensor("conv_weight")),

@@ -62,10 +62,12 @@ class ScnnBlock final : public Operator {
 
   void forward(Session& session, const Arguments& arguments,
                const Targets& results) const override {
-    session.run(kernels::ScnnForward{.in = inputs(session, arguments),
-                                     .history = session.write(results["history"]),
-                                     .future = session.write(results["future"]),
-                                     .statistics = session.write(results["statistics"])});
+    const bool has_history = arguments.tensor("mix").defined();
+    session.run(
+        kernels::ScnnForward{.in = inputs(session, arguments),
+                             .history = has_history ? session.write(results["history"]) : nullptr,
+                             .future = session.write(results["future"]),
+                             .statistics = session.write(results["statistics"])});
   }
 
   void backward(Session& session, const Arguments& arguments,

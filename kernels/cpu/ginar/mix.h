@@ -42,15 +42,11 @@ class Sample {
   }
 
   [[nodiscard]] AttentionInputs attention_inputs(Index sample) const {
-    return {.samples = 1,
-            .nodes = in_.nodes,
-            .in_channels = in_.channels,
-            .channels = in_.channels,
-            .negative_slope = in_.negative_slope,
-            .x = at(in_.x, sample),
-            .projection = in_.projection,
-            .graph = nullptr,  // it comes packed
-            .mask = mask(sample)};
+    AttentionInputs one = in_.attention();
+    one.samples = 1;
+    one.x = at(in_.x, sample);
+    one.mask = mask(sample);
+    return one;
   }
 
   [[nodiscard]] GraphConvInputs conv_inputs(const T* restored) const {
@@ -188,8 +184,8 @@ class Backward {
     add_row(grad_own, size_, grad_x);
   }
 
-  void store_parameter_gradients(T* projection, T* conv_weight) const {
-    attention_.store_grad_projection(projection);
+  void store_parameter_gradients(T* weight, T* score, T* conv_weight) const {
+    attention_.store_parameter_gradients(weight, score);
     copy_rows(grad_map_[0], grad_map_.stride(), in_.features, in_.channels, conv_weight,
               in_.channels);
   }
@@ -223,7 +219,7 @@ class Backward {
   WholeRows<T> rows_{in_.nodes, in_.channels}, map_rows_{in_.features, in_.channels};
   Rows<const T> map_ = map_rows_.of(as<T>(in_.conv_weight), in_.features);
   Matrix<T> grad_map_{in_.features, in_.channels};
-  AttentionBackward attention_call_{sample_.attention_inputs(0), {}, {}, {}, {}, {}, {}};
+  AttentionBackward attention_call_{sample_.attention_inputs(0), {}, {}, {}, {}, {}, {}, {}};
   GraphConvBackward conv_call_{sample_.conv_inputs(restored_), {}, {}, {}, {}, {}};
   attention::Backward<T> attention_;
   graph_conv::Backward<T> conv_{conv_call_};
@@ -248,16 +244,17 @@ void compute(const MixBackward& call, const ThreadPool& pool) {
   const mix::Graphs<T> graphs(in, /*transposed=*/true, pool);
   const Partition work = mix::partition(in, pool);
   const attention::GraphGradient<T> grad_graph(in.nodes, work.tasks());
-  const SummedOutput<T> projection(call.grad_projection, (in.channels + 2) * in.channels,
-                                   work.tasks());
+  const SummedOutput<T> weight(call.grad_weight, in.channels * in.channels, work.tasks());
+  const SummedOutput<T> score(call.grad_score, 2 * in.channels, work.tasks());
   const SummedOutput<T> conv_weight(call.grad_conv_weight, in.features * in.channels, work.tasks());
   const SummedOutput<T> conv_bias(call.grad_conv_bias, in.nodes * in.features, work.tasks());
   work.run([&](Index task, Index begin, Index end) {
     mix::Backward<T> backward(call, graphs, grad_graph.start(task), conv_bias.part(task));
     for (Index sample = begin; sample < end; ++sample) backward.run(sample);
-    backward.store_parameter_gradients(projection.part(task), conv_weight.part(task));
+    backward.store_parameter_gradients(weight.part(task), score.part(task), conv_weight.part(task));
   });
-  projection.finish();
+  weight.finish();
+  score.finish();
   conv_weight.finish();
   conv_bias.finish();
   graphs.learned.send_back(grad_graph, call, pool);

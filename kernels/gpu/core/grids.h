@@ -19,41 +19,46 @@ struct Parts {
   Index length, count;
 };
 
-// Threads per window. Contiguous windows are read side by side, four entries to a thread. Strided
-// ones coalesce with a thread each, and get more only if they are few or very long.
-inline Index team_for(const WindowLayout& windows) {
-  const Index wanted =
-      windows.stride == 1
-          ? windows.period
-          : std::max(kBlocksToFill * kThreadsPerBlock / windows.count, windows.period / 1024);
-  const Index threads =
-      std::clamp<Index>(std::min(wanted, windows.period / 4), 1, kThreadsPerBlock);
+// The most threads, up to `wanted`, that divide a block evenly.
+inline Index team_of(Index wanted) {
+  const Index threads = std::clamp<Index>(wanted, 1, kThreadsPerBlock);
   return static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(threads)));
 }
 
-inline Grid per_team(const WindowLayout& windows) {
-  return per_item(windows.count * team_for(windows));
+// In float32, this many neighbouring threads fill one 32-byte sector.
+inline constexpr Index kSectorItems = 8;
+
+// A team is large enough to fill its sectors and, where it can be, to leave each thread so few
+// entries that its later passes find them in the first cache.
+inline WindowLayout in_teams(const Windows& windows) {
+  WindowLayout layout(windows);
+  const auto rounded_up = [](Index threads) { return team_of(2 * threads - 1); };
+  // A few very long windows need a whole block each more than they need whole sectors.
+  const bool is_starved = layout.period > 8192 && layout.count < kBlocksToFill;
+  layout.spacing = is_starved ? 1 : rounded_up(std::min(layout.stride, kSectorItems));
+  const Index to_fill = rounded_up(std::min(layout.period, kSectorItems / layout.spacing));
+  layout.team = std::clamp(team_of(layout.period / 8), to_fill, kThreadsPerBlock / layout.spacing);
+  return layout;
 }
 
-// For the kernels built on pairs.cl, in which a thread owns a variable.
-struct Pairs {
-  Pairs(Index samples, Index nodes, Index widest)
-      : samples(samples), nodes(nodes), width(widest > 16 ? 32 : (widest > 8 ? 16 : 8)) {}
+inline Grid per_team(const WindowLayout& windows) {
+  return {ceil_div(windows.count, kThreadsPerBlock / windows.team)};
+}
 
-  [[nodiscard]] Grid per_node(Index channels) const {
-    return {samples * ceil_div(channels, width) * ceil_div(nodes, kThreadsPerBlock), width};
-  }
-  // For an [N, N] sum over the samples, in parts.
-  [[nodiscard]] Parts sample_parts() const { return {samples, square_blocks(), 1}; }
-  [[nodiscard]] Grid per_square() const { return {sample_parts().count * square_blocks(), width}; }
+// The blocks that cover a matrix product's result.
+inline Index result_blocks(Index rows, Index columns) {
+  return ceil_div(rows, kThreadsPerBlock) * ceil_div(columns, kOthers);
+}
 
-  Index samples, nodes;
-  int width;
+// For the kernels built on pairs.cl. Wider tiles of float64 would not fit into shared memory.
+inline int width_for(const Launcher& gpu, Index channels) {
+  int width = kGroup;
+  while (width < channels && width < kMostChannels && gpu.type() != DataType::kFloat64) width *= 2;
+  return width;
+}
 
- private:
-  [[nodiscard]] Index square_blocks() const {
-    return ceil_div(nodes, kThreadsPerBlock) * ceil_div(nodes, kTile);
-  }
-};
+inline Grid per_variable(Index samples, Index nodes, int width = kGroup) {
+  return {samples * ceil_div(nodes, kThreadsPerBlock), width};
+}
 
 }  // namespace torch_ginar::kernels::gpu

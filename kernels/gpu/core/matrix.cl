@@ -1,89 +1,206 @@
-// Small dense helpers for projections and for sums over samples.
+// Products of whole matrices, linear maps of rows, and sums of partial results.
 
-// out[split] = a[rows, depth part] b[depth part, columns], in TILE x TILE squares. The result goes
-// to whichever of `wide` and `narrow` is given.
-KERNEL multiply(GLOBAL const real* a, GLOBAL const real* b, GLOBAL real* wide,
-                GLOBAL store_t* narrow, index_t rows, index_t columns, index_t depth, index_t a_row,
-                index_t a_depth, index_t b_depth, index_t b_column, index_t a_start,
-                index_t b_start, index_t part_depth) {
-  SHARED real left[TILE][TILE + 1];
-  SHARED real right[TILE][TILE + 1];
-  const index_t across = ceil_div(columns, TILE);
-  const index_t down = ceil_div(rows, TILE);
-  const index_t first_column = BLOCK_ID % across * TILE;
-  const index_t first_row = BLOCK_ID / across % down * TILE;
-  const index_t part = BLOCK_ID / across / down;
-  const index_t end = least(depth, (part + 1) * part_depth);
-  const int column = THREAD_ID % TILE;
-  const int row = THREAD_ID / TILE;
-  real sums[TILE * TILE / BLOCK] = {0};
+#define LEFT_TILE TILE_SIZE(BLOCK, GROUP)
+#define RIGHT_TILE TILE_SIZE(OTHERS, GROUP)
 
-  for (index_t start = part * part_depth; start < end; start += TILE) {
-    BARRIER();
-    for (int slow = row; slow < TILE; slow += BLOCK / TILE) {
-      // Neighbouring threads read along each operand's contiguous axis.
-      const int i = a_depth == 1 ? slow : column;
-      const int k = a_depth == 1 ? column : slow;
-      const bool in_a = first_row + i < rows && start + k < end;
-      left[i][k] = in_a ? a[a_start + (first_row + i) * a_row + (start + k) * a_depth] : 0;
-      const bool in_b = start + slow < end && first_column + column < columns;
-      right[slow][column] =
-          in_b ? b[b_start + (start + slow) * b_depth + (first_column + column) * b_column] : 0;
+// sums[BLOCK, OTHERS] += a piece of a b, over the depths [begin, end). A transposed matrix is
+// stored with its axes swapped. `end` is a multiple of GROUP, or the whole depth.
+DEVICE void add_matrix_product(real* sums, Matrix a, bool a_is_transposed, Matrix b,
+                               bool b_is_transposed, index_t first_row, index_t first_column,
+                               index_t begin, index_t end, LOCAL real* left, LOCAL real* right) {
+  const int rows = count_inside(first_row, a_is_transposed ? a.columns : a.rows, BLOCK);
+  const Factor a_plain = {left, GROUP, false};
+  const Factor a_swapped = {left, BLOCK, true};
+  const Factor b_plain = {right, OTHERS, false};
+  const Factor b_swapped = {right, GROUP, true};
+  ROLLED
+  for (index_t first = begin; first < end; first += GROUP) {
+    if (a_is_transposed) {
+      fill_tile(left, GROUP, BLOCK, a, first, first_row);
+    } else {
+      fill_tile(left, BLOCK, GROUP, a, first_row, first);
+    }
+    if (b_is_transposed) {
+      fill_tile(right, OTHERS, GROUP, b, first_column, first);
+    } else {
+      fill_tile(right, GROUP, OTHERS, b, first, first_column);
     }
     BARRIER();
-    FOR_UNROLLED (k, TILE) {
-      FOR_UNROLLED (s, TILE * TILE / BLOCK) {
-        sums[s] += left[row + s * (BLOCK / TILE)][k] * right[k][column];
-      }
+    // Four copies, so that each knows its registers' order when it is compiled.
+    if (a_is_transposed && b_is_transposed) {
+      add_tile_product(sums, rows, OTHERS, GROUP, a_swapped, b_swapped);
+    } else if (a_is_transposed) {
+      add_tile_product(sums, rows, OTHERS, GROUP, a_swapped, b_plain);
+    } else if (b_is_transposed) {
+      add_tile_product(sums, rows, OTHERS, GROUP, a_plain, b_swapped);
+    } else {
+      add_tile_product(sums, rows, OTHERS, GROUP, a_plain, b_plain);
     }
-  }
-  FOR_UNROLLED (s, TILE * TILE / BLOCK) {
-    const index_t i = first_row + row + (index_t)s * (BLOCK / TILE);
-    const index_t at = (part * rows + i) * columns + first_column + column;
-    if (i < rows && first_column + column < columns) {
-      if (wide) wide[at] = sums[s];
-      if (narrow) store(narrow, at, sums[s]);
-    }
+    BARRIER();
   }
 }
+
+// Block `number` of those that cover results of one shape, one result after another.
+typedef struct {
+  index_t row, column, result;
+} Corner;
+
+DEVICE Corner corner_of(index_t number, index_t rows, index_t columns) {
+  const unsigned across = (unsigned)ceil_div(columns, OTHERS);
+  const unsigned down = (unsigned)ceil_div(rows, BLOCK);
+  Corner corner;
+  corner.column = (index_t)((unsigned)number % across) * OTHERS;
+  corner.row = (index_t)((unsigned)number / across % down) * BLOCK;
+  corner.result = (unsigned)number / across / down;
+  return corner;
+}
+
+// out[part, item] = a[item] b[item], over that part of the depth. Items lie `step` apart.
+KERNEL multiply(INPUT(a), INPUT(b), OUTPUT(out), index_t a_is_transposed, index_t b_is_transposed,
+                index_t a_step, index_t b_step, index_t out_step, index_t items, index_t rows,
+                index_t columns, index_t depth, index_t part_depth) {
+  SHARED real left[LEFT_TILE];
+  SHARED real right[RIGHT_TILE];
+  const Corner me = corner_of(BLOCK_ID, rows, columns);
+  Matrix a = MATRIX(a, a_is_transposed ? depth : rows, a_is_transposed ? rows : depth);
+  Matrix b = MATRIX(b, b_is_transposed ? columns : depth, b_is_transposed ? depth : columns);
+  Matrix out = MATRIX(out, rows, columns);
+  a.start += me.result % items * a_step;
+  b.start += me.result % items * b_step;
+  out.start += me.result * out_step;
+  const index_t begin = me.result / items * part_depth;
+  real sums[OTHERS] = {0};
+  add_matrix_product(sums, a, a_is_transposed != 0, b, b_is_transposed != 0, me.row, me.column,
+                     begin, least(depth, begin + part_depth), left, right);
+  write_sums(out, me.row, me.column, sums, OTHERS);
+}
+
+// Adds a matrix whose rows repeat down the result.
+DEVICE void add_repeated_rows(real* sums, Matrix repeated, index_t first_row,
+                              index_t first_column) {
+  index_t row = (first_row + my_row(0)) % repeated.rows;
+  FOR_ROWS (r) {
+    FOR_UNROLLED (group, OTHERS / GROUP)
+      add_quad(QUAD_OF(sums, group, r), repeated, row, first_column + my_column(group));
+    row = row + 1 < repeated.rows ? row + 1 : 0;
+  }
+}
+
+// out[row] = x[row] weight^T + bias[row % nodes] + addend[row]. Each mask drops rows of its matrix.
+KERNEL linear_forward(INPUT(x), GLOBAL const flag_t* mask, INPUT(weight), INPUT(bias),
+                      INPUT(addend), GLOBAL const flag_t* addend_mask, OUTPUT(out), index_t rows,
+                      index_t nodes, index_t in_channels, index_t channels) {
+  SHARED real left[LEFT_TILE];
+  SHARED real right[RIGHT_TILE];
+  const Corner me = corner_of(BLOCK_ID, rows, channels);
+  Matrix x = MATRIX(x, rows, in_channels);
+  Matrix addend = MATRIX(addend, rows, channels);
+  x.mask = mask;
+  addend.mask = addend_mask;
+  const Matrix weight = MATRIX(weight, channels, in_channels);
+  const Matrix bias = MATRIX(bias, nodes, channels);
+  const Matrix out = MATRIX(out, rows, channels);
+  real sums[OTHERS] = {0};
+  add_matrix_product(sums, x, false, weight, true, me.row, me.column, 0, in_channels, left, right);
+  add_repeated_rows(sums, bias, me.row, me.column);
+  add_to_sums(sums, OTHERS, addend, me.row, me.column);
+  write_sums(out, me.row, me.column, sums, OTHERS);
+}
+
+// The gradients of a linear map's weight, and of a bias that all rows share, over run `me.result`
+// of the rows. `parts` is the first run's, and the others' follow it.
+DEVICE void write_map_gradient(Matrix parts, GLOBAL real* bias_parts, Matrix x, Matrix grad_out,
+                               Corner me, index_t part_rows, LOCAL real* left, LOCAL real* right) {
+  const index_t end = least(x.rows, (me.result + 1) * part_rows);
+  real sums[OTHERS] = {0};
+  real bias_sum = 0;
+  const Factor by_output = {left, BLOCK, true};
+  const Factor by_input = {right, OTHERS, false};
+  ROLLED
+  for (index_t first = me.result * part_rows; first < end; first += GROUP) {
+    fill_tile(left, GROUP, BLOCK, grad_out, first, me.row);
+    fill_tile(right, GROUP, OTHERS, x, first, me.column);
+    BARRIER();
+    add_tile_product(sums, count_inside(me.row, parts.rows, BLOCK), OTHERS, GROUP, by_output,
+                     by_input);
+    FOR_UNROLLED (k, GROUP) bias_sum += left[in_tile(k, THREAD_ID, BLOCK)];
+    BARRIER();
+  }
+  parts.start += me.result * parts.rows * parts.stride;
+  write_sums(parts, me.row, me.column, sums, OTHERS);
+  if (bias_parts && me.column == 0 && me.row + THREAD_ID < parts.rows)
+    bias_parts[me.result * parts.rows + me.row + THREAD_ID] = bias_sum;
+}
+
+// The first `weight_blocks` blocks take the parameters' gradients. The others give
+// grad_x = grad_out weight + addend.
+KERNEL linear_backward(INPUT(x), GLOBAL const flag_t* mask, INPUT(weight), INPUT(grad_out),
+                       INPUT(addend), GLOBAL const flag_t* addend_mask, OUTPUT(grad_x),
+                       GLOBAL real* weight_parts, GLOBAL real* bias_parts, index_t rows,
+                       index_t in_channels, index_t channels, index_t part_rows,
+                       index_t weight_blocks) {
+  SHARED real left[LEFT_TILE];
+  SHARED real right[RIGHT_TILE];
+  Matrix grad_out = MATRIX(grad_out, rows, channels);
+  grad_out.mask = mask;
+  if (BLOCK_ID < weight_blocks) {
+    Matrix x = MATRIX(x, rows, in_channels);
+    x.mask = mask;
+    const Matrix parts = WIDE_MATRIX(weight_parts, channels, in_channels);
+    write_map_gradient(parts, bias_parts, x, grad_out, corner_of(BLOCK_ID, channels, in_channels),
+                       part_rows, left, right);
+  } else {
+    const Corner me = corner_of(BLOCK_ID - weight_blocks, rows, in_channels);
+    const Matrix weight = MATRIX(weight, channels, in_channels);
+    const Matrix grad_x = MATRIX(grad_x, rows, in_channels);
+    Matrix addend = MATRIX(addend, rows, in_channels);
+    addend.mask = addend_mask;
+    real sums[OTHERS] = {0};
+    add_matrix_product(sums, grad_out, false, weight, false, me.row, me.column, 0, channels, left,
+                       right);
+    add_to_sums(sums, OTHERS, addend, me.row, me.column);
+    write_sums(grad_x, me.row, me.column, sums, OTHERS);
+  }
+}
+
+// One sum of a sum_parts launch: `parts` rows of `size` entries, with `team` threads for each
+// entry, in the blocks from `first_block` on.
+// NOLINTBEGIN(bugprone-macro-parentheses): these declare names.
+#define SUM(name)                                                                         \
+  INPUT(name##_partial), OUTPUT(name##_total), index_t name##_parts, index_t name##_size, \
+      index_t name##_team, index_t name##_first_block
+#define TAKE_IF_MINE(name)                                                        \
+  if (BLOCK_ID >= name##_first_block) {                                           \
+    const Matrix its_partial = MATRIX(name##_partial, name##_parts, name##_size); \
+    const Matrix its_total = MATRIX(name##_total, 1, name##_size);                \
+    partial = its_partial;                                                        \
+    total = its_total;                                                            \
+    team = (int)name##_team;                                                      \
+    block = BLOCK_ID - name##_first_block;                                        \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
 
 // Adds partial results in a fixed order, which is what atomics would not do.
-DEVICE real sum_over_parts(GLOBAL const real* partial, index_t at, index_t size, index_t parts) {
-  real total = 0;
-  for (index_t part = 0; part < parts; ++part) total += partial[part * size + at];
-  return total;
-}
-
-KERNEL sum_parts(GLOBAL const real* partial, GLOBAL real* wide, GLOBAL store_t* narrow,
-                 index_t size, index_t parts) {
-  const index_t at = thread_index();
-  if (at >= size) return;
-  const real total = sum_over_parts(partial, at, size, parts);
-  if (wide) wide[at] = total;
-  if (narrow) store(narrow, at, total);
-}
-
-// Lets threads that each own a row of a square matrix read it coalesced.
-KERNEL transpose_square(GLOBAL const store_t* source, GLOBAL real* target, index_t side) {
-  SHARED real tile[TILE][TILE + 1];
-  const index_t across = ceil_div(side, TILE);
-  const index_t top = BLOCK_ID / across * TILE;
-  const index_t left = BLOCK_ID % across * TILE;
-  const int column = THREAD_ID % TILE;
-  for (int row = THREAD_ID / TILE; row < TILE; row += BLOCK / TILE) {
-    const bool inside = top + row < side && left + column < side;
-    tile[row][column] = inside ? load(source, (top + row) * side + left + column) : 0;
+KERNEL sum_parts(SUM(first), SUM(second), SUM(third), SUM(fourth), SUM(fifth)) {
+  SHARED real exchange[BLOCK];
+  Matrix partial = MATRIX(first_partial, first_parts, first_size);
+  Matrix total = MATRIX(first_total, 1, first_size);
+  int team = (int)first_team;
+  index_t block = BLOCK_ID - first_first_block;
+  TAKE_IF_MINE(second)
+  TAKE_IF_MINE(third)
+  TAKE_IF_MINE(fourth)
+  TAKE_IF_MINE(fifth)
+  const int across = BLOCK / team;
+  const index_t column = block * across + THREAD_ID % across;
+  real sum = 0;
+  if (column < partial.columns) {
+    for (index_t part = THREAD_ID / across; part < partial.rows; part += team)
+      sum += entry(partial, part, column);
   }
+  exchange[THREAD_ID] = sum;
   BARRIER();
-  for (int row = THREAD_ID / TILE; row < TILE; row += BLOCK / TILE) {
-    if (left + row < side && top + column < side) {
-      target[(left + row) * side + top + column] = tile[column][row];
-    }
-  }
-}
-
-KERNEL masked_rows(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBAL real* target,
-                   index_t size, index_t columns) {
-  const index_t at = thread_index();
-  if (at < size) target[at] = is_observed(mask, at / columns) ? load(x, at) : 0;
+  if (THREAD_ID >= across || column >= partial.columns) return;
+  for (int member = 1; member < team; ++member) sum += exchange[THREAD_ID + member * across];
+  put_entry_at(total, position(total, 0, column), sum);
 }

@@ -9,6 +9,24 @@ DEVICE real normalised(real x, Moments window) {
   return (x - window.pivot - window.offset) / window.std;
 }
 
+// Welford's running moments, around the first value.
+typedef struct {
+  real count, pivot, offset, squares;
+} Run;
+
+DEVICE void extend(Run* run, real value) {
+  if (run->count == 0) run->pivot = value;
+  run->count += 1;
+  const real step = value - run->pivot - run->offset;
+  const real share = quick_quotient(step, run->count);
+  run->offset += share;
+  run->squares += step * (step - share);
+}
+
+DEVICE real run_std(Run run, real eps) {
+  return sqrt(quick_quotient(run.squares, fmax(run.count, (real)1)) + eps);
+}
+
 // Through the mean and the deviation, a window sends `constant_part + slope * y` to each of its
 // values, where y is that value normalised by this window.
 typedef struct {

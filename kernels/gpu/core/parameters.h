@@ -1,12 +1,13 @@
 // Launching a kernel with its arguments by name. The build reads the KERNEL declarations, and gives
 // each kernel a struct with its parameters as fields:
 //
-//   kernel::sum_parts{.partial = ..., .wide = ..., ...}.launch(gpu, grid);
+//   kernel::softmax_forward{.x = ..., .mask = ..., ...}.launch(gpu, grid);
 //
 // It does not compile with arguments that are unnamed, swapped, missing or of the wrong kind, or
 // with a read-only buffer in an output's place.
 #pragma once
 
+#include <bit>
 #include <concepts>
 
 #include "kernels/gpu/launcher.h"
@@ -29,10 +30,38 @@ struct Parameter {
 
 struct Grid {
   Index blocks;
-  int width = kNarrowestWidth;
+  int width = kGroup;
 };
 
 inline Grid per_item(Index items) { return {ceil_div(items, kThreadsPerBlock)}; }
+
+// What INPUT and OUTPUT take. A matrix of one row needs no stride.
+template <class Item>
+Strided<Item*> wide(Item* buffer, Index stride = 0) {
+  return {buffer, 0, stride, true};
+}
+template <class Item>
+Strided<Item*> narrow(Item* buffer, Index stride = 0) {
+  return {buffer, 0, stride, false};
+}
+inline const Input kNoInput{nullptr, 0, 0, false};
+inline const Output kNoOutput{nullptr, 0, 0, false};
+
+// What SUM stands for.
+struct Sum {
+  Input partial;
+  Output total;
+  Index parts, size, team, first_block;
+};
+
+// What SCNN_PARAMETERS stands for.
+struct ScnnLayer {
+  const void *x, *mask;
+  void *periodic, *short_term;
+  const void* statistics;
+  Index sums_start, batch, steps, nodes, channels, cycle, short_period, horizon, first_kept,
+      first_gated, node_stride, keeps_masked;
+};
 
 // What WINDOW_PARAMETERS stands for.
 struct WindowLayout {
@@ -44,6 +73,13 @@ struct WindowLayout {
         period(windows.period) {}
 
   Index count, per_series, series_size, stride, period;
+  Index team = 1, spacing = 1;  // see windows.cl
+
+  // Both are powers of two, and a shift is far quicker than a division.
+  [[nodiscard]] Index team_bits() const { return std::countr_zero(static_cast<unsigned>(team)); }
+  [[nodiscard]] Index spacing_bits() const {
+    return std::countr_zero(static_cast<unsigned>(spacing));
+  }
 };
 
 }  // namespace torch_ginar::kernels::gpu

@@ -10,44 +10,22 @@ struct CellGates {
   CellGates(const CellInputs& in, Launcher& gpu)
       : rows(in.batch * in.steps * in.nodes),
         outputs(3 * in.channels),
-        width(2 * in.channels + 1),
-        norms({.outer = 3 * rows,
-               .length = in.channels,
-               .inner = 1,
-               .period = in.channels,
-               .dilation = 1}),
-        joined(gpu.scratch(rows * width)),
-        matrix(gpu.scratch(outputs * width)),
         gates(gpu.scratch(rows * outputs)),
-        inverse_std(gpu.scratch(norms.count)) {
-    kernel::cell_operands{.fixed = in.fixed,
-                          .adaptive = in.adaptive,
-                          .weight = in.weight,
-                          .bias = in.bias,
-                          .joined = joined,
-                          .matrix = matrix,
-                          .rows = rows,
-                          .channels = in.channels}
-        .launch(gpu, per_item(std::max(rows, outputs) * width));
-    multiply(gpu,
-             {.a = {joined, width, 1},
-              .b = {matrix, 1, width},
-              .rows = rows,
-              .columns = outputs,
-              .depth = width},
-             {.wide = gates});
-    kernel::cell_normalise{.gates = gates,
-                           .inverse_std = inverse_std,
-                           .eps = in.eps,
-                           .count = norms.count,
-                           .channels = in.channels,
-                           .team = team_for(norms)}
-        .launch(gpu, per_team(norms));
+        inverse_std(gpu.scratch(3 * rows)) {
+    kernel::cell_gates{.fixed = in.fixed,
+                       .adaptive = in.adaptive,
+                       .weight = in.weight,
+                       .bias = in.bias,
+                       .gates = gates,
+                       .inverse_std = inverse_std,
+                       .eps = in.eps,
+                       .rows = rows,
+                       .channels = in.channels}
+        .launch(gpu, per_item(rows));
   }
 
-  Index rows, outputs, width;
-  WindowLayout norms;  // one for each gate of each row
-  void *joined, *matrix, *gates, *inverse_std;
+  Index rows, outputs;
+  void *gates, *inverse_std;
 };
 
 inline void plan(const CellForward& call, Launcher& gpu) {
@@ -71,8 +49,8 @@ inline void plan(const CellBackward& call, Launcher& gpu) {
   const CellGates made(in, gpu);
   const Index outputs = made.outputs;
   const Index tracks = in.batch * in.nodes;
-  void* grad_gates = gpu.scratch(made.rows * outputs);
-  void* norm_sums = gpu.scratch(tracks * 2 * outputs);
+  const Output grad_gates = wide(gpu.scratch(made.rows * outputs), outputs);
+  const Output norm_sums = wide(gpu.scratch(tracks * 2 * outputs), 2 * outputs);
   kernel::cell_backward{.x = in.x,
                         .gates = made.gates,
                         .norm_weight = in.norm_weight,
@@ -80,8 +58,8 @@ inline void plan(const CellBackward& call, Launcher& gpu) {
                         .initial = in.state,
                         .grad_hidden = call.grad_hidden,
                         .grad_final = call.grad_final_state,
-                        .grad_gates = grad_gates,
-                        .norm_sums = norm_sums,
+                        .grad_gates = grad_gates.buffer,
+                        .norm_sums = norm_sums.buffer,
                         .grad_x = call.grad_x,
                         .grad_initial = call.grad_state,
                         .batch = in.batch,
@@ -89,47 +67,34 @@ inline void plan(const CellBackward& call, Launcher& gpu) {
                         .nodes = in.nodes,
                         .channels = in.channels}
       .launch(gpu, per_item(tracks * in.channels));
-  kernel::cell_normalise_backward{.gates = made.gates,
-                                  .inverse_std = made.inverse_std,
-                                  .grad = grad_gates,
-                                  .count = made.norms.count,
-                                  .channels = in.channels,
-                                  .team = team_for(made.norms)}
-      .launch(gpu, per_team(made.norms));
+  kernel::cell_gates_backward{.weight = in.weight,
+                              .gates = made.gates,
+                              .inverse_std = made.inverse_std,
+                              .grad_gates = grad_gates.buffer,
+                              .grad_fixed = call.grad_fixed,
+                              .grad_adaptive = call.grad_adaptive,
+                              .rows = made.rows,
+                              .channels = in.channels}
+      .launch(gpu, per_item(made.rows));
 
-  const auto send_to_input = [&](Index first_column, void* grad_input) {
-    multiply(gpu,
-             {.a = {grad_gates, outputs, 1},
-              .b = {made.matrix, made.width, 1, first_column},
-              .rows = made.rows,
-              .columns = in.channels,
-              .depth = outputs},
-             {.narrow = grad_input});
-  };
-  send_to_input(0, call.grad_fixed);
-  send_to_input(in.channels, call.grad_adaptive);
-
-  const Partial matrices = deep_product(gpu, {.a = {grad_gates, 1, outputs},
-                                              .b = {made.joined, made.width, 1},
-                                              .rows = outputs,
-                                              .columns = made.width,
-                                              .depth = made.rows});
-  const Operand ones{made.joined, 0, 0, made.width - 1};
-  const Partial norms = deep_product(gpu, {.a = ones,
-                                           .b = {norm_sums, 2 * outputs, 1},
-                                           .rows = 1,
-                                           .columns = 2 * outputs,
-                                           .depth = tracks});
-  kernel::cell_parameters{.matrices = matrices.data,
-                          .norms = norms.data,
-                          .weight = call.grad_weight,
-                          .bias = call.grad_bias,
-                          .norm_weight = call.grad_norm_weight,
-                          .norm_bias = call.grad_norm_bias,
-                          .matrix_parts = matrices.parts,
-                          .norm_parts = norms.parts,
-                          .channels = in.channels}
-      .launch(gpu, per_item(outputs * (made.width + 2)));
+  const Index blocks = 2 * result_blocks(outputs, in.channels);
+  const Parts parts(made.rows, blocks, Index{8} * kGroup);
+  const Index size = outputs * 2 * in.channels;
+  void* weight_parts = gpu.scratch(parts.count * size);
+  void* bias_parts = gpu.scratch(parts.count * outputs);
+  kernel::cell_weight_backward{.fixed = in.fixed,
+                               .adaptive = in.adaptive,
+                               .grad_gates = grad_gates.buffer,
+                               .weight_parts = weight_parts,
+                               .bias_parts = bias_parts,
+                               .rows = made.rows,
+                               .channels = in.channels,
+                               .part_rows = parts.length}
+      .launch(gpu, {blocks * parts.count});
+  sum_parts(gpu, {{{wide(weight_parts, size), parts.count, size, narrow(call.grad_weight)},
+                   {wide(bias_parts, outputs), parts.count, outputs, narrow(call.grad_bias)},
+                   {norm_sums, tracks, outputs, narrow(call.grad_norm_weight)},
+                   {norm_sums.from(outputs), tracks, outputs, narrow(call.grad_norm_bias)}}});
 }
 
 }  // namespace torch_ginar::kernels::gpu

@@ -1,177 +1,227 @@
 // out = x + softmax(ReLU(e e^T)) x, with a running maximum so that one pass over the keys does.
 // docs/kernels.md has the derivation.
 
-KERNEL graph_conv_forward(GLOBAL const store_t* x, GLOBAL const store_t* embedding,
-                          GLOBAL store_t* out, GLOBAL real* unrounded_out, GLOBAL real* statistics,
-                          index_t nodes, index_t channels, index_t features) {
-  SHARED real keys[TILE * WIDTH];
-  SHARED real values[TILE * WIDTH];
+KERNEL graph_conv_forward(INPUT(x), INPUT(embedding), GLOBAL store_t* out,
+                          GLOBAL real* unrounded_out, GLOBAL real* statistics,
+                          index_t statistics_start, index_t nodes, index_t channels,
+                          index_t features) {
+  SHARED real queries[TILE_SIZE(BLOCK, GROUP)];
+  SHARED real keys[TILE_SIZE(OTHERS, GROUP)];
+  SHARED real values[TILE_SIZE(OTHERS, WIDTH)];
+  SHARED real weights[TILE_SIZE(BLOCK, OTHERS)];
+  SHARED real exchange[4 * BLOCK];
   const Place me = my_place(nodes, ceil_div(channels, WIDTH));
-  real own[WIDTH];
+  const index_t end = me.base + nodes;
+  const Matrix x = MATRIX(x, end, channels);
+  const Matrix embedding = MATRIX(embedding, end, features);
   real sums[WIDTH] = {0};
-  real top = 0;
-  real total = 0;
+  real tops[4] = {0};
+  real totals[4] = {0};
 
-  for (index_t key = 0; key < nodes; key += TILE) {
-    const index_t other = me.base + key;
-    real weights[TILE] = {0};
-    for (index_t first = 0; first < features; first += WIDTH) {
-      if (key == 0 || features > WIDTH)
-        read_row(own, embedding, me.row * features + first, features - first);
+  ROLLED
+  for (index_t key = me.base; key < end; key += OTHERS) {
+    real scores[OTHERS] = {0};
+    ROLLED
+    for (index_t first = 0; first < features; first += GROUP) {
+      if (key == me.base || features > GROUP)
+        fill_tile(queries, BLOCK, GROUP, embedding, me.base + me.node, first);
+      fill_tile(keys, OTHERS, GROUP, embedding, key, first);
+      if (first == 0) fill_tile(values, OTHERS, WIDTH, x, key, me.chunk * WIDTH);
       BARRIER();
-      fill_tile(keys, embedding, other * features + first, features, nodes - key, features - first);
-      if (first == 0) {
-        fill_tile(values, x, other * channels + me.chunk, channels, nodes - key,
-                  channels - me.chunk);
+      add_dots(scores, me.rows, queries, keys, kNeitherFactor);
+      BARRIER();
+    }
+    real new_tops[4];
+    FOR_ROWS (r) {
+      new_tops[r] = tops[r];
+      FOR_UNROLLED (group, OTHERS / GROUP) {
+        FOR_QUAD (c) new_tops[r] = fmax(new_tops[r], QUAD_OF(scores, group, r)[c]);
       }
-      BARRIER();
-      add_dots(weights, own, keys);
     }
-    real new_top = top;
-    FOR_TILE (k) new_top = fmax(new_top, weights[k]);
-    const real rescale = exp(top - new_top);
-    top = new_top;
-    total *= rescale;
-    FOR_CHANNELS (c) sums[c] *= rescale;
-    FOR_TILE (k) {
-      weights[k] = key + k < nodes ? exp(at_least(weights[k], 0) - top) : 0;
-      total += weights[k];
+    reduce_rows(new_tops, true, exchange);
+    const int others = count_inside(key, end, OTHERS);
+    FOR_ROWS (r) {
+      const real rescale = pair_exp(tops[r] - new_tops[r], 0);
+      tops[r] = new_tops[r];
+      totals[r] *= rescale;
+      FOR_UNROLLED (group, WIDTH / GROUP) {
+        FOR_QUAD (c) QUAD_OF(sums, group, r)[c] *= rescale;
+      }
+      FOR_UNROLLED (group, OTHERS / GROUP) {
+        real* quad = QUAD_OF(scores, group, r);
+        FOR_QUAD (c) {
+          const real penalty = my_column(group) + c < others ? 0 : -INFINITY;
+          quad[c] = as_factor(pair_exp(at_least(quad[c], 0) - tops[r], penalty));
+          totals[r] += quad[c];
+        }
+        store_shared_quad(weights + my_pairs(group, r), quad);
+      }
     }
-    add_rows(sums, weights, values);
+    BARRIER();
+    add_weighted_rows(sums, me.rows, WIDTH, weights, values, kRightFactor);
+    BARRIER();
   }
 
-  if (me.node >= nodes) return;
-  const real scale = 1 / total;
-  read_row(own, x, me.row * channels + me.chunk, channels - me.chunk);
-  FOR_CHANNELS (c) own[c] += sums[c] * scale;
-  write_row(out, me.row * channels + me.chunk, channels - me.chunk, own);
-  if (unrounded_out)
-    write_wide_row(unrounded_out, me.row * channels + me.chunk, channels - me.chunk, own);
-  if (me.chunk == 0) {
-    statistics[2 * me.base + me.node] = top;
-    statistics[2 * me.base + nodes + me.node] = scale;
-  }
+  reduce_rows(totals, false, exchange);
+  real scales[4];
+  FOR_ROWS (r) scales[r] = 1 / totals[r];
+  FOR_UNROLLED (i, WIDTH) sums[i] *= scales[i / 4 % 4];
+  add_to_sums(sums, WIDTH, x, me.base + me.node, me.chunk * WIDTH);
+  const Matrix rounded = NARROW_MATRIX(out, end, channels);
+  const Matrix unrounded = WIDE_MATRIX(unrounded_out, end, channels);
+  write_sums(rounded, me.base + me.node, me.chunk * WIDTH, sums, WIDTH);
+  if (sizeof(store_t) < sizeof(real))
+    write_sums(unrounded, me.base + me.node, me.chunk * WIDTH, sums, WIDTH);
+  write_statistics(statistics + statistics_start, me, tops, scales);
 }
 
+#if WIDTH == 16  // these serve all widths
 // Folds each row's reciprocal total into its upstream gradient, and averages the gradients for its
 // weights. An average taken from the output differs, by rounding, from that of the very products
 // which it is subtracted from. A block with a sharp row adds the difference, so that a row with one
-// key gets exactly zero.
-KERNEL graph_conv_upstream(GLOBAL const store_t* x, GLOBAL const store_t* embedding,
-                           GLOBAL const real* out, GLOBAL const store_t* grad_out,
-                           GLOBAL const real* statistics, GLOBAL real* upstream,
-                           GLOBAL real* averages, index_t nodes, index_t channels,
-                           index_t features) {
-  SHARED real keys[TILE * WIDTH];
-  SHARED real values[TILE * WIDTH];
-  const Place me = my_place(nodes, 1);
-  const real shift = statistics[me.base + me.row];
-  const real scale = statistics[me.base + nodes + me.row];
-  real average = 0;
-  for (index_t at = me.row * channels; me.node < nodes && at < (me.row + 1) * channels; ++at) {
-    const real grad = load(grad_out, at) * scale;
-    average += grad * (out[at] - load(x, at));
-    upstream[at] = grad;
-  }
-
-  const bool is_sharp = team_reduce(shift, BLOCK, true, keys) > LIMIT(kSharpScore);
-  real excess = 0;
-  for (index_t key = 0; key < (is_sharp ? nodes : 0); key += TILE) {
-    const index_t other = me.base + key;
-    real scores[TILE] = {0};
-    real outgoing[TILE] = {0};
-    for (index_t first = 0; first < channels || first < features; first += WIDTH) {
-      BARRIER();
-      fill_tile(keys, embedding, other * features + first, features, nodes - key, features - first);
-      fill_tile(values, x, other * channels + first, channels, nodes - key, channels - first);
-      BARRIER();
-      // A channel at a time: this rare path should not cost the usual one registers.
-      for (index_t c = first; c < least(features, first + WIDTH); ++c) {
-        const real own = load(embedding, me.row * features + c);
-        FOR_TILE (k) scores[k] += own * keys[c - first + (index_t)k * WIDTH];
-      }
-      for (index_t c = first; c < least(channels, first + WIDTH); ++c) {
-        const real own = load(grad_out, me.row * channels + c) * scale;
-        FOR_TILE (k) outgoing[k] += own * values[c - first + (index_t)k * WIDTH];
-      }
-    }
-    FOR_TILE (k) {
-      if (key + k < nodes) excess += exp(at_least(scores[k], 0) - shift) * (outgoing[k] - average);
-    }
-  }
-  if (me.node < nodes) averages[me.row] = average + excess * scale;
-}
-
-// The scores are symmetric, so a thread gathers its variable's gradients both as a query and as
-// a key in one pass, and nobody else writes to them.
-KERNEL graph_conv_backward(GLOBAL const store_t* x, GLOBAL const store_t* embedding,
+// key gets exactly zero. `row_terms` gets each row's shift and average.
+KERNEL graph_conv_upstream(INPUT(x), INPUT(embedding), GLOBAL const real* out,
                            GLOBAL const store_t* grad_out, GLOBAL const real* statistics,
-                           GLOBAL const real* upstream, GLOBAL const real* averages,
-                           GLOBAL store_t* grad_x, GLOBAL store_t* grad_embedding, index_t nodes,
-                           index_t channels, index_t features) {
-  SHARED real keys[TILE * WIDTH];
-  SHARED real values[TILE * WIDTH];
-  SHARED real grads[TILE * WIDTH];
-  SHARED real key_shifts[TILE];
-  SHARED real key_averages[TILE];
-  const index_t chunks = ceil_div(channels > features ? channels : features, WIDTH);
+                           GLOBAL real* upstream, GLOBAL real* row_terms, index_t statistics_start,
+                           index_t nodes, index_t channels, index_t features) {
+  SHARED real own[TILE_SIZE(BLOCK, GROUP)];
+  SHARED real others[TILE_SIZE(OTHERS, GROUP)];
+  SHARED real exchange[4 * BLOCK];
+  const Place me = my_place(nodes, 1);
+  const index_t end = me.base + nodes;
+  const index_t first_row = me.base + me.node;
+  const Matrix x = MATRIX(x, end, channels);
+  const Matrix embedding = MATRIX(embedding, end, features);
+  const Matrix outputs = WIDE_MATRIX(out, end, channels);
+  const Matrix grads = NARROW_MATRIX(grad_out, end, channels);
+  const Matrix scaled = WIDE_MATRIX(upstream, end, channels);
+  real shifts[4];
+  real scales[4];
+  real averages[4] = {0};
+  FOR_ROWS (r) {
+    shifts[r] = statistics[statistics_start + 2 * existing_row(me, r)];
+    scales[r] = statistics[statistics_start + 2 * existing_row(me, r) + 1];
+  }
+  FOR_MY_QUADS (column, channels, r) {
+    real grad[4];
+    real output[4];
+    real input[4];
+    read_quad(grad, grads, first_row + my_row(r), column);
+    read_quad(output, outputs, first_row + my_row(r), column);
+    read_quad(input, x, first_row + my_row(r), column);
+    FOR_QUAD (c) {
+      grad[c] = as_factor(grad[c] * scales[r]);
+      averages[r] += grad[c] * (output[c] - input[c]);
+    }
+    write_quad(scaled, first_row + my_row(r), column, grad);
+  }
+  GLOBAL_BARRIER();
+  reduce_rows(averages, false, exchange);
+
+  const bool is_sharp = team_reduce(of_own_row(shifts), BLOCK, true, exchange) > LIMIT(kSharpScore);
+  real excesses[4] = {0};
+  ROLLED
+  for (index_t key = is_sharp ? me.base : end; key < end; key += OTHERS) {
+    real scores[OTHERS] = {0};
+    real outgoing[OTHERS] = {0};
+    add_row_dots(scores, embedding, first_row, embedding, key, own, others, kNeitherFactor);
+    add_row_dots(outgoing, scaled, first_row, x, key, own, others, kRightFactor);
+    FOR_UNROLLED (i, OTHERS) {
+      const int r = i / 4 % 4;
+      const real penalty = key + my_column(i / GROUP) + i % 4 < end ? 0 : -INFINITY;
+      excesses[r] +=
+          pair_exp(at_least(scores[i], 0) - shifts[r], penalty) * (outgoing[i] - averages[r]);
+    }
+  }
+  reduce_rows(excesses, false, exchange);
+  FOR_ROWS (r) averages[r] += excesses[r] * scales[r];
+  write_statistics(row_terms, me, shifts, averages);
+}
+#endif
+
+// The scores are symmetric, so a block gathers its variables' gradients both as queries and as
+// keys in one pass, and nobody else writes to them. A chunk has WIDTH channels and GROUP features.
+KERNEL graph_conv_backward(INPUT(x), INPUT(embedding), GLOBAL const store_t* grad_out,
+                           GLOBAL const real* upstream, GLOBAL const real* row_terms,
+                           OUTPUT(grad_x), OUTPUT(grad_embedding), index_t nodes, index_t channels,
+                           index_t features, index_t chunks) {
+  SHARED real own[TILE_SIZE(BLOCK, OTHERS)];  // the block's own rows, then the scores' gradient
+  SHARED real key_weights[TILE_SIZE(BLOCK, OTHERS)];
+  SHARED real keys[TILE_SIZE(OTHERS, GROUP)];
+  SHARED real grads[TILE_SIZE(OTHERS, WIDTH)];
+  SHARED real key_terms[2 * OTHERS];  // the shifts, then the averages
   const Place me = my_place(nodes, chunks);
-  const real shift = statistics[me.base + me.row];
-  const real average = averages[me.row];
+  const index_t end = me.base + nodes;
+  const index_t first_row = me.base + me.node;
+  const Matrix x = MATRIX(x, end, channels);
+  const Matrix embedding = MATRIX(embedding, end, features);
+  const Matrix scaled = WIDE_MATRIX(upstream, end, channels);
+  real shifts[4];
+  real averages[4];
+  FOR_ROWS (r) {
+    shifts[r] = row_terms[2 * existing_row(me, r)];
+    averages[r] = row_terms[2 * existing_row(me, r) + 1];
+  }
   real value_sums[WIDTH] = {0};
-  real key_sums[WIDTH] = {0};
+  real key_sums[GROUP] = {0};
 
-  for (index_t key = 0; key < nodes; key += TILE) {
-    const index_t other = me.base + key;
-    real scores[TILE] = {0};
-    real outgoing[TILE] = {0};
-    real incoming[TILE] = {0};
-    // In the order of the other kernels, whose sums these must equal to the last bit.
-    for (index_t first = 0; first < chunks * WIDTH; first += WIDTH) {
-      BARRIER();
-      fill_tile(keys, embedding, other * features + first, features, nodes - key, features - first);
-      fill_tile(values, x, other * channels + first, channels, nodes - key, channels - first);
-      fill_wide_tile(grads, upstream, other * channels + first, channels, nodes - key,
-                     channels - first);
-      if (THREAD_ID < TILE) {
-        const index_t node = least(key + THREAD_ID, nodes - 1);
-        key_shifts[THREAD_ID] = statistics[2 * me.base + node];
-        key_averages[THREAD_ID] = averages[me.base + node];
+  ROLLED
+  for (index_t key = me.base; key < end; key += OTHERS) {
+    // The three products take turns, since all their sums at once would not fit the registers.
+    real grad_scores[OTHERS] = {0};
+    key_terms[THREAD_ID] =
+        row_terms[2 * least(key + THREAD_ID % OTHERS, end - 1) + THREAD_ID / OTHERS];
+    add_row_dots(grad_scores, embedding, first_row, embedding, key, own, keys, kNeitherFactor);
+    FOR_UNROLLED (group, OTHERS / GROUP) {
+      real key_shifts[4];
+      load_shared_quad(key_shifts, key_terms + my_column(group));
+      FOR_ROWS (r) {
+        real* quad = QUAD_OF(grad_scores, group, r);
+        real from_keys[4];  // negated where the ReLU is flat
+        FOR_QUAD (c) {
+          const real score = at_least(quad[c], 0);
+          from_keys[c] = pair_exp(score - key_shifts[c], 0) * (real)(score == 0 ? -1 : 1);
+          quad[c] = score == 0 ? 0 : pair_exp(score - shifts[r], 0);
+        }
+        store_shared_quad(key_weights + my_pairs(group, r), from_keys);
       }
-      BARRIER();
-      // Three rows of its own would not fit a thread's registers; they come from the first cache.
-      real own[WIDTH];
-      read_row(own, embedding, me.row * features + first, features - first);
-      add_dots(scores, own, keys);
-      read_wide_row(own, upstream, me.row * channels + first, channels - first);
-      add_dots(outgoing, own, values);
-      read_row(own, x, me.row * channels + first, channels - first);
-      add_dots(incoming, own, grads);
     }
-    FOR_TILE (k) {
-      const real score = at_least(scores[k], 0);
-      const real from_key = exp(score - key_shifts[k]);
-      const real grad =
-          exp(score - shift) * (outgoing[k] - average) + from_key * (incoming[k] - key_averages[k]);
-      scores[k] = score == 0 ? 0 : grad;
-      incoming[k] = from_key;
+    real dots[OTHERS] = {0};
+    add_row_dots(dots, scaled, first_row, x, key, own, grads, kRightFactor);
+    FOR_UNROLLED (i, OTHERS) {
+      grad_scores[i] *= dots[i] - averages[i / 4 % 4];
+      dots[i] = 0;
     }
+    add_row_dots(dots, x, first_row, scaled, key, own, grads, kLeftFactor);
+    FOR_UNROLLED (group, OTHERS / GROUP) {
+      real key_averages[4];
+      load_shared_quad(key_averages, key_terms + OTHERS + my_column(group));
+      FOR_ROWS (r) {
+        real* quad = QUAD_OF(grad_scores, group, r);
+        real from_keys[4];
+        load_shared_quad(from_keys, key_weights + my_pairs(group, r));
+        FOR_QUAD (c) {
+          quad[c] += at_least(from_keys[c], 0) * (QUAD_OF(dots, group, r)[c] - key_averages[c]);
+          from_keys[c] = fabs(from_keys[c]);
+        }
+        store_shared_quad(own + my_pairs(group, r), quad);
+        store_shared_quad(key_weights + my_pairs(group, r), from_keys);
+      }
+    }
+    // A tile of a single GROUP is still there.
+    if (features > GROUP) fill_tile(keys, OTHERS, GROUP, embedding, key, me.chunk * GROUP);
+    if (WIDTH > GROUP || channels > GROUP)
+      fill_tile(grads, OTHERS, WIDTH, scaled, key, me.chunk * WIDTH);
     BARRIER();
-    if (me.chunk != (chunks - 1) * WIDTH) {
-      fill_tile(keys, embedding, other * features + me.chunk, features, nodes - key,
-                features - me.chunk);
-      fill_wide_tile(grads, upstream, other * channels + me.chunk, channels, nodes - key,
-                     channels - me.chunk);
-    }
+    add_weighted_rows(key_sums, me.rows, GROUP, own, keys, kNeitherFactor);
+    add_weighted_rows(value_sums, me.rows, WIDTH, key_weights, grads, kNeitherFactor);
     BARRIER();
-    add_rows(key_sums, scores, keys);
-    add_rows(value_sums, incoming, grads);
   }
 
-  if (me.node >= nodes) return;
-  FOR_CHANNELS (c) {
-    if (me.chunk + c < channels) value_sums[c] += load(grad_out, me.row * channels + me.chunk + c);
-  }
-  write_row(grad_x, me.row * channels + me.chunk, channels - me.chunk, value_sums);
-  write_row(grad_embedding, me.row * features + me.chunk, features - me.chunk, key_sums);
+  const Matrix direct = NARROW_MATRIX(grad_out, end, channels);
+  const Matrix grad_x = MATRIX(grad_x, end, channels);
+  const Matrix grad_embedding = MATRIX(grad_embedding, end, features);
+  add_to_sums(value_sums, WIDTH, direct, first_row, me.chunk * WIDTH);
+  write_sums(grad_x, first_row, me.chunk * WIDTH, value_sums, WIDTH);
+  write_sums(grad_embedding, first_row, me.chunk * GROUP, key_sums, GROUP);
 }

@@ -1,237 +1,314 @@
 // `projected` has a row per variable: h, then its score as a query, then its score as a key.
-// `by_key` is the transposed graph. Without a graph, every edge is 1.
-// docs/kernels.md has the derivation.
+// Without a graph, every edge is 1. docs/kernels.md has the derivation.
 
-// The keys' scores, and 1 for each that exists and is observed.
-DEVICE void fill_keys(LOCAL real* scores, LOCAL real* present, GLOBAL const real* projected,
-                      GLOBAL const flag_t* mask, index_t first, index_t count, index_t channels) {
-  if (THREAD_ID < TILE) {
-    const index_t row = first + THREAD_ID;
-    const bool exists = THREAD_ID < count;
-    scores[THREAD_ID] = exists ? projected[row * (channels + 2) + channels + 1] : 0;
-    present[THREAD_ID] = exists && is_observed(mask, row) ? 1 : 0;
+DEVICE real key_score(Matrix projected, index_t row) {
+  return entry(projected, row, projected.columns + 1);
+}
+
+// The scores of OTHERS keys, and then their penalties, which drop those that are masked or absent.
+DEVICE void fill_keys(LOCAL real* key_terms, Matrix projected, GLOBAL const flag_t* mask,
+                      index_t first_row) {
+  const index_t row = first_row + THREAD_ID % OTHERS;
+  const bool is_key = row < projected.rows && is_observed(mask, row);
+  if (THREAD_ID < OTHERS) {
+    key_terms[THREAD_ID] = is_key ? key_score(projected, row) : 0;
+  } else {
+    key_terms[THREAD_ID] = is_key ? 0 : -INFINITY;
   }
 }
 
-DEVICE real edge_by_key(GLOBAL const real* by_key, real present, index_t key, index_t query,
-                        index_t nodes) {
-  if (present == 0) return 0;
-  return by_key ? by_key[key * nodes + least(query, nodes - 1)] : 1;
+DEVICE void fill_edges(LOCAL real* tile, int rows, int columns, Matrix graph, index_t query,
+                       index_t key) {
+  if (graph.buffer) {
+    fill_tile(tile, rows, columns, graph, query, key);
+  } else {
+    ROLLED
+    for (int i = THREAD_ID; i < TILE_SIZE(rows, columns); i += BLOCK) tile[i] = 1;
+  }
 }
 
-DEVICE real pair_weight(real scores, real slope, real shift) {
-  return exp(at_most(leaky_relu(scores, slope) - shift, LIMIT(kExponentCap)));
+DEVICE real pair_weight(real scores, real slope, real shift, real penalty) {
+  return pair_exp(at_most(leaky_relu(scores, slope) - shift, LIMIT(kExponentCap)), penalty);
 }
 
-KERNEL attention_forward(GLOBAL const real* projected, GLOBAL const real* by_key,
-                         GLOBAL const flag_t* mask, GLOBAL store_t* out, GLOBAL real* unrounded_out,
-                         GLOBAL real* statistics, index_t nodes, index_t channels, real slope) {
-  SHARED real values[TILE * WIDTH];
-  SHARED real key_scores[TILE];
-  SHARED real present[TILE];
-  const Place me = my_place(nodes, ceil_div(channels, WIDTH));
-  const index_t stride = channels + 2;
-  const real score = projected[me.row * stride + channels];
-  real sums[WIDTH] = {0};
+// The largest activated score among a quarter of a query's keys. A key behind a faint edge counts
+// as scoring less, which lifts its weight if it is the top.
+DEVICE real top_of_row(Matrix projected, Matrix graph, GLOBAL const flag_t* mask, index_t base,
+                       index_t row, real slope) {
+  const real score = entry(projected, row, projected.columns);
   real top = -INFINITY;
-  real total = 0;
+  ROLLED
+  for (index_t key = THREAD_ID & 3; base + key < projected.rows; key += 4) {
+    const real edge = graph.buffer ? entry(graph, row - base, key) : 1;
+    const real handicap = edge < LIMIT(kFaint) ? LIMIT(kLogLift) : 0;
+    if (edge != 0 && is_observed(mask, base + key))
+      top = fmax(top, leaky_relu(score + key_score(projected, base + key), slope) - handicap);
+  }
+  return top;
+}
 
-  for (index_t key = 0; key < nodes; key += TILE) {
-    BARRIER();
-    fill_wide_tile(values, projected, (me.base + key) * stride + me.chunk, stride, nodes - key,
-                   channels - me.chunk);
-    fill_keys(key_scores, present, projected, mask, me.base + key, nodes - key, channels);
-    BARRIER();
-    real weights[TILE];
-    real new_top = top;
-    FOR_TILE (k) {
-      weights[k] = edge_by_key(by_key, present[k], key + k, me.node, nodes);
-      // A key behind a faint edge counts as scoring less, which lifts its weight if it is the top.
-      const real handicap = weights[k] < LIMIT(kFaint) ? LIMIT(kLogLift) : 0;
-      if (weights[k] != 0)
-        new_top = fmax(new_top, leaky_relu(score + key_scores[k], slope) - handicap);
+// Each row is first shifted as if it reached the sample's top key, so that the loop needs no
+// running maximum. If the graph denies it that key and its total grows faint, the block starts
+// again.
+KERNEL attention_forward(INPUT(projected), INPUT(graph), GLOBAL const flag_t* mask, OUTPUT(out),
+                         GLOBAL real* unrounded_out, GLOBAL real* statistics,
+                         index_t statistics_start, index_t nodes, index_t graph_columns,
+                         index_t channels, real slope) {
+  SHARED real weights[TILE_SIZE(BLOCK, OTHERS)];
+  SHARED real values[TILE_SIZE(OTHERS, WIDTH)];
+  SHARED real key_terms[2 * OTHERS];
+  SHARED real exchange[4 * BLOCK];
+  const Place me = my_place(nodes, ceil_div(channels, WIDTH));
+  const index_t end = me.base + nodes;
+  const Matrix projected = MATRIX(projected, end, channels);
+  const Matrix graph = MATRIX(graph, nodes, graph_columns);
+  real top = -INFINITY;
+  for (index_t key = me.base + THREAD_ID; key < end; key += BLOCK) {
+    if (is_observed(mask, key)) top = fmax(top, key_score(projected, key));
+  }
+  top = team_reduce(top, BLOCK, true, exchange);
+  real scores[4];
+  real shifts[4];
+  FOR_ROWS (r) {
+    scores[r] = entry(projected, existing_row(me, r), channels);
+    shifts[r] = top == -INFINITY ? 0 : leaky_relu(scores[r] + top, slope);
+  }
+
+  real sums[WIDTH];
+  real totals[4];
+  ROLLED
+  for (int attempt = 0, attempts = 1; attempt < attempts; ++attempt) {
+    if (attempt > 0) {
+      FOR_ROWS (r)
+        shifts[r] = top_of_row(projected, graph, mask, me.base, existing_row(me, r), slope);
     }
-    const real shift = usable_shift(new_top);
-    const real rescale = exp(top - shift);
-    top = new_top;
-    total *= rescale;
-    FOR_CHANNELS (c) sums[c] *= rescale;
-    FOR_TILE (k) {
-      weights[k] *= pair_weight(score + key_scores[k], slope, shift);
-      total += weights[k];
+    reduce_rows(shifts, true, exchange);
+    FOR_ROWS (r) {
+      shifts[r] = usable_shift(shifts[r]);
+      totals[r] = 0;
     }
-    add_rows(sums, weights, values);
-  }
-
-  if (me.node >= nodes) return;
-  const real scale = reciprocal_or_zero(total);
-  FOR_CHANNELS (c) sums[c] = leaky_relu(sums[c] * scale, slope);
-  write_row(out, me.row * channels + me.chunk, channels - me.chunk, sums);
-  if (unrounded_out)
-    write_wide_row(unrounded_out, me.row * channels + me.chunk, channels - me.chunk, sums);
-  if (me.chunk == 0) {
-    statistics[2 * me.base + me.node] = usable_shift(top);
-    statistics[2 * me.base + nodes + me.node] = scale;
-  }
-}
-
-// Takes the gradient back through the activation and the division by each row's total.
-KERNEL attention_upstream(GLOBAL const real* out, GLOBAL const store_t* grad_out,
-                          GLOBAL const real* statistics, GLOBAL real* upstream,
-                          GLOBAL real* averages, index_t rows, index_t nodes, index_t channels,
-                          real slope) {
-  const index_t row = thread_index();
-  if (row >= rows) return;
-  const real scale = statistics[row + (row / nodes + 1) * nodes];
-  real average = 0;
-  for (index_t at = row * channels; at < (row + 1) * channels; ++at) {
-    const real value = out[at];
-    const real grad = load(grad_out, at) * scale;
-    average += grad * value;
-    upstream[at] = value > 0 ? grad : grad * slope;
-  }
-  averages[row] = average;
-}
-
-// The chunks in turn, ending on the block's own, whose tiles then stay in shared memory.
-DEVICE index_t chunk_at(Place place, index_t turn, index_t chunks) {
-  const index_t first = place.chunk + (turn + 1) * WIDTH;
-  return first < chunks * WIDTH ? first : first - chunks * WIDTH;
-}
-
-// A thread is a key: the gradients of its h and of its score.
-KERNEL attention_backward_keys(GLOBAL const real* projected, GLOBAL const store_t* graph,
-                               GLOBAL const flag_t* mask, GLOBAL const real* statistics,
-                               GLOBAL const real* upstream, GLOBAL const real* averages,
-                               GLOBAL real* grad_projected, index_t nodes, index_t channels,
-                               real slope) {
-  SHARED real grads[TILE * WIDTH];
-  SHARED real query_scores[TILE];
-  SHARED real query_shifts[TILE];
-  SHARED real query_averages[TILE];
-  const index_t chunks = ceil_div(channels, WIDTH);
-  const Place me = my_place(nodes, chunks);
-  const index_t stride = channels + 2;
-  const real score = projected[me.row * stride + channels + 1];
-  real own[WIDTH];
-  real sums[WIDTH] = {0};
-  real grad_score = 0;
-
-  for (index_t query = 0; query < nodes; query += TILE) {
-    real pairs[TILE] = {0};
-    for (index_t turn = 0; turn < chunks; ++turn) {
-      const index_t first = chunk_at(me, turn, chunks);
-      if (query == 0 || chunks > 1)
-        read_wide_row(own, projected, me.row * stride + first, channels - first);
+    FOR_UNROLLED (i, WIDTH) sums[i] = 0;
+    real strongest = 1;  // of the edges, which scale what underflow loses
+    ROLLED
+    for (index_t key = 0; key < nodes; key += OTHERS) {
+      fill_edges(weights, BLOCK, OTHERS, graph, me.node, key);
+      fill_tile(values, OTHERS, WIDTH, projected, me.base + key, me.chunk * WIDTH);
+      fill_keys(key_terms, projected, mask, me.base + key);
       BARRIER();
-      fill_wide_tile(grads, upstream, (me.base + query) * channels + first, channels, nodes - query,
-                     channels - first);
-      if (THREAD_ID < TILE) {
-        const index_t node = least(query + THREAD_ID, nodes - 1);
-        query_scores[THREAD_ID] = projected[(me.base + node) * stride + channels];
-        query_shifts[THREAD_ID] = statistics[2 * me.base + node];
-        query_averages[THREAD_ID] = averages[me.base + node];
+      FOR_UNROLLED (group, OTHERS / GROUP) {
+        real key_scores[4];
+        real penalties[4];
+        load_shared_quad(key_scores, key_terms + my_column(group));
+        load_shared_quad(penalties, key_terms + OTHERS + my_column(group));
+        FOR_ROWS (r) {
+          real quad[4];
+          load_shared_quad(quad, weights + my_pairs(group, r));
+          FOR_QUAD (c) {
+            strongest = fmax(strongest, quad[c]);
+            quad[c] = as_factor(
+                quad[c] * pair_weight(scores[r] + key_scores[c], slope, shifts[r], penalties[c]));
+            totals[r] += quad[c];
+          }
+          store_shared_quad(weights + my_pairs(group, r), quad);
+        }
       }
       BARRIER();
-      add_dots(pairs, own, grads);
+      add_weighted_rows(sums, me.rows, WIDTH, weights, values, kRightFactor);
+      BARRIER();
     }
-    FOR_TILE (k) {
-      real weight = 0;
-      if (query + k < nodes)
-        weight = graph ? load(graph, (query + k) * nodes + me.row - me.base) : 1;
-      const real scores = query_scores[k] + score;
-      weight *= pair_weight(scores, slope, query_shifts[k]);
-      grad_score += weight * (pairs[k] - query_averages[k]) * (scores > 0 ? 1 : slope);
-      pairs[k] = weight;
+    reduce_rows(totals, false, exchange);
+    real doubt = 0;
+    FOR_ROWS (r) {
+      if (my_row(r) < me.rows && totals[r] < LIMIT(kFaint) * strongest) doubt = 1;
     }
-    add_rows(sums, pairs, grads);
+    if (team_reduce(doubt, BLOCK, true, exchange) > 0 && top > -INFINITY) attempts = 2;
   }
 
-  if (me.node >= nodes) return;
-  const bool observed = is_observed(mask, me.row);
-  FOR_CHANNELS (c) {
-    if (me.chunk + c < channels)
-      grad_projected[me.row * stride + me.chunk + c] = observed ? sums[c] : 0;
-  }
-  if (me.chunk == 0) grad_projected[me.row * stride + channels + 1] = observed ? grad_score : 0;
+  real scales[4];
+  FOR_ROWS (r) scales[r] = reciprocal_or_zero(totals[r]);
+  FOR_UNROLLED (i, WIDTH) sums[i] = leaky_relu(sums[i] * scales[i / 4 % 4], slope);
+  const Matrix out = MATRIX(out, end, channels);
+  const Matrix unrounded = WIDE_MATRIX(unrounded_out, end, channels);
+  write_sums(out, me.base + me.node, me.chunk * WIDTH, sums, WIDTH);
+  if (sizeof(store_t) < sizeof(real))
+    write_sums(unrounded, me.base + me.node, me.chunk * WIDTH, sums, WIDTH);
+  write_statistics(statistics + statistics_start, me, shifts, scales);
 }
 
-// The gradients for one query's weights on a tile of keys. `own` keeps the query's upstream row.
-DEVICE void weight_gradients(real* grads, real* own, bool has_own, LOCAL real* values,
-                             LOCAL real* key_scores, LOCAL real* present,
-                             GLOBAL const real* projected, GLOBAL const flag_t* mask,
-                             GLOBAL const real* upstream, GLOBAL const real* averages, index_t base,
-                             index_t row, index_t key, index_t nodes, index_t channels) {
-  const index_t stride = channels + 2;
-  FOR_TILE (k) grads[k] = 0;
-  for (index_t first = 0; first < channels; first += WIDTH) {
-    if (!has_own) read_wide_row(own, upstream, row * channels + first, channels - first);
+// The gradients of h, as keys' sums over the queries. The first chunk's blocks also finish the
+// gradients of both scores, and so the whole row of `grad_projected`.
+KERNEL attention_backward_values(INPUT(projected), INPUT(graph), GLOBAL const real* upstream,
+                                 GLOBAL const real* query_terms, GLOBAL const real* query_parts,
+                                 GLOBAL const real* key_parts, GLOBAL real* grad_projected,
+                                 index_t rows, index_t nodes, index_t graph_columns,
+                                 index_t channels, real slope) {
+  SHARED real weights[TILE_SIZE(OTHERS, BLOCK)];
+  SHARED real grads[TILE_SIZE(OTHERS, WIDTH)];
+  SHARED real terms[2 * OTHERS];  // the queries' scores, then their shifts
+  const Place me = my_place(nodes, ceil_div(channels, WIDTH));
+  const index_t end = me.base + nodes;
+  const Matrix projected = MATRIX(projected, end, channels);
+  const Matrix graph = MATRIX(graph, nodes, graph_columns);
+  const Matrix scaled = WIDE_MATRIX(upstream, end, channels);
+  const Factor by_key = {weights, BLOCK, true};
+  const Factor by_query = {grads, WIDTH, false};
+  real key_scores[4];
+  FOR_ROWS (r) key_scores[r] = key_score(projected, existing_row(me, r));
+  real sums[WIDTH] = {0};
+
+  ROLLED
+  for (index_t query = 0; query < nodes; query += OTHERS) {
+    fill_edges(weights, OTHERS, BLOCK, graph, query, me.node);
+    fill_tile(grads, OTHERS, WIDTH, scaled, me.base + query, me.chunk * WIDTH);
+    terms[THREAD_ID] =
+        query_terms[4 * least(me.base + query + THREAD_ID % OTHERS, end - 1) + THREAD_ID / OTHERS];
     BARRIER();
-    fill_wide_tile(values, projected, (base + key) * stride + first, stride, nodes - key,
-                   channels - first);
-    fill_keys(key_scores, present, projected, mask, base + key, nodes - key, channels);
+    FOR_UNROLLED (group, OTHERS / GROUP) {
+      real scores[4];
+      real shifts[4];
+      load_shared_quad(scores, terms + my_column(group));
+      load_shared_quad(shifts, terms + OTHERS + my_column(group));
+      FOR_QUAD (c) {
+        LOCAL real* edges = weights + (in_tile(my_column(group), my_row(0), BLOCK) + c * BLOCK);
+        real quad[4];
+        load_shared_quad(quad, edges);
+        FOR_ROWS (r) quad[r] *= pair_weight(scores[c] + key_scores[r], slope, shifts[c], 0);
+        store_shared_quad(edges, quad);
+      }
+    }
     BARRIER();
-    add_dots(grads, own, values);
+    add_pair_product(sums, me.rows, WIDTH, OTHERS, by_key, by_query, kNeitherFactor);
+    BARRIER();
   }
-  const real average = averages[row];
-  FOR_TILE (k) grads[k] -= average;
+
+  // What a masked variable gets here means nothing, and the projection's gradient drops it.
+  Matrix grad = projected;
+  grad.buffer = grad_projected;
+  write_sums(grad, me.base + me.node, me.chunk * WIDTH, sums, WIDTH);
+  if (me.chunk != 0 || THREAD_ID >= me.rows) return;
+  const index_t row = me.base + me.node + THREAD_ID;
+  real as_query = 0;
+  real as_key = 0;
+  for (index_t part = 0; part * OTHERS < nodes; ++part) as_query += query_parts[part * rows + row];
+  for (index_t part = 0; part * BLOCK < nodes; ++part) as_key += key_parts[part * rows + row];
+  for (index_t c = channels; c < grad.stride; ++c) {
+    grad_projected[position(grad, row, c)] =
+        c == channels ? as_query : (c == channels + 1 ? as_key : 0);
+  }
 }
 
-// A thread is a query: the gradient of its score.
-KERNEL attention_backward_queries(GLOBAL const real* projected, GLOBAL const real* by_key,
-                                  GLOBAL const flag_t* mask, GLOBAL const real* statistics,
-                                  GLOBAL const real* upstream, GLOBAL const real* averages,
-                                  GLOBAL real* grad_projected, index_t nodes, index_t channels,
-                                  real slope) {
-  SHARED real values[TILE * WIDTH];
-  SHARED real key_scores[TILE];
-  SHARED real present[TILE];
-  const Place me = my_place(nodes, 1);
-  const index_t at = me.row * (channels + 2) + channels;
-  const real score = projected[at];
-  const real shift = statistics[me.base + me.row];
-  real own[WIDTH];
-  real grad_score = 0;
-  for (index_t key = 0; key < nodes; key += TILE) {
-    real grads[TILE];
-    weight_gradients(grads, own, key > 0 && channels <= WIDTH, values, key_scores, present,
-                     projected, mask, upstream, averages, me.base, me.row, key, nodes, channels);
-    FOR_TILE (k) {
-      const real scores = score + key_scores[k];
-      const real weight = edge_by_key(by_key, present[k], key + k, me.node, nodes) *
-                          pair_weight(scores, slope, shift);
-      grad_score += weight * grads[k] * (scores > 0 ? 1 : slope);
+#if WIDTH == 16  // these serve all widths
+// Takes the gradient back through the activation and the division by each row's total. Rows that
+// `unused` marks have none. `query_terms` gets each row's score, shift and average, as a quad.
+KERNEL attention_upstream(INPUT(projected), GLOBAL const real* out, INPUT(grad_out),
+                          GLOBAL const flag_t* unused, GLOBAL const real* statistics,
+                          GLOBAL real* upstream, GLOBAL real* query_terms, index_t statistics_start,
+                          index_t rows, index_t channels, real slope) {
+  SHARED real exchange[BLOCK];
+  const index_t row = thread_index() / 4;
+  const Matrix projected = MATRIX(projected, rows, channels);
+  const Matrix outputs = WIDE_MATRIX(out, rows, channels);
+  const Matrix scaled = WIDE_MATRIX(upstream, rows, channels);
+  const Matrix grads = MATRIX(grad_out, row < rows && unused && unused[row] ? 0 : rows, channels);
+  GLOBAL const real* saved = statistics + statistics_start + 2 * least(row, rows - 1);
+  real average = 0;
+  ROLLED
+  for (index_t column = my_column(0); column < channels; column += GROUP) {
+    real grad[4];
+    real output[4];
+    read_quad(grad, grads, row, column);
+    read_quad(output, outputs, row, column);
+    FOR_QUAD (c) {
+      const real gain = output[c] > 0 ? 1 : slope;
+      grad[c] = as_factor(grad[c] * saved[1] * gain);
+      // From the very factor that the products will use, times the output before its activation.
+      average += gain == 0 ? 0 : grad[c] * (output[c] / gain);
     }
+    write_quad(scaled, row, column, grad);
   }
-  if (me.node < nodes) grad_projected[at] = is_observed(mask, me.row) ? grad_score : 0;
+  average = team_reduce(average, 4, false, exchange);
+  if (row >= rows) return;
+  const real terms[4] = {entry(projected, row, channels), saved[0], average, 0};
+  query_terms[thread_index()] = of_own_row(terms);
 }
 
-// The graph's gradient over a run of samples: partial[part, query, key].
-KERNEL attention_backward_graph(GLOBAL const real* projected, GLOBAL const flag_t* mask,
-                                GLOBAL const real* statistics, GLOBAL const real* upstream,
-                                GLOBAL const real* averages, GLOBAL real* partial, index_t samples,
-                                index_t part_samples, index_t nodes, index_t channels, real slope) {
-  SHARED real values[TILE * WIDTH];
-  SHARED real key_scores[TILE];
-  SHARED real present[TILE];
-  const SampleRun me = my_sample_run(nodes, samples, part_samples);
-  real sums[TILE] = {0};
-  for (index_t base = me.begin * nodes; base < me.end * nodes; base += nodes) {
-    real own[WIDTH];
-    real grads[TILE];
-    const index_t row = base + least(me.node, nodes - 1);
-    weight_gradients(grads, own, false, values, key_scores, present, projected, mask, upstream,
-                     averages, base, row, me.first_other, nodes, channels);
-    const real score = projected[row * (channels + 2) + channels];
-    const real shift = statistics[base + row];
-    FOR_TILE (k) {
-      const real weight = present[k] * pair_weight(score + key_scores[k], slope, shift);
-      sums[k] += saturated(weight * grads[k], samples);
+// A block keeps one tile of the graph, and its gradient, in registers for a run of samples. It
+// leaves graph_parts[run, query, key] and, for the two scores, query_parts[tile of keys, row] and
+// key_parts[tile of queries, row].
+KERNEL attention_backward_pairs(INPUT(projected), INPUT(graph), GLOBAL const flag_t* mask,
+                                GLOBAL const real* upstream, GLOBAL const real* query_terms,
+                                OUTPUT(graph_parts), GLOBAL real* query_parts,
+                                GLOBAL real* key_parts, index_t samples, index_t part_samples,
+                                index_t nodes, index_t channels, real slope) {
+  SHARED real grads[TILE_SIZE(BLOCK, GROUP)];
+  SHARED real values[TILE_SIZE(OTHERS, GROUP)];
+  SHARED real key_terms[2 * OTHERS];
+  SHARED real key_sums[BLOCK / 4 * OTHERS];
+  SHARED real exchange[4 * BLOCK];
+  const Corner me = corner_of(BLOCK_ID, nodes, nodes);
+  const index_t rows = samples * nodes;
+  const int queries = count_inside(me.row, nodes, BLOCK);
+  const Matrix graph = MATRIX(graph, nodes, nodes);
+  const real largest = LIMIT(kLargestGradient) / (real)samples;
+  real edges[OTHERS];
+  real grad_edges[OTHERS] = {0};
+  FOR_UNROLLED (group, OTHERS / GROUP) {
+    FOR_ROWS (r) {
+      real* quad = QUAD_OF(edges, group, r);
+      read_quad(quad, graph, me.row + my_row(r), me.column + my_column(group));
+      FOR_QUAD (c) quad[c] = !graph.buffer && my_row(r) < queries ? 1 : quad[c];
     }
   }
-  FOR_TILE (k) {
-    if (me.node < nodes && me.first_other + k < nodes) {
-      partial[(me.part * nodes + me.node) * nodes + me.first_other + k] = sums[k];
+
+  const index_t end = least(samples, (me.result + 1) * part_samples) * nodes;
+  ROLLED
+  for (index_t base = me.result * part_samples * nodes; base < end; base += nodes) {
+    const Matrix projected = MATRIX(projected, base + nodes, channels);
+    const Matrix scaled = WIDE_MATRIX(upstream, base + nodes, channels);
+    real terms[16];
+    FOR_ROWS (r) {
+      const index_t row = base + me.row + (my_row(r) < queries ? my_row(r) : 0);
+      load_wide_quad(QUAD_OF(terms, 0, r), query_terms + 4 * row);
     }
+    fill_keys(key_terms, projected, mask, base + me.column);
+    real dots[OTHERS] = {0};
+    add_row_dots(dots, scaled, base + me.row, projected, base + me.column, grads, values,
+                 kRightFactor);
+    real as_query[4] = {0};
+    FOR_UNROLLED (group, OTHERS / GROUP) {
+      real key_scores[4];
+      real penalties[4];
+      real as_key[4] = {0};
+      load_shared_quad(key_scores, key_terms + my_column(group));
+      load_shared_quad(penalties, key_terms + OTHERS + my_column(group));
+      FOR_ROWS (r) {
+        const real* query = QUAD_OF(terms, 0, r);
+        FOR_QUAD (c) {
+          const int i = GROUP * group + 4 * r + c;
+          const real scores = query[0] + key_scores[c];
+          const real weight = pair_weight(scores, slope, query[1], penalties[c]);
+          const real grad_weight = dots[i] - query[2];
+          grad_edges[i] += clamped(weight * grad_weight, largest);
+          const real grad = edges[i] * weight * (scores > 0 ? grad_weight : slope * grad_weight);
+          as_query[r] += grad;
+          as_key[c] += grad;
+        }
+      }
+      store_shared_quad(key_sums + (THREAD_ID / 4 * OTHERS + my_column(group)), as_key);
+    }
+    BARRIER();
+    reduce_rows(as_query, false, exchange);
+    if (THREAD_ID < queries)
+      query_parts[me.column / OTHERS * rows + base + me.row + THREAD_ID] = of_own_row(as_query);
+    if (THREAD_ID < count_inside(me.column, nodes, OTHERS)) {
+      real total = 0;
+      FOR_UNROLLED (k, BLOCK / 4) total += key_sums[k * OTHERS + THREAD_ID];
+      key_parts[me.row / BLOCK * rows + base + me.column + THREAD_ID] = total;
+    }
+    BARRIER();
   }
+  Matrix part = MATRIX(graph_parts, nodes, nodes);
+  part.start += me.result * nodes * part.stride;
+  write_sums(part, me.row, me.column, grad_edges, OTHERS);
 }
+#endif

@@ -5,17 +5,17 @@ DEVICE real masked_score(GLOBAL const store_t* x, GLOBAL const flag_t* mask, ind
 }
 
 KERNEL softmax_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBAL store_t* y,
-                       WINDOW_PARAMETERS, index_t team_size) {
+                       WINDOW_PARAMETERS) {
   SHARED real exchange[BLOCK];
-  const int team = (int)team_size;
-  const Window group = window_at(thread_index() / team, WINDOW_ARGUMENTS);
+  Window group;
+  locate_window(&group, WINDOW_ARGUMENTS);
   real top = -INFINITY;
-  FOR_MY_ENTRIES (at, group, team) top = fmax(top, masked_score(x, mask, at));
-  const real shift = usable_shift(team_reduce(top, team, true, exchange));
+  FOR_MY_ENTRIES (at, group) top = fmax(top, masked_score(x, mask, at));
+  const real shift = usable_shift(window_reduce(top, group, true, exchange));
   real total = 0;
-  FOR_MY_ENTRIES (at, group, team) total += exp(masked_score(x, mask, at) - shift);
-  const real scale = 1 / team_reduce(total, team, false, exchange);
-  FOR_MY_ENTRIES (at, group, team) {
+  FOR_MY_ENTRIES (at, group) total += exp(masked_score(x, mask, at) - shift);
+  const real scale = 1 / window_reduce(total, group, false, exchange);
+  FOR_MY_ENTRIES (at, group) {
     const real score = masked_score(x, mask, at);
     store(y, at, score == -INFINITY ? 0 : exp(score - shift) * scale);
   }
@@ -25,14 +25,14 @@ KERNEL softmax_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBA
 DEVICE real weighted(real y, real value) { return y == 0 ? 0 : y * value; }
 
 KERNEL softmax_backward(GLOBAL const store_t* y, GLOBAL const store_t* grad_y,
-                        GLOBAL store_t* grad_x, WINDOW_PARAMETERS, index_t team_size) {
+                        GLOBAL store_t* grad_x, WINDOW_PARAMETERS) {
   SHARED real exchange[BLOCK];
-  const int team = (int)team_size;
-  const Window group = window_at(thread_index() / team, WINDOW_ARGUMENTS);
+  Window group;
+  locate_window(&group, WINDOW_ARGUMENTS);
   real total = 0;
-  FOR_MY_ENTRIES (at, group, team) total += weighted(load(y, at), load(grad_y, at));
-  const real average = team_reduce(total, team, false, exchange);
-  FOR_MY_ENTRIES (at, group, team) {
+  FOR_MY_ENTRIES (at, group) total += weighted(load(y, at), load(grad_y, at));
+  const real average = window_reduce(total, group, false, exchange);
+  FOR_MY_ENTRIES (at, group) {
     store(grad_x, at, weighted(load(y, at), load(grad_y, at) - average));
   }
 }

@@ -1,5 +1,5 @@
-// Disjoint windows: a team of threads takes each. Sliding windows: a thread takes one period of
-// one series, by the method of kernels/cpu/ops/period_norm/sliding.h.
+// Disjoint windows: a team of threads takes each. Long sliding windows: a thread takes one period
+// of one series, by the method in docs/kernels.md.
 
 // Exact where the quotient is representable, even on a device whose division is a little off.
 DEVICE real exact_quotient(real total, real count) {
@@ -8,92 +8,78 @@ DEVICE real exact_quotient(real total, real count) {
 }
 
 DEVICE Moments window_moments(GLOBAL const store_t* x, GLOBAL const flag_t* mask, Window window,
-                              int team, real eps, LOCAL real* exchange) {
+                              real eps, LOCAL real* exchange) {
   real count = 0;
   real total = 0;
-  FOR_MY_ENTRIES (at, window, team) {
+  FOR_MY_ENTRIES (at, window) {
     if (is_observed(mask, at)) {
       count += 1;
       total += load(x, at);
     }
   }
-  count = fmax(team_reduce(count, team, false, exchange), (real)1);
+  count = fmax(window_reduce(count, window, false, exchange), (real)1);
   Moments found;
   found.inverse_count = 1 / count;
-  found.pivot = team_reduce(total, team, false, exchange) * found.inverse_count;
+  found.pivot = window_reduce(total, window, false, exchange) * found.inverse_count;
   total = 0;
-  FOR_MY_ENTRIES (at, window, team) total += is_observed(mask, at) ? load(x, at) - found.pivot : 0;
-  found.offset = exact_quotient(team_reduce(total, team, false, exchange), count);
+  FOR_MY_ENTRIES (at, window) total += is_observed(mask, at) ? load(x, at) - found.pivot : 0;
+  found.offset = exact_quotient(window_reduce(total, window, false, exchange), count);
   total = 0;
-  FOR_MY_ENTRIES (at, window, team) {
+  FOR_MY_ENTRIES (at, window) {
     const real deviation = is_observed(mask, at) ? load(x, at) - found.pivot - found.offset : 0;
     total += deviation * deviation;
   }
-  found.std = sqrt(team_reduce(total, team, false, exchange) * found.inverse_count + eps);
+  found.std = sqrt(window_reduce(total, window, false, exchange) * found.inverse_count + eps);
   return found;
 }
 
 KERNEL disjoint_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBAL store_t* y,
-                        GLOBAL store_t* mean, GLOBAL store_t* std, real eps, WINDOW_PARAMETERS,
-                        index_t team_size) {
+                        GLOBAL store_t* mean, GLOBAL store_t* std, real eps, WINDOW_PARAMETERS) {
   SHARED real exchange[BLOCK];
-  const int team = (int)team_size;
-  const index_t number = thread_index() / team;
-  const Window window = window_at(number, WINDOW_ARGUMENTS);
-  const Moments found = window_moments(x, mask, window, team, eps, exchange);
-  FOR_MY_ENTRIES (at, window, team) {
+  Window window;
+  locate_window(&window, WINDOW_ARGUMENTS);
+  const Moments found = window_moments(x, mask, window, eps, exchange);
+  FOR_MY_ENTRIES (at, window) {
     store(y, at, is_observed(mask, at) ? normalised(load(x, at), found) : 0);
   }
-  if (number < windows && THREAD_ID % team == 0) {
-    store(mean, number, found.pivot + found.offset);
-    store(std, number, found.std);
+  if (window.number < windows && window.member == 0) {
+    store(mean, window.number, found.pivot + found.offset);
+    store(std, window.number, found.std);
   }
 }
 
 KERNEL disjoint_backward(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
                          GLOBAL const store_t* grad_y, GLOBAL const store_t* grad_mean,
                          GLOBAL const store_t* grad_std, GLOBAL store_t* grad_x, real eps,
-                         WINDOW_PARAMETERS, index_t team_size) {
+                         WINDOW_PARAMETERS) {
   SHARED real exchange[BLOCK];
-  const int team = (int)team_size;
-  const index_t number = thread_index() / team;
-  const Window window = window_at(number, WINDOW_ARGUMENTS);
-  const Moments found = window_moments(x, mask, window, team, eps, exchange);
+  Window window;
+  locate_window(&window, WINDOW_ARGUMENTS);
+  const Moments found = window_moments(x, mask, window, eps, exchange);
   real total = 0;
   real along = 0;
-  FOR_MY_ENTRIES (at, window, team) {
+  FOR_MY_ENTRIES (at, window) {
     if (is_observed(mask, at)) {
       const real direct = load_or_zero(grad_y, at) / found.std;
       total += direct;
       along += direct * normalised(load(x, at), found);
     }
   }
-  total = team_reduce(total, team, false, exchange);
-  along = team_reduce(along, team, false, exchange);
-  if (number >= windows) return;
+  total = window_reduce(total, window, false, exchange);
+  along = window_reduce(along, window, false, exchange);
+  if (window.number >= windows) return;
   MomentGradient sent;
-  moment_gradient(&sent, load_or_zero(grad_mean, number), load_or_zero(grad_std, number), total,
-                  along, found.inverse_count);
-  FOR_MY_ENTRIES (at, window, team) {
+  moment_gradient(&sent, load_or_zero(grad_mean, window.number),
+                  load_or_zero(grad_std, window.number), total, along, found.inverse_count);
+  FOR_MY_ENTRIES (at, window) {
     const real direct = load_or_zero(grad_y, at) / found.std;
     const real grad = direct + sent.constant_part + sent.slope * normalised(load(x, at), found);
     store(grad_x, at, is_observed(mask, at) ? grad : 0);
   }
 }
 
-// Welford's running moments, around the first value that was observed.
-typedef struct {
-  real count, pivot, offset, squares;
-} Run;
-
 DEVICE Run extended(Run run, GLOBAL const store_t* x, GLOBAL const flag_t* mask, index_t at) {
-  if (!is_observed(mask, at)) return run;
-  const real value = load(x, at);
-  if (run.count == 0) run.pivot = value;
-  const real step = value - run.pivot - run.offset;
-  run.count += 1;
-  run.offset += step / run.count;
-  run.squares += step * (step - step / run.count);
+  if (is_observed(mask, at)) extend(&run, load(x, at));
   return run;
 }
 
@@ -129,10 +115,11 @@ KERNEL sliding_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBA
                        GLOBAL store_t* y, GLOBAL store_t* mean, GLOBAL store_t* std, real eps,
                        index_t size, WINDOW_PARAMETERS) {
   if (thread_index() >= windows) return;
-  const Window segment = window_at(thread_index(), WINDOW_ARGUMENTS);
+  Window segment;
+  locate_window(&segment, WINDOW_ARGUMENTS);
   put_tails(x, mask, segment, thread_index() % per_series < stride, period, planes, size);
   Run head = {0, 0, 0, 0};
-  FOR_MY_ENTRIES (at, segment, 1) {
+  FOR_MY_ENTRIES (at, segment) {
     head = extended(head, x, mask, at);
     real pivots = 0;
     const Moments window = merged(head, planes, size, at, eps, &pivots);
@@ -149,10 +136,11 @@ KERNEL sliding_terms(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
                      GLOBAL const store_t* grad_std, GLOBAL real* planes, real eps, index_t size,
                      WINDOW_PARAMETERS) {
   if (thread_index() >= windows) return;
-  const Window segment = window_at(thread_index(), WINDOW_ARGUMENTS);
+  Window segment;
+  locate_window(&segment, WINDOW_ARGUMENTS);
   put_tails(x, mask, segment, thread_index() % per_series < stride, period, planes, size);
   Run head = {0, 0, 0, 0};
-  FOR_MY_ENTRIES (at, segment, 1) {
+  FOR_MY_ENTRIES (at, segment) {
     head = extended(head, x, mask, at);
     real pivots = 0;
     const Moments window = merged(head, planes, size, at, eps, &pivots);
@@ -171,12 +159,13 @@ KERNEL sliding_terms(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
 KERNEL sliding_backward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBAL real* planes,
                         GLOBAL store_t* grad_x, index_t size, WINDOW_PARAMETERS) {
   if (thread_index() >= windows) return;
-  const Window segment = window_at(thread_index(), WINDOW_ARGUMENTS);
+  Window segment;
+  locate_window(&segment, WINDOW_ARGUMENTS);
   const index_t series_end = (thread_index() / per_series + 1) * series_size;
   real first_seen = 0;
   real last_seen = 0;
   bool any_seen = false;
-  FOR_MY_ENTRIES (at, segment, 1) {
+  FOR_MY_ENTRIES (at, segment) {
     if (is_observed(mask, at)) {
       last_seen = load(x, at);
       if (!any_seen) first_seen = last_seen;
@@ -186,7 +175,7 @@ KERNEL sliding_backward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOB
 
   real constant_part = 0;
   real slope = 0;
-  FOR_MY_ENTRIES (at, segment, 1) {  // from the next segment's windows
+  FOR_MY_ENTRIES (at, segment) {  // from the next segment's windows
     planes[at] += constant_part + slope * (load(x, at) - last_seen);
     const index_t next = at + period * stride;
     if (next < series_end) {

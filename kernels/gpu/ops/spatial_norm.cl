@@ -3,15 +3,15 @@
 // docs/kernels.md has the derivation.
 
 DEVICE void fill_neighbours(LOCAL real* tile, LOCAL real* present, GLOBAL const store_t* x,
-                            GLOBAL const flag_t* mask, Place me, index_t first, index_t nodes,
+                            GLOBAL const flag_t* mask, Variable me, index_t first, index_t nodes,
                             index_t channels) {
   BARRIER();
-  for (int i = THREAD_ID; i < TILE * WIDTH; i += BLOCK) {
-    const index_t row = me.base + first + i / WIDTH;
-    const bool seen = first + i / WIDTH < nodes && is_observed(mask, row);
-    const index_t channel = me.chunk + i % WIDTH;
+  for (int i = THREAD_ID; i < GROUP * CHUNK; i += BLOCK) {
+    const index_t row = me.base + first + i / CHUNK;
+    const bool seen = first + i / CHUNK < nodes && is_observed(mask, row);
+    const index_t channel = me.chunk + i % CHUNK;
     tile[i] = seen && channel < channels ? load(x, row * channels + channel) : 0;
-    if (i % WIDTH == 0) present[i / WIDTH] = seen ? 1 : 0;
+    if (i % CHUNK == 0) present[i / CHUNK] = seen ? 1 : 0;
   }
   BARRIER();
 }
@@ -19,29 +19,29 @@ DEVICE void fill_neighbours(LOCAL real* tile, LOCAL real* present, GLOBAL const 
 // The mean is pivot + offset. Returns the reciprocal of the total weight, each weight times `lift`.
 DEVICE real neighbour_moments(real* pivot, real* offset, real* variance, real* lift,
                               LOCAL real* tile, LOCAL real* present, GLOBAL const store_t* x,
-                              GLOBAL const real* by_neighbour, GLOBAL const flag_t* mask, Place me,
-                              index_t nodes, index_t channels) {
+                              GLOBAL const real* by_neighbour, GLOBAL const flag_t* mask,
+                              Variable me, index_t nodes, index_t channels) {
   const index_t node = me.row - me.base;
   real total = 0;
   FOR_CHANNELS (c) pivot[c] = offset[c] = variance[c] = 0;
-  for (index_t first = 0; first < nodes; first += TILE) {
+  for (index_t first = 0; first < nodes; first += GROUP) {
     fill_neighbours(tile, present, x, mask, me, first, nodes, channels);
     FOR_TILE (k) {
       const real weight = present[k] != 0 ? by_neighbour[(first + k) * nodes + node] : 0;
       total += weight;
-      FOR_CHANNELS (c) pivot[c] += weight * tile[k * WIDTH + c];
+      FOR_CHANNELS (c) pivot[c] += weight * tile[k * CHUNK + c];
     }
   }
   *lift = total < LIMIT(kFaint) ? LIMIT(kLift) : 1;
   const real inverse_total = reciprocal_or_zero(total * *lift);
   FOR_CHANNELS (c) pivot[c] = pivot[c] * *lift * inverse_total;
-  for (index_t first = 0; first < nodes; first += TILE) {
+  for (index_t first = 0; first < nodes; first += GROUP) {
     fill_neighbours(tile, present, x, mask, me, first, nodes, channels);
     FOR_TILE (k) {
       const real weight =
           present[k] != 0 ? by_neighbour[(first + k) * nodes + node] * *lift * inverse_total : 0;
       FOR_CHANNELS (c) {
-        const real deviation = tile[k * WIDTH + c] - pivot[c];
+        const real deviation = tile[k * CHUNK + c] - pivot[c];
         offset[c] += weight * deviation;
         variance[c] += weight * deviation * deviation;
       }
@@ -55,12 +55,12 @@ KERNEL spatial_forward(GLOBAL const store_t* x, GLOBAL const real* by_neighbour,
                        GLOBAL const flag_t* mask, GLOBAL store_t* y, GLOBAL store_t* mean,
                        GLOBAL store_t* std, GLOBAL real* statistics, index_t nodes,
                        index_t channels, real eps) {
-  SHARED real tile[TILE * WIDTH];
-  SHARED real present[TILE];
-  const Place me = my_place(nodes, ceil_div(channels, WIDTH));
-  real pivot[WIDTH];
-  real offset[WIDTH];
-  real variance[WIDTH];
+  SHARED real tile[GROUP * CHUNK];
+  SHARED real present[GROUP];
+  const Variable me = my_variable(nodes, channels);
+  real pivot[CHUNK];
+  real offset[CHUNK];
+  real variance[CHUNK];
   real lift = 1;
   neighbour_moments(pivot, offset, variance, &lift, tile, present, x, by_neighbour, mask, me, nodes,
                     channels);
@@ -87,12 +87,12 @@ KERNEL spatial_terms(GLOBAL const store_t* x, GLOBAL const real* by_neighbour,
                      GLOBAL const store_t* grad_mean, GLOBAL const store_t* grad_std,
                      GLOBAL real* planes, GLOBAL real* lifts, index_t size, index_t nodes,
                      index_t channels, real eps) {
-  SHARED real tile[TILE * WIDTH];
-  SHARED real present[TILE];
-  const Place me = my_place(nodes, ceil_div(channels, WIDTH));
-  real pivot[WIDTH];
-  real offset[WIDTH];
-  real variance[WIDTH];
+  SHARED real tile[GROUP * CHUNK];
+  SHARED real present[GROUP];
+  const Variable me = my_variable(nodes, channels);
+  real pivot[CHUNK];
+  real offset[CHUNK];
+  real variance[CHUNK];
   real lift = 1;
   const real inverse_total = neighbour_moments(pivot, offset, variance, &lift, tile, present, x,
                                                by_neighbour, mask, me, nodes, channels);
@@ -118,19 +118,21 @@ KERNEL spatial_terms(GLOBAL const store_t* x, GLOBAL const real* by_neighbour,
   if (me.chunk == 0) lifts[me.row] = lift;
 }
 
-#define TERM(plane, k, c) tiles[((plane) * TILE + (k)) * WIDTH + (c)]
-#define LIFT(k) tiles[4 * TILE * WIDTH + (k)]
+#define TERM(plane, k, c) tiles[((plane) * GROUP + (k)) * CHUNK + (c)]
+#define LIFT(k) tiles[4 * GROUP * CHUNK + (k)]
 
 // For `rows` variables from `row` on: the first four planes' tiles, then their lifts.
 DEVICE void fill_terms(LOCAL real* tiles, GLOBAL const real* planes, GLOBAL const real* lifts,
                        index_t size, index_t row, index_t rows, index_t channel, index_t channels) {
   BARRIER();
-  for (int plane = 0; plane < 4; ++plane) {
-    const int start = plane * TILE * WIDTH;
-    fill_wide_tile(tiles + start, planes, plane * size + row * channels + channel, channels, rows,
-                   channels - channel);
+  for (int i = THREAD_ID; i < 4 * GROUP * CHUNK; i += BLOCK) {
+    const int k = i / CHUNK % GROUP;
+    const index_t c = channel + i % CHUNK;
+    tiles[i] = k < rows && c < channels
+                   ? planes[i / (GROUP * CHUNK) * size + (row + k) * channels + c]
+                   : 0;
   }
-  if (THREAD_ID < TILE) LIFT(THREAD_ID) = THREAD_ID < rows ? lifts[row + THREAD_ID] : 0;
+  if (THREAD_ID < GROUP) LIFT(THREAD_ID) = THREAD_ID < rows ? lifts[row + THREAD_ID] : 0;
   BARRIER();
 }
 
@@ -138,16 +140,17 @@ KERNEL spatial_backward_values(GLOBAL const store_t* x, GLOBAL const store_t* we
                                GLOBAL const flag_t* mask, GLOBAL const real* planes,
                                GLOBAL const real* lifts, GLOBAL store_t* grad_x, index_t size,
                                index_t nodes, index_t channels) {
-  SHARED real tiles[4 * TILE * WIDTH + TILE];
-  const Place me = my_place(nodes, ceil_div(channels, WIDTH));
-  const index_t at = me.row * channels + me.chunk;
-  real own[WIDTH];
-  real sums[WIDTH];
-  read_row(own, x, at, channels - me.chunk);
-  read_wide_row(sums, planes, 4 * size + at, channels - me.chunk);
-  for (index_t first = 0; first < nodes; first += TILE) {
+  SHARED real tiles[4 * GROUP * CHUNK + GROUP];
+  const Variable me = my_variable(nodes, channels);
+  const Matrix values = NARROW_MATRIX(x, me.row + 1, channels);
+  const Matrix direct = WIDE_MATRIX(planes + 4 * size, me.row + 1, channels);
+  real own[CHUNK];
+  real sums[CHUNK];
+  read_chunk(own, values, me.row, me.chunk);
+  read_chunk(sums, direct, me.row, me.chunk);
+  for (index_t first = 0; first < nodes; first += GROUP) {
     fill_terms(tiles, planes, lifts, size, me.base + first, nodes - first, me.chunk, channels);
-    for (int k = 0; k < least(TILE, nodes - first); ++k) {
+    for (int k = 0; k < least(GROUP, nodes - first); ++k) {
       const real weight = load(weights, (first + k) * nodes + me.row - me.base) * LIFT(k);
       FOR_CHANNELS (c)
         sums[c] += weight * (TERM(2, k, c) + 2 * TERM(3, k, c) * (own[c] - TERM(0, k, c)));
@@ -155,8 +158,10 @@ KERNEL spatial_backward_values(GLOBAL const store_t* x, GLOBAL const store_t* we
   }
   if (me.node >= nodes) return;
   const bool observed = is_observed(mask, me.row);
-  FOR_CHANNELS (c) sums[c] = observed ? sums[c] : 0;
-  write_row(grad_x, at, channels - me.chunk, sums);
+  FOR_CHANNELS (c) {
+    if (me.chunk + c < channels)
+      store(grad_x, me.row * channels + me.chunk + c, observed ? sums[c] : 0);
+  }
 }
 
 // The weights' gradient over a run of samples: partial[part, variable, neighbour].
@@ -164,15 +169,17 @@ KERNEL spatial_backward_weights(GLOBAL const store_t* x, GLOBAL const flag_t* ma
                                 GLOBAL const real* planes, GLOBAL const real* lifts,
                                 GLOBAL real* partial, index_t size, index_t samples,
                                 index_t part_samples, index_t nodes, index_t channels) {
-  SHARED real tiles[4 * TILE * WIDTH + TILE];
+  SHARED real tiles[4 * GROUP * CHUNK + GROUP];
   const SampleRun me = my_sample_run(nodes, samples, part_samples);
-  real sums[TILE] = {0};
+  const Matrix values = NARROW_MATRIX(x, samples * nodes, channels);
+  const real largest = LIMIT(kLargestGradient) / (real)(samples * ceil_div(channels, CHUNK));
+  real sums[GROUP] = {0};
   for (index_t base = me.begin * nodes; base < me.end * nodes; base += nodes) {
     const index_t row = base + least(me.node, nodes - 1);
     const bool observed = is_observed(mask, row);
-    for (index_t first = 0; first < channels; first += WIDTH) {
-      real own[WIDTH];
-      read_row(own, x, row * channels + first, channels - first);
+    for (index_t first = 0; first < channels; first += CHUNK) {
+      real own[CHUNK];
+      read_chunk(own, values, row, first);
       fill_terms(tiles, planes, lifts, size, base + me.first_other, nodes - me.first_other, first,
                  channels);
       FOR_TILE (k) {
@@ -181,7 +188,7 @@ KERNEL spatial_backward_weights(GLOBAL const store_t* x, GLOBAL const flag_t* ma
           const real distance = own[c] - TERM(0, k, c);
           total += TERM(1, k, c) + distance * (TERM(2, k, c) + TERM(3, k, c) * distance);
         }
-        sums[k] += observed ? saturated(total * LIFT(k), samples * ceil_div(channels, WIDTH)) : 0;
+        sums[k] += observed ? clamped(total * LIFT(k), largest) : 0;
       }
     }
   }

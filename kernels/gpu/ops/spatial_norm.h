@@ -5,6 +5,18 @@
 
 namespace torch_ginar::kernels::gpu {
 
+inline const void* transposed(Launcher& gpu, const void* square, Index side) {
+  void* result = gpu.scratch(side * side);
+  const Index tiles = ceil_div(side, kGroup);
+  kernel::transpose_square{.source = square, .target = result, .side = side}.launch(
+      gpu, {tiles * tiles});
+  return result;
+}
+
+inline Grid per_chunk(const SpatialNormInputs& in) {
+  return per_variable(in.samples * ceil_div(in.channels, kSpatialChannels), in.nodes);
+}
+
 inline void plan(const SpatialNormForward& call, Launcher& gpu) {
   const SpatialNormInputs& in = call.in;
   kernel::spatial_forward{.x = in.x,
@@ -17,12 +29,11 @@ inline void plan(const SpatialNormForward& call, Launcher& gpu) {
                           .nodes = in.nodes,
                           .channels = in.channels,
                           .eps = in.eps}
-      .launch(gpu, Pairs(in.samples, in.nodes, in.channels).per_node(in.channels));
+      .launch(gpu, per_chunk(in));
 }
 
 inline void plan(const SpatialNormBackward& call, Launcher& gpu) {
   const SpatialNormInputs& in = call.in;
-  const Pairs pairs(in.samples, in.nodes, in.channels);
   const Index size = in.samples * in.nodes * in.channels;
   void* planes = gpu.scratch(5 * size);
   void* lifts = gpu.scratch(in.samples * in.nodes);
@@ -38,7 +49,7 @@ inline void plan(const SpatialNormBackward& call, Launcher& gpu) {
                         .nodes = in.nodes,
                         .channels = in.channels,
                         .eps = in.eps}
-      .launch(gpu, pairs.per_node(in.channels));
+      .launch(gpu, per_chunk(in));
   kernel::spatial_backward_values{.x = in.x,
                                   .weights = in.weights,
                                   .mask = in.mask,
@@ -48,10 +59,11 @@ inline void plan(const SpatialNormBackward& call, Launcher& gpu) {
                                   .size = size,
                                   .nodes = in.nodes,
                                   .channels = in.channels}
-      .launch(gpu, pairs.per_node(in.channels));
+      .launch(gpu, per_chunk(in));
   if (call.grad_weights == nullptr) return;
 
-  const Parts parts = pairs.sample_parts();
+  const Index tiles = ceil_div(in.nodes, kThreadsPerBlock) * ceil_div(in.nodes, kGroup);
+  const Parts parts(in.samples, tiles, 1);
   void* partial = gpu.scratch(parts.count * in.nodes * in.nodes);
   kernel::spatial_backward_weights{.x = in.x,
                                    .mask = in.mask,
@@ -63,8 +75,9 @@ inline void plan(const SpatialNormBackward& call, Launcher& gpu) {
                                    .part_samples = parts.length,
                                    .nodes = in.nodes,
                                    .channels = in.channels}
-      .launch(gpu, pairs.per_square());
-  sum_parts(gpu, {partial, parts.count}, in.nodes * in.nodes, {.narrow = call.grad_weights});
+      .launch(gpu, {tiles * parts.count});
+  const Index square = in.nodes * in.nodes;
+  sum_parts(gpu, {{{wide(partial, square), parts.count, square, narrow(call.grad_weights)}}});
 }
 
 }  // namespace torch_ginar::kernels::gpu

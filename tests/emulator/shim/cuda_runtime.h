@@ -11,11 +11,13 @@
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names.
 #define __global__
 #define __device__
-#define __forceinline__ [[maybe_unused]] inline
 #define __launch_bounds__(threads, blocks)
-#ifdef EMULATOR_METERED  // in a section of its own, by which the meter knows it
+#ifdef EMULATOR_METERED  // it knows an access by its place in the code, and shared memory by
+                         // section
+#define __forceinline__ [[maybe_unused, gnu::always_inline]] inline
 #define __shared__ static __attribute__((section("shared_memory")))
 #else
+#define __forceinline__ [[maybe_unused]] inline
 #define __shared__ static thread_local
 #endif
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -28,6 +30,11 @@ cudaError_t run_grid(dim3 grid, dim3 block, cudaStream_t stream,
                      const std::function<void()>& kernel);
 void wait_for_block();
 double exchange(double value, int lane_mask);
+// A thread's share of a tensor core's product.
+struct Fragments {
+  float a[4], b[2], sums[4];
+};
+void multiply_in_warp(Fragments& mine);
 void fail(cudaError_t status);
 }  // namespace emulator
 
@@ -36,18 +43,6 @@ inline void __syncthreads() { emulator::wait_for_block(); }
 template <class Value>
 Value __shfl_xor_sync(unsigned /*all lanes*/, Value value, int lane_mask) {
   return static_cast<Value>(emulator::exchange(value, lane_mask));
-}
-
-struct int4 {  // NOLINT(readability-identifier-naming)
-  int x, y, z, w;
-};
-
-inline int4 __ldg(const int4* address) {
-  if (reinterpret_cast<std::uintptr_t>(address) % 16 != 0)
-    emulator::fail(cudaErrorMisalignedAddress);
-  int4 value{};
-  std::memcpy(&value, address, sizeof value);
-  return value;
 }
 // NOLINTEND(bugprone-reserved-identifier)
 

@@ -32,17 +32,18 @@ void compute(const AttentionBackward& call, const ThreadPool& pool) {
   const attention::GraphGradient<T> grad_graph(in.nodes,
                                                call.grad_graph != nullptr ? work.tasks() : 0);
   const SummedOutput<T> grad_x(call.grad_x, in.samples * in.nodes * in.in_channels, parts);
-  const SummedOutput<T> grad_projection(call.grad_projection, (in.channels + 2) * in.in_channels,
-                                        work.tasks());
+  const SummedOutput<T> weight(call.grad_weight, in.channels * in.in_channels, work.tasks());
+  const SummedOutput<T> score(call.grad_score, 2 * in.channels, work.tasks());
   work.run([&](Index task, Index begin, Index end) {
     attention::Backward<T> backward(call, graph, grad_graph.start(task), in.samples);
     for (Index item = begin; item < end; ++item) {
       backward.run(item / parts, item % parts, parts, grad_x.part(item % parts));
     }
-    backward.store_grad_projection(grad_projection.part(task));
+    backward.store_parameter_gradients(weight.part(task), score.part(task));
   });
   grad_x.finish();
-  grad_projection.finish();
+  weight.finish();
+  score.finish();
 
   if (call.grad_graph == nullptr) return;
   Partition(pool, blocks, 8 * work.tasks() * in.nodes * kBlock<T>)

@@ -17,7 +17,6 @@ class Backward {
         grad_graph_(grad_graph),
         largest_term_(largest_gradient_term<T>(samples)),
         sample_(in_),
-        projection_(in_.channels + 2, in_.in_channels),
         grad_projection_(in_.channels + 2, in_.in_channels),
         tile_(kKeys, kBlock<T>),
         grad_lanes_(in_.channels, kBlock<T>),
@@ -25,10 +24,7 @@ class Backward {
         grad_projected_(in_.nodes, in_.channels + 2),
         grad_x_(in_.nodes, in_.in_channels),
         grad_key_score_(in_.nodes),
-        grad_query_score_(padded<T>(in_.nodes)) {
-    copy_rows(as<T>(in_.projection), in_.in_channels, in_.channels + 2, in_.in_channels,
-              projection_[0], projection_.stride());
-  }
+        grad_query_score_(padded<T>(in_.nodes)) {}
 
   void run(Index sample, Index part, Index parts, T* grad_x) {
     sample_.project(sample);
@@ -51,9 +47,8 @@ class Backward {
     through_projection(grad_x + sample * in_.nodes * in_.in_channels);
   }
 
-  void store_grad_projection(T* target) const {
-    copy_rows(grad_projection_[0], grad_projection_.stride(), in_.channels + 2, in_.in_channels,
-              target, in_.in_channels);
+  void store_parameter_gradients(T* weight, T* score) const {
+    send_back(in_, grad_projection_, weight, score);
   }
 
  private:
@@ -155,7 +150,7 @@ class Backward {
     const bool in_place = keys == in_.nodes && channels % kLanes<T> == 0;
     const Rows<T> rows = in_place ? Rows<T>{grad_x, channels} : rows_of(grad_x_);
     multiply<T>(keys, channels, outputs, {grad_projected_[0], grad_projected_.stride(), 1},
-                rows_of(projection_), rows);
+                rows_of(sample_.projection), rows);
     if (in_place) return;
     std::memset(grad_x, 0, in_.nodes * channels * sizeof(T));
     for_each_vector<T>(keys, channels, [=](Index k, Index c, Index count) {
@@ -169,7 +164,7 @@ class Backward {
   T* grad_graph_;
   T largest_term_;
   Sample<T> sample_;
-  Matrix<T> projection_, grad_projection_, tile_, grad_lanes_, grad_rows_;
+  Matrix<T> grad_projection_, tile_, grad_lanes_, grad_rows_;
   Matrix<T> grad_projected_, grad_x_;
   Scratch<Vec<T>> grad_key_score_;
   Scratch<T> grad_query_score_;

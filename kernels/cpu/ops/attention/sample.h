@@ -5,6 +5,7 @@
 #include "kernels/cpu/core/functions.h"
 #include "kernels/cpu/core/matmul.h"
 #include "kernels/cpu/ops/attention/graph.h"
+#include "kernels/cpu/ops/attention/projection.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::attention {
 
@@ -23,8 +24,10 @@ struct Sample {
         query_score(padded<T>(in.nodes)),
         steep(padded<T>(in.nodes)),
         shallow(padded<T>(in.nodes)),
+        projection(in.channels + 2, in.in_channels),
         gathered_(in.nodes, in.in_channels),
         x_lanes_(in.in_channels, kBlock<T>) {
+    fill_projection(in, projection);
     for (Index i = 0; i < in.nodes; ++i) node[i] = i;
   }
 
@@ -33,7 +36,7 @@ struct Sample {
     for (Index k = 0; k < keys; k += kBlock<T>) {
       const Index rows = least(kBlock<T>, keys - k);
       transpose(x.from(k).data, x.stride, rows, in.in_channels, x_lanes_[0], kBlock<T>, true);
-      multiply<T>(in.channels + 2, rows, in.in_channels, {as<T>(in.projection), in.in_channels, 1},
+      multiply<T>(in.channels + 2, rows, in.in_channels, {projection[0], projection.stride(), 1},
                   rows_of(x_lanes_), {projected[0] + k, projected.stride()});
     }
     if (keys == in.nodes) {
@@ -99,6 +102,7 @@ struct Sample {
   Scratch<T> query_score, steep, shallow;
   Index keys = 0;
   T top = 0;
+  Matrix<T> projection;
 
  private:
   void gather(Index sample) {
