@@ -95,6 +95,7 @@ class Plan:
 
     def models(self) -> Phases:
         files = ["tests/gpu/test_models.py", "tests/gpu/test_training.py", "tests/models"]
+        files += ["tests/gpu/test_tensor_cores.py", "tests/forecast/test_training_on_devices.py"]
         yield [self._tests(self.cuda_target, files, "not test_sizes", "--large")]
 
     def estimates(self) -> Phases:

@@ -90,6 +90,8 @@ def build_parser() -> argparse.ArgumentParser:
     update = verb("update", "Train further on newly arrived rows.")
     update.add_argument("--out", metavar="MODEL", type=Path, help="default: replace MODEL")
     update.add_argument("--epochs", type=int)
+    for trains in (fit, update):
+        trains.add_argument("--cuda-graph", action="store_true", help="replay steps as CUDA graphs")
 
     evaluate = verb(
         "evaluate", "Score the model, beside naive forecasts, on rows that it has not seen."

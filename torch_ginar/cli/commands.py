@@ -43,6 +43,7 @@ def _runtime(arguments: argparse.Namespace) -> dict[str, Any]:
         "device": arguments.device,
         "backend": arguments.backend,
         "progress": not arguments.quiet,
+        "cuda_graph": getattr(arguments, "cuda_graph", False),
     }
 
 

@@ -13,10 +13,11 @@ import torch
 
 from .. import checkpoints
 from .._checks import require_choice, require_counts, require_numbers
-from ..backends import use_backend
+from ..backends import current_backend, use_backend
 from ..checkpoints import AnyPath
 from .history import History
 from .learning import preparation, splits
+from .learning.capture import check_capture
 from .learning.fitted import Fitted
 from .learning.trainer import Settings, State, join_process_group, rank_and_world
 from .pipeline.networks import NETWORKS
@@ -56,6 +57,7 @@ class Forecaster:
         device: str | torch.device = "cpu",
         backend: str | None = None,
         progress: bool = True,
+        cuda_graph: bool = False,
         **model_options: Any,
     ) -> None:
         require_choice("model", model, tuple(NETWORKS))
@@ -79,10 +81,15 @@ class Forecaster:
         self.model_name, self.horizon = model, horizon
         self.adjacency, self.changes, self.model_options = adjacency, changes, model_options
         self.settings = Settings(
-            epochs=epochs, patience=patience, seed=seed, progress=progress, **chosen
+            epochs=epochs,
+            patience=patience,
+            seed=seed,
+            progress=progress,
+            cuda_graph=cuda_graph,
+            **chosen,
         )
         self.device, self.backend = _checked_device(device), backend
-        self._on_backend()  # fails now, not after the data have been read
+        self._check_runtime()  # now, and not after the data have been read
         self._fitted: Fitted | None = None
 
     @property
@@ -120,7 +127,7 @@ class Forecaster:
         """The constructor's arguments that a checkpoint keeps."""
         shape = {"model": self.model_name, "input_len": self.input_len, "horizon": self.horizon}
         everything = shape | {"changes": self.changes} | asdict(self.settings) | self.model_options
-        return {k: v for k, v in everything.items() if k not in ("progress", "dtype")}
+        return {k: v for k, v in everything.items() if k not in ("progress", "cuda_graph", "dtype")}
 
     def fit(
         self,
@@ -251,6 +258,7 @@ class Forecaster:
         device: str | torch.device = "cpu",
         backend: str | None = None,
         progress: bool = True,
+        cuda_graph: bool = False,
     ) -> "Forecaster":
         record = checkpoints.read_record(path)
         if "forecaster" not in record:
@@ -262,7 +270,8 @@ class Forecaster:
             fitted, arguments = Fitted.from_record(record, model)
             forecaster = cls(**arguments, device=device, progress=progress)
         forecaster._fitted, forecaster.backend = fitted, backend
-        forecaster._on_backend()
+        forecaster.settings = replace(forecaster.settings, cuda_graph=cuda_graph)
+        forecaster._check_runtime()
         return forecaster
 
     def prepare(self, data: Any, name: str = "frame") -> pd.DataFrame:
@@ -310,10 +319,17 @@ class Forecaster:
     def _training_scope(self) -> Iterator[None]:
         """Seeds training without touching the caller's random state."""
         self.device = join_process_group(self.device)
+        self._check_runtime()
         gpus = [self.device] if self.device.type == "cuda" else []
         with torch.random.fork_rng(gpus), torch.enable_grad(), self._on_backend():
             torch.manual_seed(self.settings.seed)
             yield
+
+    def _check_runtime(self) -> None:
+        require_choice("cuda_graph", self.settings.cuda_graph, (True, False))
+        with self._on_backend():
+            if self.settings.cuda_graph:
+                check_capture(self.device, current_backend(), rank_and_world()[1])
 
     def _on_backend(self) -> AbstractContextManager[None]:
         return nullcontext() if self.backend is None else use_backend(self.backend)

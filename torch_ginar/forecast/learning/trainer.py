@@ -1,8 +1,9 @@
 """The training loop: one-cycle Adam, random hiding, early stopping, and a resumable state."""
 
+import functools
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,8 @@ from tqdm.auto import tqdm
 from ..._checks import require_counts, require_numbers
 from ..pipeline.networks import Network
 from ..pipeline.windows import Windows
+from .capture import CapturedStep
+from .feeds import Feed, sent
 
 MAX_STEPS_PER_EPOCH = 500  # a long table is sampled afresh in each epoch
 MAX_VALIDATION_WINDOWS = 2048
@@ -29,6 +32,7 @@ class Settings:
     patience: int | None
     seed: int
     progress: bool
+    cuda_graph: bool = False
 
     def __post_init__(self) -> None:
         counts = {"epochs": self.epochs, "patience": self.patience, "batch_size": self.batch_size}
@@ -74,11 +78,11 @@ def rank_and_world() -> tuple[int, int]:
     return 0, 1
 
 
-def _summed_over_ranks(*numbers: float) -> list[float]:
-    totals = torch.tensor(numbers, dtype=torch.float64)
+def _summed_over_ranks(numbers: Tensor) -> Tensor:
     if rank_and_world()[1] > 1:
-        dist.all_reduce(totals)
-    return totals.tolist()
+        numbers = numbers.clone()
+        dist.all_reduce(numbers)
+    return numbers
 
 
 def one_cycle(done: float) -> float:
@@ -97,6 +101,15 @@ class Trainer:
         self.rank, self.world = rank_and_world()
         self.steps = min(math.ceil(len(training.starts) / settings.batch_size), MAX_STEPS_PER_EPOCH)
         self.optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
+        place = next(network.parameters()).device
+        self.device = torch.device("cpu") if place.type == "mps" else place  # it has no float64
+        self.scaling = network.scaling.to(self.device)
+        self._feed = self._held_feed = Feed(training.windows, self.device)
+        if validation is not None and validation.windows is not training.windows:
+            self._held_feed = Feed(validation.windows, self.device)
+        # This epoch's loss, targets and gradient norms. They are read when it ends.
+        self._totals = torch.zeros(3, dtype=torch.float64, device=self.device)
+        self._captured: CapturedStep | None = None
 
     def default_epochs(self) -> int:
         return min(max(round(self.network.steps_wanted / self.steps), 8), 40)
@@ -122,9 +135,10 @@ class Trainer:
         try:
             while not state.finished:
                 epoch = len(state.history) + 1
-                losses = {"training": self._train_epoch(replica, epoch, state.epochs, bar)}
-                if self.validation is not None:
-                    losses["validation"] = self._validation_loss(self.validation)
+                with self.network.scaled_by(self.scaling):
+                    losses = {"training": self._train_epoch(replica, epoch, state.epochs, bar)}
+                    if self.validation is not None:
+                        losses["validation"] = self._validation_loss(self.validation)
                 weights = self._weights()
                 if losses.get("validation", -math.inf) <= state.best_loss:
                     best, state.best_epoch = weights, epoch
@@ -138,7 +152,7 @@ class Trainer:
                 self.network.load_state_dict(weights)
             state.weights, state.optimizer = {}, {}
         except KeyboardInterrupt:
-            if not state.history:
+            if not state.history and self._totals.isfinite().all():
                 best = self._weights()  # part of an epoch beats none
             raise
         finally:
@@ -155,28 +169,66 @@ class Trainer:
             rate = self.settings.learning_rate * one_cycle((epoch - 1 + step / self.steps) / epochs)
             yield chosen, self._hidden(len(chosen), generator), rate
 
+    def placed_plan(self, epoch: int, epochs: int) -> Iterator[tuple[list[Tensor], float]]:
+        """This rank's arguments for each `step`, and its rate. They go to the device together."""
+        starts, hidden, rates = zip(*self.epoch_plan(epoch, epochs), strict=True)
+        mine = slice(self.rank, None, self.world)
+        for rate, (chosen, *rest) in zip(
+            rates, self._placed(self._feed, starts, hidden), strict=True
+        ):
+            yield [*self._feed.inputs(chosen[mine]), *(each[mine] for each in rest)], rate
+
+    def step(self, replica: nn.Module, *arguments: Tensor) -> None:
+        """It reads nothing back from the device, and adds its results to the totals there."""
+        self.optimizer.zero_grad()
+        loss, targets = self._loss(replica, self._feed, arguments)
+        counts = _summed_over_ranks(torch.stack([loss.detach().to(self._totals), targets.double()]))
+        (loss * (self.world / counts[1].clamp_min(1))).backward()
+        norm = nn.utils.clip_grad_norm_(self.network.parameters(), GRADIENT_CLIP)
+        self._totals += torch.cat([counts, norm[None].to(counts)])
+        self.optimizer.step()
+
+    def _placed(
+        self, feed: Feed, starts: Sequence[Tensor], hidden: Sequence[Tensor | None]
+    ) -> Iterator[tuple[Tensor, ...]]:
+        """Each batch's starts, and its hidden variables if it has any."""
+        columns = [feed.placed(torch.cat(list(starts)))]
+        if masks := [each for each in hidden if each is not None]:
+            columns.append(sent(torch.cat(masks), self.device))
+        return zip(*(column.split(self.settings.batch_size) for column in columns), strict=True)
+
+    def _loss(self, module: nn.Module, feed: Feed, arguments: Sequence[Tensor]) -> Any:
+        if self.settings.max_hidden == 0:
+            return module(feed.batch(arguments), None)
+        return module(feed.batch(arguments[:-1]), arguments[-1])
+
     def _seed_of(self, epoch: int) -> int:
         """By the epoch alone, so that neither resuming nor sharding changes the samples."""
         return hash((self.settings.seed, epoch)) % 2**63
 
     def _train_epoch(self, replica: nn.Module, epoch: int, epochs: int, bar: Any) -> float:
         torch.manual_seed(self._seed_of(epoch) + 1 + self.rank)  # dropout
-        total = count = 0.0
         self.network.train()
-        for chosen, hidden, rate in self.epoch_plan(epoch, epochs):
-            self.optimizer.param_groups[0]["lr"] = rate
-            mine = slice(self.rank, None, self.world)
-            loss, targets = replica(
-                self.training.windows.batch(chosen[mine]), None if hidden is None else hidden[mine]
-            )
-            step_loss, step_targets = _summed_over_ranks(loss.item(), targets.item())
-            self.optimizer.zero_grad()
-            (loss * (self.world / max(step_targets, 1))).backward()
-            norm = nn.utils.clip_grad_norm_(self.network.parameters(), GRADIENT_CLIP, foreach=True)
-            _require_finite(step_loss + norm.item(), f"in epoch {epoch}")
-            self.optimizer.step()
-            total, count = total + step_loss, count + step_targets
+        self._totals.zero_()
+        step: Callable[..., None] = functools.partial(self.step, replica)
+        group = self.optimizer.param_groups[0]
+        if self.settings.cuda_graph:
+            if self._captured is None:
+                # A replay sees a new rate only in a tensor.
+                group.update(capturable=True, lr=torch.zeros((), device=self.device))
+                self._captured = CapturedStep(step, self.device)
+            step = self._captured
+        for arguments, rate in self.placed_plan(epoch, epochs):
+            if self.settings.cuda_graph:
+                group["lr"].fill_(rate)
+            else:
+                group["lr"] = rate
+            step(*arguments)
             bar.update()
+            if self._totals.is_cpu and not self._totals.isfinite().all():
+                break  # asking costs nothing here
+        total, count, norms = self._totals.tolist()
+        _require_finite(total + norms, f"in epoch {epoch}")
         return total / max(count, 1)
 
     @torch.no_grad()
@@ -185,14 +237,14 @@ class Trainer:
             int(self.settings.seed)
         )  # the same in every epoch
         starts = split.starts[:: math.ceil(len(split.starts) / MAX_VALIDATION_WINDOWS)]
-        total = count = 0.0
+        batches = starts.split(self.settings.batch_size)
+        hidden = [self._hidden(len(chosen), generator) for chosen in batches]
+        feed, totals = self._held_feed, self._totals.new_zeros(2)
         self.network.eval()
-        for index, chosen in enumerate(starts.split(self.settings.batch_size)):
-            hidden = self._hidden(len(chosen), generator)
-            if index % self.world == self.rank:
-                loss, targets = self.network(split.windows.batch(chosen), hidden)
-                total, count = total + loss.item(), count + targets.item()
-        total, count = _summed_over_ranks(total, count)
+        for chosen, *rest in [*self._placed(feed, batches, hidden)][self.rank :: self.world]:
+            sums = self._loss(self.network, feed, [*feed.inputs(chosen), *rest])
+            totals += torch.stack([each.to(totals) for each in sums])
+        total, count = _summed_over_ranks(totals).tolist()
         _require_finite(total, "on the validation rows")
         return total / max(count, 1)
 

@@ -1,6 +1,8 @@
 """What differs between the models: how each is built, called and scored, and its defaults."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
@@ -45,6 +47,15 @@ class Network(nn.Module, ABC):
     def __init__(self, model: nn.Module, scaling: Scaling) -> None:
         super().__init__()
         self.model, self.scaling = model, scaling
+
+    @contextmanager
+    def scaled_by(self, scaling: Scaling) -> Iterator[None]:
+        """Lends it a copy of its scaling, for batches that lie on the copy's device."""
+        own, self.scaling = self.scaling, scaling
+        try:
+            yield
+        finally:
+            self.scaling = own
 
     @staticmethod
     @abstractmethod

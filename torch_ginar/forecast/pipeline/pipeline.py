@@ -32,7 +32,8 @@ class ScaledModel(Protocol):
 class Pipeline(nn.Module):
     """From raw values and times to raw forecasts, in tensor operations alone.
 
-    Raw tensors are float64 on the CPU, with NaN for missing, wherever the model is:
+    Raw tensors are float64 with NaN for missing, and on the CPU wherever the model is; only
+    training moves them, with the scaling:
     history [B, input_len, N]; latest [B, 1, N], each variable's last value however old;
     covariates [B, input_len, channels]; target [B, horizon, N].
     """

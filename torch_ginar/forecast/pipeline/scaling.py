@@ -59,6 +59,11 @@ class Scaling:
     def tensors(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    def to(self, device: torch.device) -> "Scaling":
+        moved = Scaling(**{name: tensor.to(device) for name, tensor in self.tensors().items()})
+        moved.has_walks = self.has_walks  # asking the device would wait for it
+        return moved
+
     def scale(self, history: Tensor, latest: Tensor) -> Scaled:
         """history [B, T, N]; latest [B, 1, N] is each variable's last value, however old."""
         levels = (history - self.mean) / self.spread

@@ -1,5 +1,6 @@
 """Sliding windows over one table. Only the batch in use is ever copied out of it."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -38,6 +39,21 @@ class Windows:
         self.latest = torch.where(latest.isnan(), fallback, latest).contiguous()
         self.covariates = calendar_channels(wall_seconds(frame.index), features)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in set(self._tensors().values()))
+
+    def to(self, device: torch.device) -> "Windows":
+        """The same windows, for starts on that device."""
+        moved = {tensor: tensor.to(device) for tensor in set(self._tensors().values())}
+        windows = copy.copy(self)
+        vars(windows).update({name: moved[tensor] for name, tensor in self._tensors().items()})
+        return windows
+
+    def _tensors(self) -> dict[str, Tensor]:
+        """`targets` may be `values` itself."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+
     def hide(self, variables: Tensor) -> None:
         """Removes the whole history of these variables; they remain targets."""
         self.values = self.values.index_fill(1, variables, torch.nan)
@@ -51,11 +67,11 @@ class Windows:
         return starts[seen[starts + self.horizon] > seen[starts]]
 
     def batch(self, starts: Tensor) -> Batch:
-        past = starts[:, None] + torch.arange(-self.input_len, 0)
-        future = starts[:, None] + torch.arange(self.horizon)
+        past = starts[:, None] + torch.arange(-self.input_len, 0, device=starts.device)
+        future = starts[:, None] + torch.arange(self.horizon, device=starts.device)
         rows = len(self.values)
         target = self.targets[future.clamp_max(rows - 1)]
-        target[future >= rows] = torch.nan
+        target.masked_fill_((future >= rows)[..., None], torch.nan)
         return Batch(self.values[past], self.latest[past[:, -1:]], self.covariates[past], target)
 
     def batches(self, starts: Tensor, size: int) -> Iterator[Batch]:
