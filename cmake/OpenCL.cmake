@@ -11,10 +11,12 @@ append_sources(opencl/dialect gpu/core/common gpu/core/moments gpu/core/tiles gp
   gpu/core/pairs gpu/ops/adaptive_graph_conv gpu/ops/interposition_attention)
 # A driver builds a whole program, so the wider ones hold the pair kernels alone.
 string(APPEND source "#if WIDTH == 16\n")
-append_sources(gpu/core/windows gpu/ops/attention_projection gpu/ops/gated_scan gpu/ops/local_softmax
-  gpu/ops/period_norm gpu/ops/short_sliding_norm gpu/ops/spatial_tiles gpu/ops/spatial_norm
-  gpu/ginar/graphs gpu/ginar/mix gpu/ginar/gates gpu/ginar/cell
-  gpu/scnn/parts gpu/scnn/forward gpu/scnn/backward gpu/scnn/temporal_backward)
+append_sources(gpu/core/windows gpu/core/segments gpu/core/learned_graph
+  gpu/ops/attention_projection gpu/ops/gated_scan gpu/ops/local_softmax gpu/ops/period_norm
+  gpu/ops/short_sliding_norm gpu/ops/long_sliding_norm gpu/ops/spatial_tiles gpu/ops/spatial_norm
+  gpu/ginar/given_graph gpu/ginar/forward gpu/ginar/gates gpu/ginar/cell gpu/ginar/backward
+  gpu/ginar/variables_backward gpu/ginar/head
+  gpu/scnn/graph gpu/scnn/parts gpu/scnn/forward gpu/scnn/backward gpu/scnn/temporal_backward)
 string(APPEND source "#endif\n")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels/opencl/dialect.cl)
 file(CONFIGURE OUTPUT opencl_source.cpp @ONLY CONTENT [[

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <variant>
 
+#include "kernels/ginar_statistics.h"
 #include "kernels/scnn_parts.h"
 
 namespace torch_ginar::kernels {
@@ -341,11 +342,96 @@ struct MixBackward {
   void* grad_conv_bias;
 };
 
+struct GinarInputs {
+  MixInputs mix;    // without conv_bias, which the embedding and its map give
+  CellInputs cell;  // without x, fixed and adaptive, which the mix gives
+  Index embedding_size;
+  bool is_gelu;
+  double dropout_scale;
+  const void* embedding;         // [nodes, embedding_size]
+  const void* embedding_weight;  // [features, embedding_size]
+  const void* embedding_bias;    // [features]
+  const void* dropout_mask;      // optional, shaped like x
+};
+
+struct GinarForward {
+  GinarInputs in;
+  void* hidden;
+  void* final_state;
+  void* statistics;  // wide: see GinarStatistics
+};
+
+struct GinarBackward {
+  GinarInputs in;
+  const void* statistics;
+  const void* grad_hidden;       // optional
+  const void* grad_final_state;  // optional
+  void* grad_joined;             // optional, wide: of [fixed | adaptive]
+  void* grad_x;
+  void* grad_attention_weight;
+  void* grad_score;
+  void* grad_source;
+  void* grad_target;
+  void* grad_conv_weight;
+  void* grad_embedding;
+  void* grad_embedding_weight;
+  void* grad_embedding_bias;
+  void* grad_weight;
+  void* grad_bias;
+  void* grad_norm_weight;
+  void* grad_norm_bias;
+  void* grad_state;  // optional
+};
+
+struct HeadInputs {
+  Index rows, nodes, channels, size, horizon;
+  const void* x;
+  const void* hidden_weight;  // [size, channels]
+  const void* hidden_bias;
+  const void* output_weight;  // [horizon, size]
+  const void* output_bias;
+};
+
+struct HeadForward {
+  HeadInputs in;
+  void* forecast;    // [rows / nodes, horizon, nodes]
+  void* statistics;  // wide: the hidden features
+};
+
+struct HeadBackward {
+  HeadInputs in;
+  const void* statistics;
+  const void* grad_forecast;
+  void* grad_x;
+  void* grad_hidden_weight;
+  void* grad_hidden_bias;
+  void* grad_output_weight;
+  void* grad_output_bias;
+};
+
+struct SimilarityInputs {
+  Index nodes, rank;
+  const void* embedding;
+};
+
+struct SimilarityForward {
+  SimilarityInputs in;
+  void* graph;
+};
+
+struct SimilarityBackward {
+  SimilarityInputs in;
+  const void* grad_graph;
+  void* grad_embedding;
+};
+
+// A backend serves those of the operators that it has kernels for.
 using Call =
     std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, PeriodNormForward, PeriodNormBackward,
                  SpatialNormForward, SpatialNormBackward, AttentionForward, AttentionBackward,
                  GraphConvForward, GraphConvBackward, GraphPropagate, ScanForward, ScanBackward,
                  CellForward, CellBackward, ScnnForward, ScnnBackward, LinearForward,
-                 LinearBackward, MixForward, MixBackward>;
+                 LinearBackward, MixForward, MixBackward, GinarForward, GinarBackward, HeadForward,
+                 HeadBackward, SimilarityForward, SimilarityBackward>;
 
 }  // namespace torch_ginar::kernels

@@ -13,6 +13,8 @@ template <class T>
 struct Limits {
   static constexpr bool kSingle = std::is_same_v<T, float>;
   static constexpr T kLog2E = std::numbers::log2e_v<T>;
+  static constexpr T kRootOfHalf = std::numbers::sqrt2_v<T> / 2;
+  static constexpr T kNormalPeak = std::numbers::inv_sqrtpi_v<T> * kRootOfHalf;
   static constexpr T kComponentEps = static_cast<T>(kernels::kComponentEps);
 
   // The gradient for a zero graph entry grows as exp(score difference). Capping that exponent

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 import formulas
 import torch
 
-from torch_ginar import ops
-from torch_ginar._native import native
+from torch_ginar import current_backend, ops
+from torch_ginar._native import native, operators
 
 # The largest error allowed, as a share of the largest expected value. See assert_near.
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -34,7 +34,7 @@ class Case:
 
     @property
     def floating(self):
-        return {name: tensor for name, tensor in self.tensors.items() if name != "mask"}
+        return {name: tensor for name, tensor in self.tensors.items() if not name.endswith("mask")}
 
     def replacing(self, **tensors):
         merged = {**self.tensors, **tensors}
@@ -47,7 +47,10 @@ class Case:
         return replace(self, tensors=moved | leaves)
 
     def call(self, module=ops):
-        return as_tuple(getattr(module, self.name)(**self.tensors, **self.options))
+        function = getattr(module, self.name, None)
+        if function is None:  # a private operator has no wrapper in Python
+            function = functools.partial(getattr(operators, self.name), backend=current_backend())
+        return as_tuple(function(**self.tensors, **self.options))
 
     def as_function(self):
         """(function of the floating tensors, those tensors), as gradcheck wants them."""
@@ -136,6 +139,37 @@ def ginar_mix(size, channels=5, batch=(2,), rank=3, features=4, density=0.15, **
     return Case("ginar_mix", tensors, options)
 
 
+def ginar_block(size, channels=5, batch=(2,), steps=2, features=4, embedding_size=3, **options):
+    shapes = {name: options.pop(name) for name in ("rank", "density") if name in options}
+    mix = ginar_mix(size, channels, (batch[0], steps), features=features, **shapes).tensors
+    cell = ginar_cell(size, channels, batch, steps).tensors
+    tensors = {"x": mix["x"], "attention_weight": mix["weight"]}
+    tensors |= {name: mix[name] for name in ("score", "source", "target", "conv_weight")}
+    tensors |= {
+        "embedding": randn(size, embedding_size),
+        "embedding_weight": randn(features, embedding_size) / 4,
+        "conv_bias": randn(features) / 4,
+    }
+    tensors |= {name: cell[name] for name in ("weight", "bias", "norm_weight", "norm_bias")}
+    tensors |= {"adjacency": mix["adjacency"], "state": cell["state"], "mask": mix["mask"]}
+    return Case("_ginar_block", tensors, {"eps": 1e-2} | options)
+
+
+def ginar_head(size, channels=5, batch=(2,), head_size=7, horizon=3):
+    tensors = {
+        "x": randn(batch[0], size, channels),
+        "hidden_weight": randn(head_size, channels) / channels**0.5,
+        "hidden_bias": randn(head_size),
+        "output_weight": randn(horizon, head_size) / head_size**0.5,
+        "output_bias": randn(horizon),
+    }
+    return Case("_ginar_head", tensors)
+
+
+def similarity_graph(size, channels=5, batch=None):
+    return Case("_similarity_graph", {"embedding": randn(size, channels) / channels**0.25})
+
+
 def period_norm(size, channels=3, batch=(2,), **options):
     x = randn(*batch, channels, size)
     tensors = {"x": x, "mask": torch.rand(x.shape) < 0.7}
@@ -196,13 +230,19 @@ BUILDERS = [
     scnn_fusion,
     scnn_block,
     node_linear,
+    ginar_block,
+    ginar_head,
+    similarity_graph,
 ]
 
-WITH_CPU_KERNELS = [build for build in BUILDERS if build is not scnn_fusion]
+WITH_CPU_KERNELS = [
+    build for build in BUILDERS if build is not scnn_fusion and build(1).name[0] != "_"
+]
 
 
+@functools.cache
 def has_gpu_kernel(build):
-    return native.has_gpu_kernel(build.__name__.replace("sliding_norm", "period_norm"))
+    return native.has_gpu_kernel(build(1).name)
 
 
 def assert_near(actual, expected, tolerance, label="", least_scale=0):

@@ -2,7 +2,6 @@ import gc
 
 import pytest
 import torch
-from cases import has_gpu_kernel
 from targets import TARGETS, default_targets
 
 
@@ -21,10 +20,10 @@ def pytest_collection_modifyitems(config, items):
         if "target" not in item.fixturenames:
             return not config.getoption("only_targets")
         name, build = item.callspec.params["target"], item.callspec.params.get("build")
+        if build and not TARGETS[name].suits(build):
+            return False
         if TARGETS[name].is_variant:
-            # A composed operator launches only kernels that have cases of their own.
-            can_race = item.get_closest_marker("can_race") and (not build or has_gpu_kernel(build))
-            return bool(can_race)
+            return bool(item.get_closest_marker("can_race"))
         return all(name in mark.args for mark in item.iter_markers("targets"))
 
     items[:] = filter(applies, items)

@@ -49,7 +49,19 @@ def gated_scan(candidate, forget, reset, skip, state=None):
     return hidden, state
 
 
-def ginar_cell(x, fixed, adaptive, weight, bias, norm_weight, norm_bias, state=None, *, eps=1e-5):
+def ginar_cell(
+    x,
+    fixed,
+    adaptive,
+    weight,
+    bias,
+    norm_weight,
+    norm_bias,
+    state=None,
+    *,
+    eps=1e-5,
+    gate="sigmoid",
+):
     thirds = (torch.cat([fixed, adaptive], -1) @ weight.T + bias).chunk(3, -1)
     candidate, forget, reset = (
         F.layer_norm(third, x.shape[-1:], scale, shift, eps)
@@ -57,7 +69,7 @@ def ginar_cell(x, fixed, adaptive, weight, bias, norm_weight, norm_bias, state=N
             thirds, norm_weight.chunk(3), norm_bias.chunk(3), strict=True
         )
     )
-    return gated_scan(candidate, forget.sigmoid(), reset.sigmoid(), x, state)
+    return gated_scan(candidate, getattr(F, gate)(forget), getattr(F, gate)(reset), x, state)
 
 
 def ginar_mix(
@@ -74,10 +86,12 @@ def ginar_mix(
     negative_slope=0.01,
     replace_missing=False,
     keep_masked=False,
+    dropout=1,
 ):
     identity = torch.eye(len(source), dtype=x.dtype)
     graph = identity + (source @ target).relu().softmax(-1)
     attended = interposition_attention(x, weight, score, graph, mask, negative_slope=negative_slope)
+    attended = attended * dropout
     if mask is None:
         restored = x + attended
     elif replace_missing:
@@ -89,6 +103,24 @@ def ginar_mix(
     scale = torch.diag(degree.where(degree > 0, torch.inf) ** -0.5)
     fixed = (identity + scale @ adjacency @ scale) @ restored
     return restored, fixed, adaptive_graph_conv(restored, restored @ conv_weight.T + conv_bias)
+
+
+def _ginar_block(state=None, gate="sigmoid", eps=1e-5, dropout_mask=None, dropout_scale=1, **given):
+    cell = [given.pop(name) for name in ("weight", "bias", "norm_weight", "norm_bias")]
+    given["weight"] = given.pop("attention_weight")
+    given["conv_bias"] = (
+        given["conv_bias"] + given.pop("embedding") @ given.pop("embedding_weight").T
+    )
+    dropout = 1 if dropout_mask is None else dropout_scale * dropout_mask.double()
+    return ginar_cell(*ginar_mix(**given, dropout=dropout), *cell, state, eps=eps, gate=gate)
+
+
+def _ginar_head(x, hidden_weight, hidden_bias, output_weight, output_bias):
+    return output_weight @ (x @ hidden_weight.T + hidden_bias).relu().mT + output_bias[:, None]
+
+
+def _similarity_graph(embedding):
+    return normalise((embedding @ embedding.T).exp() * (1 - torch.eye(len(embedding))))
 
 
 def weighted_moments(values, weights, eps):

@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass
 
 import torch
+from cases import WITH_CPU_KERNELS, has_gpu_kernel
 from tools import program, require
 
 import torch_ginar
@@ -18,6 +19,12 @@ class Target:
     repeats: int = 20  # of the test for races
     # The same GPU kernels as another target, in another thread order or with copied buffers.
     is_variant: bool = False
+
+    def suits(self, build):
+        """A composition calls kernels that have their own cases, so one target of a kind will do."""
+        if self.backend == "cpu":
+            return build in WITH_CPU_KERNELS or self.name == torch_ginar.instruction_sets()[0]
+        return has_gpu_kernel(build) or self.name in ("reference", "opencl", "cuda")
 
     @contextlib.contextmanager
     def active(self):

@@ -27,8 +27,8 @@ void check_tensor_kinds(const Registered& op, const Arguments& arguments) {
                       " must be a dense tensor; call to_dense() on a sparse one");
     arguments.require(tensor.device() == lead.device(), name, " must be on the device of ",
                       lead_name, ", ", lead.device(), ", got ", tensor.device());
-    if (name == "mask") {
-      arguments.require(tensor.scalar_type() == at::kBool, "mask must have dtype bool, got ",
+    if (is_mask(name)) {
+      arguments.require(tensor.scalar_type() == at::kBool, name, " must have dtype bool, got ",
                         tensor.dtype());
     } else {
       const at::ScalarType wanted = name == "statistics" ? at::toOpMathType(type) : type;

@@ -15,11 +15,13 @@ namespace torch_ginar {
 
 using Names = std::vector<std::string>;
 
+inline bool is_mask(std::string_view input) { return input.ends_with("mask"); }
+
 // Gives these schemas, each with a last option `str backend="auto"`:
 //   name(inputs, *, options) -> outputs
 //   name_forward(inputs, *, options) -> outputs, statistics        (only with statistics)
 //   name_backward(grad_outputs, saved, inputs, *, options) -> one gradient per floating input
-// The first input sets the dtype and device. Every tensor input but "mask" is floating.
+// The first input sets the dtype and device. Every tensor input but a mask is floating.
 struct Signature {
   std::string name;
   std::string inputs;

@@ -129,7 +129,7 @@ c10::OperatorHandle register_operator(std::unique_ptr<Operator> definition) {
 
   Names floating_inputs;
   for (const c10::Argument& argument : handle.schema().arguments()) {
-    if (argument.type()->isSubtypeOf(*c10::OptionalType::ofTensor()) && argument.name() != "mask") {
+    if (argument.type()->isSubtypeOf(*c10::OptionalType::ofTensor()) && !is_mask(argument.name())) {
       floating_inputs.push_back(argument.name());
     }
   }

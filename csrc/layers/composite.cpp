@@ -5,14 +5,17 @@
 
 namespace torch_ginar::functional {
 
+bool is_under_autocast(const at::Tensor& x) {
+  const at::DeviceType device = x.device().type();
+  return at::autocast::is_autocast_available(device) && at::autocast::is_autocast_enabled(device);
+}
+
 void check_input(std::string_view layer, const at::Tensor& x, const at::Tensor& parameter) {
   TORCH_CHECK(x.device() == parameter.device(), layer, ": x must be on the parameters' device, ",
               parameter.device(), ", got ", x.device());
-  const at::DeviceType device = x.device().type();
-  const bool autocast =
-      at::autocast::is_autocast_available(device) && at::autocast::is_autocast_enabled(device);
-  TORCH_CHECK(x.dtype() == parameter.dtype() || (autocast && x.is_floating_point()), layer,
-              ": x must have the parameters' dtype, ", parameter.dtype(), ", got ", x.dtype());
+  TORCH_CHECK(x.dtype() == parameter.dtype() || (is_under_autocast(x) && x.is_floating_point()),
+              layer, ": x must have the parameters' dtype, ", parameter.dtype(), ", got ",
+              x.dtype());
 }
 
 void check_features(std::string_view layer, const at::Tensor& x, const c10::SymInt& nodes,
@@ -35,7 +38,7 @@ at::Tensor checked_mask(std::string_view layer, const at::Tensor& mask, c10::Sym
 
 at::Tensor observed(std::string_view layer, const at::Tensor& values, const OptionalTensor& mask) {
   return mask ? checked_mask(layer, *mask, values.sym_sizes(), values.device())
-              : values.isnan().logical_not();
+              : values == values;  // in one launch
 }
 
 }  // namespace torch_ginar::functional

@@ -1,4 +1,6 @@
 // All CPU kernels, compiled once per instruction set into a namespace of that name.
+#include <stdexcept>
+
 #include "kernels/cpu/ginar/cell.h"
 #include "kernels/cpu/ginar/mix.h"
 #include "kernels/cpu/ops/adaptive_graph_conv.h"
@@ -17,7 +19,9 @@ namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 void dispatch(const Call& call, DataType type, const ThreadPool& pool) {
   std::visit(
       [&](const auto& arguments) {
-        if (type == DataType::kFloat64) {
+        if constexpr (!requires { compute<float>(arguments, pool); }) {
+          throw std::logic_error("this operator has no CPU kernel; it is composed of others");
+        } else if (type == DataType::kFloat64) {
           compute<double>(arguments, pool);
         } else {
           compute<float>(arguments, pool);

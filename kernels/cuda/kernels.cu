@@ -50,19 +50,25 @@ Table::mapped_type starter(void (*kernel)(Parameters...)) {
 #include "kernels/gpu/core/common.cl"
 #include "kernels/gpu/core/moments.cl"
 #include "kernels/gpu/core/windows.cl"
+#include "kernels/gpu/core/segments.cl"
 #include "kernels/gpu/core/tiles.cl"
 #include "kernels/gpu/core/matrix.cl"
+#include "kernels/gpu/core/learned_graph.cl"
 #include "kernels/gpu/ops/attention_projection.cl"
 #include "kernels/gpu/ops/gated_scan.cl"
 #include "kernels/gpu/ops/local_softmax.cl"
 #include "kernels/gpu/ops/period_norm.cl"
 #include "kernels/gpu/ops/short_sliding_norm.cl"
+#include "kernels/gpu/ops/long_sliding_norm.cl"
 #include "kernels/gpu/ops/spatial_tiles.cl"
 #include "kernels/gpu/ops/spatial_norm.cl"
-#include "kernels/gpu/ginar/graphs.cl"
-#include "kernels/gpu/ginar/mix.cl"
+#include "kernels/gpu/ginar/given_graph.cl"
+#include "kernels/gpu/ginar/forward.cl"
 #include "kernels/gpu/ginar/gates.cl"
 #include "kernels/gpu/ginar/cell.cl"
+#include "kernels/gpu/ginar/variables_backward.cl"
+#include "kernels/gpu/ginar/head.cl"
+#include "kernels/gpu/scnn/graph.cl"
 #include "kernels/gpu/scnn/parts.cl"
 #include "kernels/gpu/scnn/forward.cl"
 #include "kernels/gpu/scnn/backward.cl"
@@ -77,8 +83,7 @@ Table general_kernels() {
           ENTRY(linear_forward),
           ENTRY(linear_backward),
           ENTRY(sum_parts),
-          ENTRY(attention_projection),
-          ENTRY(attention_parameters),
+          ENTRY(attention_project),
           ENTRY(scan_forward),
           ENTRY(scan_backward),
           ENTRY(softmax_forward),
@@ -96,15 +101,18 @@ Table general_kernels() {
           ENTRY(spatial_terms),
           ENTRY(spatial_backward_values),
           ENTRY(spatial_backward_weights),
-          ENTRY(mix_graphs),
-          ENTRY(mix_embed),
-          ENTRY(mix_propagate),
-          ENTRY(mix_learned_backward),
+          ENTRY(ginar_prepare),
+          ENTRY(ginar_restore),
+          ENTRY(ginar_variables_backward),
           ENTRY(cell_gates),
           ENTRY(cell_forward),
           ENTRY(cell_backward),
           ENTRY(cell_gates_backward),
-          ENTRY(cell_weight_backward),
+          ENTRY(head_forward),
+          ENTRY(head_backward),
+          ENTRY(similarity_forward),
+          ENTRY(similarity_scores_backward),
+          ENTRY(similarity_backward),
           ENTRY(scnn_periodic),
           ENTRY(scnn_short_term),
           ENTRY(scnn_tails),

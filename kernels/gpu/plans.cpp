@@ -2,7 +2,8 @@
 #include <stdexcept>
 
 #include "kernels/gpu/ginar/cell.h"
-#include "kernels/gpu/ginar/mix.h"
+#include "kernels/gpu/ginar/head.h"
+#include "kernels/gpu/ginar/layer.h"
 #include "kernels/gpu/ops/adaptive_graph_conv.h"
 #include "kernels/gpu/ops/gated_scan.h"
 #include "kernels/gpu/ops/interposition_attention.h"
@@ -11,12 +12,14 @@
 #include "kernels/gpu/ops/period_norm.h"
 #include "kernels/gpu/ops/spatial_norm.h"
 #include "kernels/gpu/scnn/backward.h"
+#include "kernels/gpu/scnn/graph.h"
 
 namespace torch_ginar::kernels::gpu {
 
 bool has_plan(std::string_view operator_name) {
-  // A dense propagation is one plain product, and scnn_fusion is a part of scnn_block.
-  return operator_name != "graph_propagate" && operator_name != "scnn_fusion";
+  // A dense propagation is one plain product, and the other two are parts of whole layers.
+  return operator_name != "graph_propagate" && operator_name != "ginar_mix" &&
+         operator_name != "scnn_fusion";
 }
 
 void run(const Call& call, Launcher& launcher) {

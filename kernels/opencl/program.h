@@ -27,6 +27,8 @@ std::string limit_definitions() {
     text << " -D" << name << "=" << std::hexfloat << value << (Limits<T>::kSingle ? "f" : "");
   };
   define("kLog2E", Limits<T>::kLog2E);
+  define("kRootOfHalf", Limits<T>::kRootOfHalf);
+  define("kNormalPeak", Limits<T>::kNormalPeak);
   define("kComponentEps", Limits<T>::kComponentEps);
   define("kExponentCap", Limits<T>::kExponentCap);
   define("kFaint", Limits<T>::kFaint);

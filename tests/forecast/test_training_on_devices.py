@@ -51,7 +51,7 @@ def test_a_step_reads_nothing_back_and_touches_no_host_tensor(options):
     with TARGETS["opencl"].active(), trainer.network.scaled_by(trainer.scaling), CallLog() as calls:
         for arguments, _ in steps:
             trainer.step(trainer.network, *arguments)
-    assert "ginar_mix_backward" in calls.names or "scnn_block_backward" in calls.names
+    assert "_ginar_block_backward" in calls.names or "scnn_block_backward" in calls.names
     assert calls.with_host_tensors == set()
     assert calls.names & ATOMIC == set()
     assert trainer.network.scaling.mean.is_cpu

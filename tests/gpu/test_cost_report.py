@@ -1,5 +1,7 @@
 """The report's counts, on cases that can be worked out on paper."""
 
+from functools import partial
+
 import cases
 import pytest
 import torch
@@ -9,6 +11,7 @@ from devtools.cost_report import estimates, steps
 from devtools.cost_report.budgets import Costs
 from devtools.cost_report.machine_code import Code, Kernel, kernel_name, split_loops
 from torch_ginar import ops
+from torch_ginar._native import operators
 
 H100 = estimates.CARDS["H100"]
 
@@ -31,10 +34,14 @@ def test_a_coalesced_kernel_moves_the_least(width):
     assert scan.shared_requests == 0
 
 
-def test_threads_a_long_window_apart_take_a_sector_each():
-    x = torch.randn(64, 40)
-    (launch,) = launches(lambda: ops.period_norm(x, 40, sliding=True)).values()
-    assert launch.sectors == 8 * launch.least_sectors
+def test_threads_that_read_down_a_column_take_a_sector_each():
+    embedding = torch.randn(64, 8)
+    call = partial(operators._similarity_graph, embedding, backend="metered")
+    (launch,) = launches(call).values()
+    # A warp's requests: 8 factors of its columns, 8 of its row, and 7 passes along that row.
+    warps = 2 * 64
+    assert launch.sectors == warps * (8 * 32 + 8 * 1 + 7 * 4)
+    assert launch.least_sectors == warps * (8 * 4 + 8 * 1 + 7 * 4)
 
 
 @pytest.mark.parametrize(
@@ -46,8 +53,9 @@ def test_threads_a_long_window_apart_take_a_sector_each():
         lambda x: ops.local_softmax(x, dim=1),
         lambda x: ops.period_norm(x, 24, dim=1)[0],
         lambda x: ops.period_norm(x, 24, dim=1, sliding=True)[0],
+        lambda x: ops.period_norm(x, 40, dim=1, sliding=True)[0],
     ],
-    ids=["softmax", "disjoint", "sliding"],
+    ids=["softmax", "disjoint", "sliding", "long sliding"],
 )
 def test_windows_are_coalesced_along_any_dimension(operator, shape):
     x = torch.randn(shape, requires_grad=True)

@@ -71,8 +71,9 @@ def test_a_sharply_trained_graph_keeps_a_model_finite(target, kind):
     assert all(tensor.isfinite().all() for tensor in (forecast, *gradients))
 
 
-def test_a_faint_adjacency_has_a_finite_gradient(target):
-    case = cases.ginar_mix(9)
+@pytest.mark.parametrize("build", [cases.ginar_mix, cases.ginar_block])
+def test_a_faint_adjacency_has_a_finite_gradient(build, target):
+    case = build(9)
     assert_matches_formula(case.replacing(adjacency=1e-30 * case.tensors["adjacency"]), target)
 
 

@@ -103,5 +103,7 @@ class GinAR(Module):
             states.append(last)
             mask = None  # the first layer has rebuilt every variable
         head = (self.hidden_weight, self.hidden_bias, self.output_weight, self.output_bias)
-        forecast = operators._ginar_decode(hidden, *head, self.dropout, self.training)
+        forecast = operators._ginar_decode.on_backend(
+            hidden, *head, self.dropout, self.training, current_backend()
+        )
         return forecast, torch.stack(states)

@@ -1,5 +1,9 @@
 #include "csrc/layers/ginar/composition.h"
 
+#include <ATen/OpMathType.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+
+#include "csrc/backends/backend.h"
 #include "csrc/ops/formulas.h"
 
 namespace torch_ginar::ginar {
@@ -9,7 +13,9 @@ CellOperands composed_mix(const at::Tensor& x, const OptionalTensor& mask,
                           const EmbeddingMap& embedding, const MixOptions& options,
                           std::string_view backend) {
   at::Tensor attended = attend(x, mask, attention, options.negative_slope, backend);
-  if (options.dropout > 0) attended = at::dropout(attended, options.dropout, /*train=*/true);
+  if (options.dropout_mask)
+    attended =
+        attended * options.dropout_mask->to(attended.scalar_type()).mul_(options.dropout_scale);
   const at::Tensor restored =
       restore(x, attended, mask, options.replace_missing, options.keep_masked);
   return {.restored = restored,
@@ -54,6 +60,25 @@ at::Tensor degree_scales(const at::Tensor& adjacency) {
   return at::where(degree > 0, degree, std::numeric_limits<double>::infinity()).sqrt().reciprocal();
 }
 
+at::Tensor adjacency_gradient(const at::Tensor& adjacency, const at::Tensor& x,
+                              const at::Tensor& grad_propagated) {
+  const at::ScalarType wide = at::toOpMathType(adjacency.scalar_type());
+  const auto by_node = [&](const at::Tensor& rows) {
+    return rows.to(wide).movedim(-2, 0).flatten(1);
+  };
+  const at::Tensor edges = adjacency.to(wide);
+  const at::Tensor scales = degree_scales(edges);
+  const at::Tensor direct =
+      scales.unsqueeze(-1) * by_node(grad_propagated).mm(by_node(x).t()) * scales;
+  const at::Tensor shares = direct * edges;
+  return direct - ((shares.sum(0) + shares.sum(1)) * scales * scales / 2).unsqueeze(-1);
+}
+
+EmbeddingMap embedding_map(const at::Tensor& weight, const at::Tensor& embedding,
+                           const at::Tensor& embedding_weight, const at::Tensor& bias) {
+  return {.weight = weight, .bias = at::linear(embedding, embedding_weight, bias)};
+}
+
 Gates normalised_gates(const CellOperands& operands, const CellWeights& weights, double eps) {
   const c10::SymInt channels = operands.fixed.sym_size(-1);
   const auto thirds = [&](const at::Tensor& tensor) {
@@ -68,6 +93,35 @@ Gates normalised_gates(const CellOperands& operands, const CellWeights& weights,
       at::addcmul(thirds(weights.norm_bias), centred * scale, thirds(weights.norm_weight))
           .unbind(-2);
   return {.candidate = each[0], .forget = each[1], .reset = each[2]};
+}
+
+CellOperands cell_operands(const at::Tensor& x, const OptionalTensor& mask,
+                           const OptionalTensor& adjacency, const AttentionWeights& attention,
+                           const EmbeddingMap& embedding, const MixOptions& options,
+                           std::string_view backend) {
+  KernelRequest request{"ginar_mix"};
+  if (!at::isTensorSubclassLike(x)) request.samples = x.size(0) * x.size(1);
+  if (options.dropout_mask || !has_kernel(backend, x.device(), request))
+    return composed_mix(x, mask, adjacency, attention, embedding, options, backend);
+  const auto [restored, fixed, adaptive] =
+      ginar_mix(x, attention.weight, attention.score, attention.source, attention.target,
+                embedding.weight, embedding.bias, adjacency, mask, options.negative_slope,
+                options.replace_missing, options.keep_masked, backend);
+  return {.restored = restored, .fixed = fixed, .adaptive = adaptive};
+}
+
+std::tuple<at::Tensor, at::Tensor> gate_and_scan(const CellOperands& operands,
+                                                 const OptionalTensor& state,
+                                                 const CellWeights& cell, std::string_view gate,
+                                                 double eps, std::string_view backend) {
+  if (gate == "sigmoid") {
+    return ginar_cell(operands.restored, operands.fixed, operands.adaptive, cell.weight, cell.bias,
+                      cell.norm_weight, cell.norm_bias, state, eps, backend);
+  }
+  TORCH_CHECK(gate == "gelu", "GinARLayer: gate must be 'sigmoid' or 'gelu', got '", gate, "'");
+  const Gates gates = normalised_gates(operands, cell, eps);
+  return gated_scan(gates.candidate, at::gelu(gates.forget), at::gelu(gates.reset),
+                    operands.restored, state, backend);
 }
 
 }  // namespace torch_ginar::ginar

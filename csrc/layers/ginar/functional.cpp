@@ -1,14 +1,10 @@
 #include "csrc/layers/ginar/functional.h"
 
-#include <ATen/TensorSubclassLikeUtils.h>
-
 #include "csrc/backends/backend.h"
 #include "csrc/ops/formulas.h"
 
 namespace torch_ginar::functional {
 namespace {
-
-constexpr double kLayerNormEps = 1e-5;
 
 void check_sequences(const at::Tensor& x) {
   TORCH_CHECK(x.dim() == 4, "GinARLayer: x must be [B, T, N, C], got shape ", x.sym_sizes());
@@ -27,35 +23,6 @@ OptionalTensor dense_adjacency(const OptionalTensor& adjacency, const at::Tensor
   return (adjacency->layout() == at::kStrided ? *adjacency : adjacency->to_dense()).to(type);
 }
 
-ginar::CellOperands cell_operands(const at::Tensor& x, const OptionalTensor& mask,
-                                  const OptionalTensor& adjacency, const GinarLayer& layer,
-                                  std::string_view backend) {
-  const auto& [attention, embedding, cell, options, gate] = layer;
-  KernelRequest request{"ginar_mix"};
-  if (!at::isTensorSubclassLike(x)) request.samples = x.size(0) * x.size(1);
-  if (options.dropout > 0 || !has_kernel(backend, x.device(), request)) {
-    return ginar::composed_mix(x, mask, adjacency, attention, embedding, options, backend);
-  }
-  const auto [restored, fixed, adaptive] =
-      ginar_mix(x, attention.weight, attention.score, attention.source, attention.target,
-                embedding.weight, embedding.bias, adjacency, mask, options.negative_slope,
-                options.replace_missing, options.keep_masked, backend);
-  return {.restored = restored, .fixed = fixed, .adaptive = adaptive};
-}
-
-TensorPair gate_and_scan(const ginar::CellOperands& operands, const OptionalTensor& state,
-                         const ginar::CellWeights& cell, std::string_view gate,
-                         std::string_view backend) {
-  if (gate == "sigmoid") {
-    return ginar_cell(operands.restored, operands.fixed, operands.adaptive, cell.weight, cell.bias,
-                      cell.norm_weight, cell.norm_bias, state, kLayerNormEps, backend);
-  }
-  TORCH_CHECK(gate == "gelu", "GinARLayer: gate must be 'sigmoid' or 'gelu', got '", gate, "'");
-  const ginar::Gates gates = ginar::normalised_gates(operands, cell, kLayerNormEps);
-  return gated_scan(gates.candidate, at::gelu(gates.forget), at::gelu(gates.reset),
-                    operands.restored, state, backend);
-}
-
 // The rest of a layer, for Python to call after submodules that have hooks or were replaced.
 TensorPair ginar_recur(const at::Tensor& x, const at::Tensor& adaptive,
                        const OptionalTensor& adjacency, const OptionalTensor& state,
@@ -65,10 +32,10 @@ TensorPair ginar_recur(const at::Tensor& x, const at::Tensor& adaptive,
   check_sequences(x);
   const at::Tensor fixed =
       ginar::propagate(x, dense_adjacency(adjacency, x, weight.scalar_type()), backend);
-  return gate_and_scan(
+  return ginar::gate_and_scan(
       {.restored = x, .fixed = fixed, .adaptive = adaptive}, state,
       {.weight = weight, .bias = bias, .norm_weight = norm_weight, .norm_bias = norm_bias}, gate,
-      backend);
+      ginar::kLayerNormEps, backend);
 }
 
 TensorPair ginar_layer_by_name(const at::Tensor& x, const OptionalTensor& mask,
@@ -85,14 +52,16 @@ TensorPair ginar_layer_by_name(const at::Tensor& x, const OptionalTensor& mask,
       x, mask, state, adjacency,
       {.attention =
            {.weight = attention_weight, .score = score, .source = source, .target = target},
-       .embedding = embedding_map(conv_weight, embedding, embedding_weight, conv_bias),
+       .conv = {.weight = conv_weight,
+                .embedding = embedding,
+                .embedding_weight = embedding_weight,
+                .bias = conv_bias},
        .cell = {.weight = weight, .bias = bias, .norm_weight = norm_weight, .norm_bias = norm_bias},
        .options = {.negative_slope = negative_slope,
                    .replace_missing = replace_missing,
-                   .keep_masked = keep_masked,
-                   .dropout = dropout},
+                   .keep_masked = keep_masked},
        .gate = gate},
-      backend);
+      dropout, backend);
 }
 
 // Programs exported by release 0.1.0 call this form.
@@ -110,6 +79,14 @@ TensorPair ginar_layer_by_position(const at::Tensor& x, const OptionalTensor& ma
                              gate, backend);
 }
 
+// And this one.
+at::Tensor ginar_decode_in_aten(at::TensorList hidden, const at::Tensor& hidden_weight,
+                                const at::Tensor& hidden_bias, const at::Tensor& output_weight,
+                                const at::Tensor& output_bias, double dropout, bool training) {
+  return ginar_decode(hidden, hidden_weight, hidden_bias, output_weight, output_bias, dropout,
+                      training, kReference);
+}
+
 }  // namespace
 
 at::Tensor interposition_attention_layer(const at::Tensor& x, const OptionalTensor& mask,
@@ -123,30 +100,29 @@ at::Tensor interposition_attention_layer(const at::Tensor& x, const OptionalTens
                        negative_slope, backend);
 }
 
-ginar::EmbeddingMap embedding_map(const at::Tensor& weight, const at::Tensor& embedding,
-                                  const at::Tensor& embedding_weight, const at::Tensor& bias) {
-  return {.weight = weight, .bias = at::linear(embedding, embedding_weight, bias)};
-}
-
 at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
                                      const at::Tensor& embedding,
                                      const at::Tensor& embedding_weight, const at::Tensor& bias,
                                      std::string_view backend) {
   check_features("AdaptiveGraphConv", x, embedding.sym_size(0), weight.sym_size(1));
   check_input("AdaptiveGraphConv", x, weight);
-  return ginar::convolve(x, embedding_map(weight, embedding, embedding_weight, bias), backend);
+  return ginar::convolve(x, ginar::embedding_map(weight, embedding, embedding_weight, bias),
+                         backend);
 }
 
 TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const OptionalTensor& state,
-                       const OptionalTensor& adjacency, const GinarLayer& layer,
+                       const OptionalTensor& adjacency, ginar::Layer layer, double dropout,
                        std::string_view backend) {
   const ginar::AttentionWeights& attention = layer.attention;
   check_sequences(x);
   check_features("GinARLayer", x, attention.source.sym_size(0), attention.weight.sym_size(1));
   check_input("GinARLayer", x, attention.weight);
   const OptionalTensor dense = dense_adjacency(adjacency, x, layer.cell.weight.scalar_type());
-  return gate_and_scan(cell_operands(x, mask, dense, layer, backend), state, layer.cell, layer.gate,
-                       backend);
+  if (dropout > 0) {
+    layer.options.dropout_mask = at::empty_like(x, at::kBool).bernoulli_(1 - dropout);
+    layer.options.dropout_scale = dropout < 1 ? 1 / (1 - dropout) : 0;
+  }
+  return ginar::block(x, mask, state, dense, layer, backend);
 }
 
 TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
@@ -169,13 +145,19 @@ TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const a
 
 at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
                         const at::Tensor& hidden_bias, const at::Tensor& output_weight,
-                        const at::Tensor& output_bias, double dropout, bool training) {
+                        const at::Tensor& output_bias, double dropout, bool training,
+                        std::string_view backend) {
   Tensors last;
   for (const at::Tensor& sequence : hidden) last.push_back(sequence.select(1, -1));
-  const at::Tensor features = at::linear(at::cat(last, -1), hidden_weight, hidden_bias).relu();
-  return at::linear(at::dropout(features, dropout, training), output_weight, output_bias)
-      .transpose(1, 2)
-      .contiguous();
+  const at::Tensor x = at::cat(last, -1);
+  const ginar::HeadWeights weights{.hidden_weight = hidden_weight,
+                                   .hidden_bias = hidden_bias,
+                                   .output_weight = output_weight,
+                                   .output_bias = output_bias};
+  // Under autocast, ATen's products give the forecast the narrow type that users expect.
+  if ((training && dropout > 0) || is_under_autocast(x))
+    return ginar::composed_head(x, weights, training ? dropout : 0);
+  return ginar::head(x, weights, backend);
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
@@ -217,6 +199,11 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
                    "(Tensor[] hidden, Tensor hidden_weight, Tensor hidden_bias, "
                    "Tensor output_weight, Tensor output_bias, float dropout, bool training) "
                    "-> Tensor",
+                   ginar_decode_in_aten);
+  define_composite(library, "_ginar_decode.on_backend",
+                   "(Tensor[] hidden, Tensor hidden_weight, Tensor hidden_bias, "
+                   "Tensor output_weight, Tensor output_bias, float dropout, bool training, "
+                   "str backend) -> Tensor",
                    ginar_decode);
 }
 

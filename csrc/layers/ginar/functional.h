@@ -2,7 +2,7 @@
 #pragma once
 
 #include "csrc/layers/composite.h"
-#include "csrc/layers/ginar/composition.h"
+#include "csrc/layers/ginar/block.h"
 
 namespace torch_ginar::functional {
 
@@ -16,21 +16,9 @@ at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weig
                                      const at::Tensor& embedding_weight, const at::Tensor& bias,
                                      std::string_view backend);
 
-// From the parameters of AdaptiveGraphConv.
-ginar::EmbeddingMap embedding_map(const at::Tensor& weight, const at::Tensor& embedding,
-                                  const at::Tensor& embedding_weight, const at::Tensor& bias);
-
-struct GinarLayer {
-  ginar::AttentionWeights attention;
-  ginar::EmbeddingMap embedding;
-  ginar::CellWeights cell;
-  ginar::MixOptions options;
-  std::string_view gate;
-};
-
-// Returns (hidden, state).
+// Returns (hidden, state). It draws the dropout's mask itself.
 TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const OptionalTensor& state,
-                       const OptionalTensor& adjacency, const GinarLayer& layer,
+                       const OptionalTensor& adjacency, ginar::Layer layer, double dropout,
                        std::string_view backend);
 
 // Returns (features [B, T, N, C], mask [B, T, N]).
@@ -40,6 +28,7 @@ TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const a
 // From every layer's hidden sequence to the forecast [B, horizon, N].
 at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
                         const at::Tensor& hidden_bias, const at::Tensor& output_weight,
-                        const at::Tensor& output_bias, double dropout, bool training);
+                        const at::Tensor& output_bias, double dropout, bool training,
+                        std::string_view backend);
 
 }  // namespace torch_ginar::functional

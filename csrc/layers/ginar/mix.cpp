@@ -1,5 +1,3 @@
-#include <ATen/OpMathType.h>
-
 #include "csrc/dispatch/operator.h"
 #include "csrc/layers/ginar/composition.h"
 #include "csrc/ops/formulas.h"
@@ -88,26 +86,15 @@ class GinarMix final : public Operator {
                              .grad_target = session.write(gradients["target"]),
                              .grad_conv_weight = session.write(gradients["conv_weight"]),
                              .grad_conv_bias = session.write(gradients["conv_bias"])});
-    if (gradients["adjacency"].defined()) gradients["adjacency"].copy_(grad_adjacency(arguments));
+    const at::Tensor& grad_adjacency = gradients["adjacency"];
+    if (!grad_adjacency.defined()) return;
+    const OptionalTensor grad_fixed = arguments.optional("grad_fixed");
+    grad_fixed ? grad_adjacency.copy_(ginar::adjacency_gradient(
+                     arguments.tensor("adjacency"), arguments.tensor("restored"), *grad_fixed))
+               : grad_adjacency.zero_();
   }
 
  private:
-  // Rarely wanted, and a dense product whatever the graph.
-  static at::Tensor grad_adjacency(const Arguments& arguments) {
-    const auto wide = [&](const char* name) {
-      const at::Tensor tensor = arguments.tensor(name);
-      return tensor.to(at::toOpMathType(tensor.scalar_type()));
-    };
-    const at::Tensor adjacency = wide("adjacency");
-    if (!arguments.optional("grad_fixed")) return at::zeros_like(adjacency);
-    const auto by_node = [&](const char* name) { return wide(name).movedim(-2, 0).flatten(1); };
-    const at::Tensor scales = ginar::degree_scales(adjacency);
-    const at::Tensor direct =
-        scales.unsqueeze(-1) * by_node("grad_fixed").mm(by_node("restored").t()) * scales;
-    const at::Tensor shares = direct * adjacency;
-    return direct - ((shares.sum(0) + shares.sum(1)) * scales * scales / 2).unsqueeze(-1);
-  }
-
   static kernels::MixInputs inputs(Session& session, const Arguments& arguments) {
     const at::Tensor x = arguments.tensor("x");
     return {.samples = x.numel() / (x.size(-2) * x.size(-1)),

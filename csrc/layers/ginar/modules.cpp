@@ -105,15 +105,16 @@ functional::TensorPair GinARLayerImpl::forward(const at::Tensor& x, const Option
                      .score = attention->score,
                      .source = attention->source,
                      .target = attention->target},
-       .embedding = functional::embedding_map(graph_conv->weight, graph_conv->embedding,
-                                              graph_conv->embedding_weight, graph_conv->bias),
+       .conv = {.weight = graph_conv->weight,
+                .embedding = graph_conv->embedding,
+                .embedding_weight = graph_conv->embedding_weight,
+                .bias = graph_conv->bias},
        .cell = {.weight = weight, .bias = bias, .norm_weight = norm_weight, .norm_bias = norm_bias},
        .options = {.negative_slope = attention->options.negative_slope(),
                    .replace_missing = options.replace_missing(),
-                   .keep_masked = options.keep_masked(),
-                   .dropout = is_training() ? options.dropout() : 0},
+                   .keep_masked = options.keep_masked()},
        .gate = options.gate()},
-      current_backend());
+      is_training() ? options.dropout() : 0, current_backend());
 }
 
 }  // namespace torch_ginar::nn
@@ -188,7 +189,7 @@ functional::TensorPair GinARImpl::step(const at::Tensor& x, const OptionalTensor
     hidden.push_back(features);
   }
   return {functional::ginar_decode(hidden, hidden_weight, hidden_bias, output_weight, output_bias,
-                                   options.dropout(), is_training()),
+                                   options.dropout(), is_training(), current_backend()),
           at::stack(states)};
 }
 

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "csrc/dispatch/arguments.h"
+#include "csrc/layers/scnn/graph.h"
 #include "csrc/ops/formulas.h"
 
 namespace torch_ginar::functional {
@@ -42,13 +43,6 @@ at::Tensor scnn_errors(const at::Tensor& target, const at::Tensor& mean,
 }
 
 }  // namespace
-
-at::Tensor coevolving_graph(const OptionalTensor& embedding, const at::Tensor& x, int64_t nodes,
-                            std::string_view backend) {
-  const at::Tensor others = at::eye(nodes, x.options().dtype(at::kBool)).logical_not();
-  if (!embedding) return others.to(x.scalar_type());
-  return local_softmax(embedding->mm(embedding->t()), others, -1, {}, backend);
-}
 
 Normalised spatial_norm_layer(const at::Tensor& x, const OptionalTensor& mask,
                               const OptionalTensor& embedding, int64_t nodes, double eps,

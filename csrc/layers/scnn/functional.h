@@ -6,11 +6,6 @@
 
 namespace torch_ginar::functional {
 
-// softmax(E E^T) without its diagonal. Fewer than three variables leave nothing to learn, and
-// then there is no embedding.
-at::Tensor coevolving_graph(const OptionalTensor& embedding, const at::Tensor& x, int64_t nodes,
-                            std::string_view backend);
-
 Normalised spatial_norm_layer(const at::Tensor& x, const OptionalTensor& mask,
                               const OptionalTensor& embedding, int64_t nodes, double eps,
                               std::string_view backend);

@@ -6,6 +6,10 @@ DEVICE index_t least(index_t a, index_t b) { return a < b ? a : b; }
 DEVICE index_t ceil_div(index_t value, index_t divisor) { return (value + divisor - 1) / divisor; }
 DEVICE index_t thread_index(void) { return BLOCK_ID * BLOCK + THREAD_ID; }
 
+// The block shares out a row.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `j` is declared, not evaluated.
+#define FOR_MY_COLUMNS(j, count) for (index_t j = THREAD_ID; j < (count); j += BLOCK)
+
 DEVICE real leaky_relu(real x, real slope) { return x > 0 ? x : x * slope; }
 DEVICE real reciprocal_or_zero(real x) { return x == 0 ? 0 : 1 / x; }
 

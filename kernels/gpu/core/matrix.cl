@@ -107,19 +107,45 @@ KERNEL linear_forward(INPUT(x), GLOBAL const flag_t* mask, INPUT(weight), INPUT(
   write_sums(out, me.row, me.column, sums, OTHERS);
 }
 
-// The gradients of a linear map's weight, and of a bias that all rows share, over run `me.result`
-// of the rows. `parts` is the first run's, and the others' follow it.
-DEVICE void write_map_gradient(Matrix parts, GLOBAL real* bias_parts, Matrix x, Matrix grad_out,
-                               Corner me, index_t part_rows, LOCAL real* left, LOCAL real* right) {
-  const index_t end = least(x.rows, (me.result + 1) * part_rows);
+// One map of a linear_backward launch, in the blocks from `first_block` on. Each run of `part_rows`
+// rows leaves a term of the weight's gradient, and maybe of a bias's.
+typedef struct {
+  Matrix x, grad_out, parts;
+  GLOBAL real* bias_parts;
+  index_t part_rows, first_block;
+} Map;
+
+// NOLINTBEGIN(bugprone-macro-parentheses): these declare names.
+#define MAP(name)                                                                            \
+  INPUT(name##_x), INPUT(name##_grad_out), GLOBAL const flag_t *name##_mask,                 \
+      GLOBAL real *name##_weight_parts, GLOBAL real *name##_bias_parts, index_t name##_rows, \
+      index_t name##_in_channels, index_t name##_channels, index_t name##_part_rows,         \
+      index_t name##_first_block
+#define TAKE_MAP(name)                                                                      \
+  {                                                                                         \
+    const Map its = {MATRIX(name##_x, name##_rows, name##_in_channels),                     \
+                     MATRIX(name##_grad_out, name##_rows, name##_channels),                 \
+                     WIDE_MATRIX(name##_weight_parts, name##_channels, name##_in_channels), \
+                     name##_bias_parts,                                                     \
+                     name##_part_rows,                                                      \
+                     name##_first_block};                                                   \
+    map = its;                                                                              \
+    map.x.mask = map.grad_out.mask = name##_mask;                                           \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+DEVICE void write_map_gradient(Map map, LOCAL real* left, LOCAL real* right) {
+  Matrix parts = map.parts;
+  const Corner me = corner_of(BLOCK_ID - map.first_block, parts.rows, parts.columns);
+  const index_t end = least(map.x.rows, (me.result + 1) * map.part_rows);
   real sums[OTHERS] = {0};
   real bias_sum = 0;
   const Factor by_output = {left, BLOCK, true};
   const Factor by_input = {right, OTHERS, false};
   ROLLED
-  for (index_t first = me.result * part_rows; first < end; first += GROUP) {
-    fill_tile(left, GROUP, BLOCK, grad_out, first, me.row);
-    fill_tile(right, GROUP, OTHERS, x, first, me.column);
+  for (index_t first = me.result * map.part_rows; first < end; first += GROUP) {
+    fill_tile(left, GROUP, BLOCK, map.grad_out, first, me.row);
+    fill_tile(right, GROUP, OTHERS, map.x, first, me.column);
     BARRIER();
     add_tile_product(sums, count_inside(me.row, parts.rows, BLOCK), OTHERS, GROUP, by_output,
                      by_input);
@@ -128,36 +154,35 @@ DEVICE void write_map_gradient(Matrix parts, GLOBAL real* bias_parts, Matrix x, 
   }
   parts.start += me.result * parts.rows * parts.stride;
   write_sums(parts, me.row, me.column, sums, OTHERS);
-  if (bias_parts && me.column == 0 && me.row + THREAD_ID < parts.rows)
-    bias_parts[me.result * parts.rows + me.row + THREAD_ID] = bias_sum;
+  if (map.bias_parts && me.column == 0 && me.row + THREAD_ID < parts.rows)
+    map.bias_parts[me.result * parts.rows + me.row + THREAD_ID] = bias_sum;
 }
 
-// The first `weight_blocks` blocks take the parameters' gradients. The others give
-// grad_x = grad_out weight + addend.
-KERNEL linear_backward(INPUT(x), GLOBAL const flag_t* mask, INPUT(weight), INPUT(grad_out),
-                       INPUT(addend), GLOBAL const flag_t* addend_mask, OUTPUT(grad_x),
-                       GLOBAL real* weight_parts, GLOBAL real* bias_parts, index_t rows,
-                       index_t in_channels, index_t channels, index_t part_rows,
-                       index_t weight_blocks) {
+// The first `weight_blocks` blocks take the parameters' gradients, of up to six maps. The others
+// give the first map's grad_x = grad_out weight + addend.
+KERNEL linear_backward(MAP(first), MAP(second), MAP(third), MAP(fourth), MAP(fifth), MAP(sixth),
+                       INPUT(weight), INPUT(addend), GLOBAL const flag_t* addend_mask,
+                       OUTPUT(grad_x), index_t weight_blocks) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
-  Matrix grad_out = MATRIX(grad_out, rows, channels);
-  grad_out.mask = mask;
+  Map map;
+  TAKE_MAP(first)
   if (BLOCK_ID < weight_blocks) {
-    Matrix x = MATRIX(x, rows, in_channels);
-    x.mask = mask;
-    const Matrix parts = WIDE_MATRIX(weight_parts, channels, in_channels);
-    write_map_gradient(parts, bias_parts, x, grad_out, corner_of(BLOCK_ID, channels, in_channels),
-                       part_rows, left, right);
+    if (BLOCK_ID >= second_first_block) TAKE_MAP(second)
+    if (BLOCK_ID >= third_first_block) TAKE_MAP(third)
+    if (BLOCK_ID >= fourth_first_block) TAKE_MAP(fourth)
+    if (BLOCK_ID >= fifth_first_block) TAKE_MAP(fifth)
+    if (BLOCK_ID >= sixth_first_block) TAKE_MAP(sixth)
+    write_map_gradient(map, left, right);
   } else {
-    const Corner me = corner_of(BLOCK_ID - weight_blocks, rows, in_channels);
-    const Matrix weight = MATRIX(weight, channels, in_channels);
-    const Matrix grad_x = MATRIX(grad_x, rows, in_channels);
-    Matrix addend = MATRIX(addend, rows, in_channels);
+    const Corner me = corner_of(BLOCK_ID - weight_blocks, first_rows, first_in_channels);
+    const Matrix weight = MATRIX(weight, first_channels, first_in_channels);
+    const Matrix grad_x = MATRIX(grad_x, first_rows, first_in_channels);
+    Matrix addend = MATRIX(addend, first_rows, first_in_channels);
     addend.mask = addend_mask;
     real sums[OTHERS] = {0};
-    add_matrix_product(sums, grad_out, false, weight, false, me.row, me.column, 0, channels, left,
-                       right);
+    add_matrix_product(sums, map.grad_out, false, weight, false, me.row, me.column, 0,
+                       first_channels, left, right);
     add_to_sums(sums, OTHERS, addend, me.row, me.column);
     write_sums(grad_x, me.row, me.column, sums, OTHERS);
   }
@@ -181,7 +206,8 @@ KERNEL linear_backward(INPUT(x), GLOBAL const flag_t* mask, INPUT(weight), INPUT
 // NOLINTEND(bugprone-macro-parentheses)
 
 // Adds partial results in a fixed order, which is what atomics would not do.
-KERNEL sum_parts(SUM(first), SUM(second), SUM(third), SUM(fourth), SUM(fifth)) {
+KERNEL sum_parts(SUM(first), SUM(second), SUM(third), SUM(fourth), SUM(fifth), SUM(sixth),
+                 SUM(seventh), SUM(eighth), SUM(ninth), SUM(tenth)) {
   SHARED real exchange[BLOCK];
   Matrix partial = MATRIX(first_partial, first_parts, first_size);
   Matrix total = MATRIX(first_total, 1, first_size);
@@ -191,6 +217,11 @@ KERNEL sum_parts(SUM(first), SUM(second), SUM(third), SUM(fourth), SUM(fifth)) {
   TAKE_IF_MINE(third)
   TAKE_IF_MINE(fourth)
   TAKE_IF_MINE(fifth)
+  TAKE_IF_MINE(sixth)
+  TAKE_IF_MINE(seventh)
+  TAKE_IF_MINE(eighth)
+  TAKE_IF_MINE(ninth)
+  TAKE_IF_MINE(tenth)
   const int across = BLOCK / team;
   const index_t column = block * across + THREAD_ID % across;
   real sum = 0;

@@ -14,7 +14,10 @@ struct Unsummed {
   Output total = kNoOutput;
 };
 
-inline void sum_parts(Launcher& gpu, const std::array<Unsummed, 5>& sums) {
+// As many as fit the 1,024 bytes that any OpenCL device allows a kernel's arguments.
+using Sums = std::array<Unsummed, 10>;
+
+inline void sum_parts(Launcher& gpu, const Sums& sums) {
   Index blocks = 0;
   const auto placed = [&](const Unsummed& sum) {
     const Index team = team_of(sum.parts / 16);
@@ -26,7 +29,12 @@ inline void sum_parts(Launcher& gpu, const std::array<Unsummed, 5>& sums) {
                               .second = placed(sums[1]),
                               .third = placed(sums[2]),
                               .fourth = placed(sums[3]),
-                              .fifth = placed(sums[4])};
+                              .fifth = placed(sums[4]),
+                              .sixth = placed(sums[5]),
+                              .seventh = placed(sums[6]),
+                              .eighth = placed(sums[7]),
+                              .ninth = placed(sums[8]),
+                              .tenth = placed(sums[9])};
   if (blocks > 0) all.launch(gpu, {blocks});
 }
 
@@ -72,7 +80,7 @@ struct Addend {
 struct LinearMap {
   Input x;
   const void* mask = nullptr;
-  Input weight;
+  Input weight = kNoInput;  // its own gradient does not need it
   Index rows, in_channels, channels;
 
   // `bias` is [nodes, channels], and repeats down the rows.
@@ -91,51 +99,69 @@ struct LinearMap {
                            .channels = channels}
         .launch(gpu, {result_blocks(rows, channels)});
   }
+};
 
-  // Room for the weight's gradient in parts, and maybe for a bias's.
-  class Gradient {
-   public:
-    Gradient(Launcher& gpu, const LinearMap& map, bool has_bias = false)
-        : parts_(map.rows, result_blocks(map.channels, map.in_channels), Index{8} * kGroup),
-          channels_(map.channels),
-          size_(map.channels * map.in_channels),
-          weight_(gpu.scratch(parts_.count * size_)),
-          bias_(has_bias ? gpu.scratch(parts_.count * channels_) : nullptr) {}
+// A map, its output's gradient, and room for its parameters' gradients in parts.
+class MapGradient {
+ public:
+  MapGradient(Launcher& gpu, const LinearMap& map, Input grad_out, bool has_bias = false)
+      : map_(map),
+        grad_out_(grad_out),
+        parts_(map.rows, result_blocks(map.channels, map.in_channels), Index{8} * kGroup),
+        size_(map.channels * map.in_channels),
+        weight_(gpu.scratch(parts_.count * size_)),
+        bias_(has_bias ? gpu.scratch(parts_.count * map.channels) : nullptr) {}
 
-    [[nodiscard]] Unsummed weight(Output total) const {
-      return {wide(weight_, size_), parts_.count, size_, total};
-    }
-    [[nodiscard]] Unsummed bias(Output total) const {
-      return {wide(bias_, channels_), parts_.count, channels_, total};
-    }
-
-   private:
-    friend LinearMap;
-    Parts parts_;
-    Index channels_, size_;
-    void *weight_, *bias_;
-  };
-
-  void backward(Launcher& gpu, Input grad_out, const Gradient& gradient, Output grad_x,
-                Addend addend = {}) const {
-    const Index weight_blocks = gradient.parts_.count * result_blocks(channels, in_channels);
-    const Index x_blocks = grad_x.buffer != nullptr ? result_blocks(rows, in_channels) : 0;
-    kernel::linear_backward{.x = x,
-                            .mask = mask,
-                            .weight = weight,
-                            .grad_out = grad_out,
-                            .addend = addend.rows,
-                            .addend_mask = addend.mask,
-                            .grad_x = grad_x,
-                            .weight_parts = gradient.weight_,
-                            .bias_parts = gradient.bias_,
-                            .rows = rows,
-                            .in_channels = in_channels,
-                            .channels = channels,
-                            .part_rows = gradient.parts_.length,
-                            .weight_blocks = weight_blocks}
-        .launch(gpu, {weight_blocks + x_blocks});
+  [[nodiscard]] Unsummed weight(void* total) const {
+    return {wide(weight_, size_), parts_.count, size_, narrow(total)};
   }
+  [[nodiscard]] Unsummed bias(void* total) const {
+    return {wide(bias_, map_.channels), parts_.count, map_.channels, narrow(total)};
+  }
+
+  // Fills the parts of this map and of up to five others, and gives this one's `grad_x`.
+  void launch(Launcher& gpu, Output grad_x, Addend addend = {},
+              const std::array<const MapGradient*, 5>& others = {}) const {
+    Index blocks = 0;
+    const auto placed = [&](const MapGradient* gradient) {
+      return gradient != nullptr ? gradient->take_blocks(blocks) : Map{.first_block = blocks};
+    };
+    const kernel::linear_backward all{.first = placed(this),
+                                      .second = placed(others[0]),
+                                      .third = placed(others[1]),
+                                      .fourth = placed(others[2]),
+                                      .fifth = placed(others[3]),
+                                      .sixth = placed(others[4]),
+                                      .weight = map_.weight,
+                                      .addend = addend.rows,
+                                      .addend_mask = addend.mask,
+                                      .grad_x = grad_x,
+                                      .weight_blocks = blocks};
+    const bool has_grad_x = grad_x.buffer != nullptr;
+    all.launch(gpu, {blocks + (has_grad_x ? result_blocks(map_.rows, map_.in_channels) : 0)});
+  }
+
+ private:
+  Map take_blocks(Index& taken) const {
+    const Index first_block = taken;
+    taken += parts_.count * result_blocks(map_.channels, map_.in_channels);
+    return {.x = map_.x,
+            .grad_out = grad_out_,
+            .mask = map_.mask,
+            .weight_parts = weight_,
+            .bias_parts = bias_,
+            .rows = map_.rows,
+            .in_channels = map_.in_channels,
+            .channels = map_.channels,
+            .part_rows = parts_.length,
+            .first_block = first_block};
+  }
+
+  LinearMap map_;
+  Input grad_out_;
+  Parts parts_;
+  Index size_;
+  void *weight_, *bias_;
 };
 
 }  // namespace torch_ginar::kernels::gpu

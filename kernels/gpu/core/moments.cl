@@ -41,7 +41,7 @@ DEVICE void moment_gradient(MomentGradient* sent, real grad_mean, real grad_std,
   sent->slope = (grad_std - along) * inverse_count;
 }
 
-// Scratch for the norms' backward passes has four planes, each shaped like x.
+// Scratch for the norms' backward passes has four planes of `size` entries.
 DEVICE void put_planes(GLOBAL real* planes, index_t size, index_t at, real a, real b, real c,
                        real d) {
   planes[at] = a;

@@ -54,6 +54,14 @@ struct Sum {
   Index parts, size, team, first_block;
 };
 
+// What MAP stands for.
+struct Map {
+  Input x = kNoInput, grad_out = kNoInput;
+  const void* mask = nullptr;
+  void *weight_parts = nullptr, *bias_parts = nullptr;
+  Index rows = 0, in_channels = 0, channels = 0, part_rows = 0, first_block;
+};
+
 // What SCNN_PARAMETERS stands for.
 struct ScnnLayer {
   const void *x, *mask;

@@ -19,18 +19,28 @@ DEVICE void locate_track(Track* track, index_t column, GLOBAL const store_t* nor
   }
 }
 
+// Before its activation. Gate 0 is the candidate, which has none.
 DEVICE real gate_value(GLOBAL const real* gates, Track track, index_t row, int gate,
                        index_t channels) {
-  const real value =
-      gates[(3 * row + gate) * channels + track.channel] * track.weight[gate] + track.bias[gate];
-  return gate == 0 ? value : 1 / (1 + exp(-value));
+  return gates[(3 * row + gate) * channels + track.channel] * track.weight[gate] + track.bias[gate];
 }
 
-KERNEL cell_forward(GLOBAL const store_t* x, GLOBAL const real* gates,
-                    GLOBAL const store_t* norm_weight, GLOBAL const store_t* norm_bias,
-                    GLOBAL const store_t* initial, GLOBAL store_t* hidden,
-                    GLOBAL store_t* final_state, index_t batch, index_t steps, index_t nodes,
-                    index_t channels) {
+DEVICE real normal_share(real value) { return (1 + erf(value * LIMIT(kRootOfHalf))) / 2; }
+
+DEVICE real activated(real value, index_t is_gelu) {
+  return is_gelu ? value * normal_share(value) : 1 / (1 + exp(-value));
+}
+
+DEVICE real activation_slope(real value, real activation, index_t is_gelu) {
+  return is_gelu ? normal_share(value) + value * exp(-value * value / 2) * LIMIT(kNormalPeak)
+                 : activation * (1 - activation);
+}
+
+KERNEL cell_forward(INPUT(x), GLOBAL const real* gates, GLOBAL const store_t* norm_weight,
+                    GLOBAL const store_t* norm_bias, GLOBAL const store_t* initial,
+                    GLOBAL store_t* hidden, GLOBAL store_t* final_state, index_t batch,
+                    index_t steps, index_t nodes, index_t channels, index_t is_gelu) {
+  const Matrix x = MATRIX(x, batch * steps * nodes, channels);
   const index_t column = thread_index();
   if (column >= batch * nodes * channels) return;
   Track track;
@@ -38,22 +48,24 @@ KERNEL cell_forward(GLOBAL const store_t* x, GLOBAL const real* gates,
   real state = load_or_zero(initial, column);
   for (index_t t = 0, row = track.first_row; t < steps; ++t, row += nodes) {
     const index_t at = row * channels + track.channel;
-    const real f = gate_value(gates, track, row, 1, channels);
-    const real r = gate_value(gates, track, row, 2, channels);
+    const real f = activated(gate_value(gates, track, row, 1, channels), is_gelu);
+    const real r = activated(gate_value(gates, track, row, 2, channels), is_gelu);
     state = f * state + (1 - f) * gate_value(gates, track, row, 0, channels);
-    store(hidden, at, r * elu(state) + (1 - r) * load(x, at));
+    store(hidden, at, r * elu(state) + (1 - r) * entry(x, row, track.channel));
   }
   store(final_state, column, state);
 }
 
 // `norm_sums` [batch x nodes][weight and bias][3 channels] gets each track's term of the layer
 // norms' gradients. The candidate's slot in `grad_gates` holds the earlier state until it is due.
-KERNEL cell_backward(GLOBAL const store_t* x, GLOBAL const real* gates,
-                     GLOBAL const store_t* norm_weight, GLOBAL const store_t* norm_bias,
-                     GLOBAL const store_t* initial, GLOBAL const store_t* grad_hidden,
-                     GLOBAL const store_t* grad_final, GLOBAL real* grad_gates,
-                     GLOBAL real* norm_sums, GLOBAL store_t* grad_x, GLOBAL store_t* grad_initial,
-                     index_t batch, index_t steps, index_t nodes, index_t channels) {
+KERNEL cell_backward(INPUT(x), GLOBAL const real* gates, GLOBAL const store_t* norm_weight,
+                     GLOBAL const store_t* norm_bias, GLOBAL const store_t* initial,
+                     GLOBAL const store_t* grad_hidden, GLOBAL const store_t* grad_final,
+                     GLOBAL real* grad_gates, GLOBAL real* norm_sums, OUTPUT(grad_x),
+                     GLOBAL store_t* grad_initial, index_t batch, index_t steps, index_t nodes,
+                     index_t channels, index_t is_gelu) {
+  const Matrix x = MATRIX(x, batch * steps * nodes, channels);
+  const Matrix grad_x = MATRIX(grad_x, x.rows, channels);
   const index_t column = thread_index();
   if (column >= batch * nodes * channels) return;
   Track track;
@@ -61,7 +73,7 @@ KERNEL cell_backward(GLOBAL const store_t* x, GLOBAL const real* gates,
   real state = load_or_zero(initial, column);
   index_t row = track.first_row;
   for (index_t t = 0; t < steps; ++t, row += nodes) {
-    const real f = gate_value(gates, track, row, 1, channels);
+    const real f = activated(gate_value(gates, track, row, 1, channels), is_gelu);
     grad_gates[3 * row * channels + track.channel] = state;
     state = f * state + (1 - f) * gate_value(gates, track, row, 0, channels);
   }
@@ -71,29 +83,31 @@ KERNEL cell_backward(GLOBAL const store_t* x, GLOBAL const real* gates,
   for (index_t t = 0; t < steps; ++t) {
     row -= nodes;
     const index_t at = row * channels + track.channel;
-    const real f = gate_value(gates, track, row, 1, channels);
-    const real r = gate_value(gates, track, row, 2, channels);
+    real values[3];
+    FOR_UNROLLED (gate, 3) values[gate] = gate_value(gates, track, row, gate, channels);
+    const real f = activated(values[1], is_gelu);
+    const real r = activated(values[2], is_gelu);
     const real upstream = load_or_zero(grad_hidden, at);
     const real earlier = grad_gates[3 * row * channels + track.channel];
     carried += upstream * r * exp(at_most(state, 0));
-    const real grad[3] = {
-        carried * (1 - f),
-        carried * (earlier - gate_value(gates, track, row, 0, channels)) * f * (1 - f),
-        upstream * (elu(state) - load(x, at)) * r * (1 - r)};
+    const real grad[3] = {carried * (1 - f),
+                          carried * (earlier - values[0]) * activation_slope(values[1], f, is_gelu),
+                          upstream * (elu(state) - entry(x, row, track.channel)) *
+                              activation_slope(values[2], r, is_gelu)};
     FOR_UNROLLED (gate, 3) {
-      const index_t entry = (3 * row + gate) * channels + track.channel;
-      to_weight[gate] += grad[gate] * gates[entry];
+      const index_t slot = (3 * row + gate) * channels + track.channel;
+      to_weight[gate] += grad[gate] * gates[slot];
       to_bias[gate] += grad[gate];
-      grad_gates[entry] = grad[gate] * track.weight[gate];
+      grad_gates[slot] = grad[gate] * track.weight[gate];
     }
-    store(grad_x, at, upstream * (1 - r));
+    put_entry_at(grad_x, position(grad_x, row, track.channel), upstream * (1 - r));
     state = earlier;
     carried *= f;
   }
   if (grad_initial) store(grad_initial, column, carried);
   FOR_UNROLLED (gate, 3) {
-    const index_t entry = (column / channels * 6 + gate) * channels + track.channel;
-    norm_sums[entry] = to_weight[gate];
-    norm_sums[entry + 3 * channels] = to_bias[gate];
+    const index_t slot = (column / channels * 6 + gate) * channels + track.channel;
+    norm_sums[slot] = to_weight[gate];
+    norm_sums[slot + 3 * channels] = to_bias[gate];
   }
 }

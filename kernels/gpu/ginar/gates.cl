@@ -1,29 +1,48 @@
 // From a GinAR cell's two inputs to its normalised gates, and back. A row of gates is
 // [candidate | forget | reset]. docs/kernels.md has the derivation.
 
-// One half of the columns of the weight, or of its gradient: for `fixed`, then for `adaptive`.
-#define WEIGHT_HALF(buffer, is_wide, second) \
-  {buffer, NONE, (second) * channels, 2 * channels, 3 * channels, channels, is_wide}
-#define ONE_GATE(buffer, gate) {buffer, NONE, (gate) * channels, 3 * channels, rows, channels, true}
+#define ONE_GATE(buffer, gate, rows) \
+  {buffer, NONE, (gate) * channels, 3 * channels, rows, channels, true}
 
-// A block takes BLOCK rows. The raw gates wait for their moments in the first cache.
-KERNEL cell_gates(GLOBAL const store_t* fixed, GLOBAL const store_t* adaptive,
-                  GLOBAL const store_t* weight, GLOBAL const store_t* bias, GLOBAL real* gates,
-                  GLOBAL real* inverse_std, real eps, index_t rows, index_t channels) {
+// `joined` is [fixed | adaptive]. A block takes BLOCK rows, and first fills each half that it is
+// given a source for: the left one by propagation. The raw gates wait for their moments in the
+// first cache.
+KERNEL cell_gates(INPUT(unpropagated), GLOBAL const store_t* adjacency, INPUT(neighbours),
+                  GLOBAL const store_t* adaptive, OUTPUT(joined), GLOBAL const store_t* weight,
+                  GLOBAL const store_t* bias, GLOBAL real* gates, GLOBAL real* inverse_std,
+                  real eps, index_t rows, index_t nodes, index_t channels) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
   const index_t first_row = BLOCK_ID * BLOCK;
+  const Matrix unpropagated = MATRIX(unpropagated, rows, channels);
+  const Matrix neighbours = MATRIX(neighbours, nodes, nodes + 2);
+  const GivenGraph given = {adjacency, (GLOBAL const real*)neighbours.buffer + neighbours.start,
+                            nodes};
+  Matrix part = MATRIX(joined, rows, channels);
+  ROLLED
+  for (index_t first = 0; first < (unpropagated.buffer ? channels : 0); first += GROUP) {
+    real sums[GROUP] = {0};
+    add_propagated(sums, unpropagated, given, false, first_row, first + my_column(0));
+    write_sums(part, first_row, first, sums, GROUP);
+  }
+  const Matrix copied = NARROW_MATRIX(adaptive, rows, channels);
+  part.start += channels;
+  FOR_MY_QUADS (column, adaptive ? channels : 0, r) {
+    real quad[4];
+    read_quad(quad, copied, first_row + my_row(r), column);
+    write_quad(part, first_row + my_row(r), column, quad);
+  }
+  GLOBAL_BARRIER();
+
+  const Matrix joined = MATRIX(joined, rows, 2 * channels);
+  const Matrix map = NARROW_MATRIX(weight, 3 * channels, 2 * channels);
   const Matrix biases = NARROW_MATRIX(bias, 1, 3 * channels);
   const Matrix all_gates = WIDE_MATRIX(gates, rows, 3 * channels);
   ROLLED
   for (index_t first = 0; first < 3 * channels; first += OTHERS) {
     real sums[OTHERS] = {0};
-    ROLLED
-    for (index_t second = 0; second < 2; ++second) {
-      const Matrix input = NARROW_MATRIX(second ? adaptive : fixed, rows, channels);
-      const Matrix map = WEIGHT_HALF(weight, false, second);
-      add_matrix_product(sums, input, false, map, true, first_row, first, 0, channels, left, right);
-    }
+    add_matrix_product(sums, joined, false, map, true, first_row, first, 0, 2 * channels, left,
+                       right);
     add_repeated_rows(sums, biases, 0, first);
     write_sums(all_gates, first_row, first, sums, OTHERS);
     GLOBAL_BARRIER();
@@ -31,7 +50,7 @@ KERNEL cell_gates(GLOBAL const store_t* fixed, GLOBAL const store_t* adaptive,
 
   ROLLED
   for (index_t number = 0; number < 3; ++number) {
-    const Matrix gate = ONE_GATE(gates, number);
+    const Matrix gate = ONE_GATE(gates, number, rows);
     real means[4] = {0};
     real scales[4] = {0};
     real quad[4];
@@ -58,18 +77,15 @@ KERNEL cell_gates(GLOBAL const store_t* fixed, GLOBAL const store_t* adaptive,
   }
 }
 
-// `grad_gates` comes in for the normalised gates, and leaves for the raw ones.
-KERNEL cell_gates_backward(GLOBAL const store_t* weight, GLOBAL const real* gates,
-                           GLOBAL const real* inverse_std, GLOBAL real* grad_gates,
-                           GLOBAL store_t* grad_fixed, GLOBAL store_t* grad_adaptive, index_t rows,
-                           index_t channels) {
-  SHARED real left[LEFT_TILE];
-  SHARED real right[RIGHT_TILE];
-  const index_t first_row = BLOCK_ID * BLOCK;
+// The whole block takes the rows from `first_row` up to `end`, out of `rows`. `grad_gates` comes in
+// for the normalised gates, and leaves for the raw ones.
+DEVICE void through_norms(GLOBAL real* grad_gates, GLOBAL const real* gates,
+                          GLOBAL const real* inverse_std, index_t first_row, index_t end,
+                          index_t rows, index_t channels, LOCAL real* left) {
   ROLLED
   for (index_t number = 0; number < 3; ++number) {
-    const Matrix gate = ONE_GATE(gates, number);
-    const Matrix grads = ONE_GATE(grad_gates, number);
+    const Matrix gate = ONE_GATE(gates, number, end);
+    const Matrix grads = ONE_GATE(grad_gates, number, end);
     real totals[4] = {0};
     real alongs[4] = {0};
     real normal[4];
@@ -96,35 +112,36 @@ KERNEL cell_gates_backward(GLOBAL const store_t* weight, GLOBAL const real* gate
     }
     GLOBAL_BARRIER();
   }
+}
 
-  const Matrix all_grads = WIDE_MATRIX(grad_gates, rows, 3 * channels);
+// From the raw gates' gradient to that of the joined columns from `offset` on.
+DEVICE void through_gate_weight(Matrix out, GLOBAL const real* grad_gates,
+                                GLOBAL const store_t* weight, index_t first_row, index_t offset,
+                                index_t channels, LOCAL real* left, LOCAL real* right) {
+  const Matrix grads = WIDE_MATRIX(grad_gates, out.rows, 3 * channels);
+  const Matrix map = {weight, NONE, offset, 2 * channels, 3 * channels, out.columns, false};
   ROLLED
-  for (index_t second = 0; second < 2; ++second) {
-    const Matrix map = WEIGHT_HALF(weight, false, second);
-    const Matrix out = NARROW_MATRIX(second ? grad_adaptive : grad_fixed, rows, channels);
-    ROLLED
-    for (index_t first = 0; first < channels; first += OTHERS) {
-      real sums[OTHERS] = {0};
-      add_matrix_product(sums, all_grads, false, map, false, first_row, first, 0, 3 * channels,
-                         left, right);
-      write_sums(out, first_row, first, sums, OTHERS);
-      BARRIER();
-    }
+  for (index_t first = 0; first < out.columns; first += OTHERS) {
+    real sums[OTHERS] = {0};
+    add_matrix_product(sums, grads, false, map, false, first_row, first, 0, 3 * channels, left,
+                       right);
+    write_sums(out, first_row, first, sums, OTHERS);
+    GLOBAL_BARRIER();
   }
 }
 
-// The gradients of the weight and the bias, over runs of rows. Each run has blocks for both inputs.
-KERNEL cell_weight_backward(GLOBAL const store_t* fixed, GLOBAL const store_t* adaptive,
-                            GLOBAL const real* grad_gates, GLOBAL real* weight_parts,
-                            GLOBAL real* bias_parts, index_t rows, index_t channels,
-                            index_t part_rows) {
+KERNEL cell_gates_backward(GLOBAL const store_t* weight, GLOBAL const real* gates,
+                           GLOBAL const real* inverse_std, GLOBAL real* grad_gates,
+                           GLOBAL store_t* grad_fixed, GLOBAL store_t* grad_adaptive, index_t rows,
+                           index_t channels) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
-  Corner me = corner_of(BLOCK_ID, 3 * channels, channels);
-  const index_t second = me.result % 2;
-  me.result /= 2;
-  const Matrix input = NARROW_MATRIX(second ? adaptive : fixed, rows, channels);
-  const Matrix grads = WIDE_MATRIX(grad_gates, rows, 3 * channels);
-  const Matrix parts = WEIGHT_HALF(weight_parts, true, second);
-  write_map_gradient(parts, second ? NONE : bias_parts, input, grads, me, part_rows, left, right);
+  const index_t first_row = BLOCK_ID * BLOCK;
+  through_norms(grad_gates, gates, inverse_std, first_row, rows, rows, channels, left);
+  ROLLED
+  for (index_t second = 0; second < 2; ++second) {
+    const Matrix out = NARROW_MATRIX(second ? grad_adaptive : grad_fixed, rows, channels);
+    through_gate_weight(out, grad_gates, weight, first_row, second * channels, channels, left,
+                        right);
+  }
 }

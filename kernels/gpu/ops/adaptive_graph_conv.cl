@@ -1,10 +1,9 @@
 // out = x + softmax(ReLU(e e^T)) x, with a running maximum so that one pass over the keys does.
 // docs/kernels.md has the derivation.
 
-KERNEL graph_conv_forward(INPUT(x), INPUT(embedding), GLOBAL store_t* out,
-                          GLOBAL real* unrounded_out, GLOBAL real* statistics,
-                          index_t statistics_start, index_t nodes, index_t channels,
-                          index_t features) {
+KERNEL graph_conv_forward(INPUT(x), INPUT(embedding), OUTPUT(out), GLOBAL real* unrounded_out,
+                          GLOBAL real* statistics, index_t statistics_start, index_t nodes,
+                          index_t channels, index_t features) {
   SHARED real queries[TILE_SIZE(BLOCK, GROUP)];
   SHARED real keys[TILE_SIZE(OTHERS, GROUP)];
   SHARED real values[TILE_SIZE(OTHERS, WIDTH)];
@@ -67,9 +66,9 @@ KERNEL graph_conv_forward(INPUT(x), INPUT(embedding), GLOBAL store_t* out,
   FOR_ROWS (r) scales[r] = 1 / totals[r];
   FOR_UNROLLED (i, WIDTH) sums[i] *= scales[i / 4 % 4];
   add_to_sums(sums, WIDTH, x, me.base + me.node, me.chunk * WIDTH);
-  const Matrix rounded = NARROW_MATRIX(out, end, channels);
+  const Matrix out = MATRIX(out, end, channels);
   const Matrix unrounded = WIDE_MATRIX(unrounded_out, end, channels);
-  write_sums(rounded, me.base + me.node, me.chunk * WIDTH, sums, WIDTH);
+  write_sums(out, me.base + me.node, me.chunk * WIDTH, sums, WIDTH);
   if (sizeof(store_t) < sizeof(real))
     write_sums(unrounded, me.base + me.node, me.chunk * WIDTH, sums, WIDTH);
   write_statistics(statistics + statistics_start, me, tops, scales);
@@ -80,29 +79,21 @@ KERNEL graph_conv_forward(INPUT(x), INPUT(embedding), GLOBAL store_t* out,
 // weights. An average taken from the output differs, by rounding, from that of the very products
 // which it is subtracted from. A block with a sharp row adds the difference, so that a row with one
 // key gets exactly zero. `row_terms` gets each row's shift and average.
-KERNEL graph_conv_upstream(INPUT(x), INPUT(embedding), GLOBAL const real* out,
-                           GLOBAL const store_t* grad_out, GLOBAL const real* statistics,
-                           GLOBAL real* upstream, GLOBAL real* row_terms, index_t statistics_start,
-                           index_t nodes, index_t channels, index_t features) {
-  SHARED real own[TILE_SIZE(BLOCK, GROUP)];
-  SHARED real others[TILE_SIZE(OTHERS, GROUP)];
-  SHARED real exchange[4 * BLOCK];
-  const Place me = my_place(nodes, 1);
-  const index_t end = me.base + nodes;
+DEVICE void write_conv_upstream(GLOBAL real* upstream, GLOBAL real* row_terms, Matrix grads,
+                                Matrix x, Matrix embedding, Matrix outputs,
+                                GLOBAL const real* statistics, Place me, LOCAL real* own,
+                                LOCAL real* others) {
+  const index_t end = x.rows;
   const index_t first_row = me.base + me.node;
-  const Matrix x = MATRIX(x, end, channels);
-  const Matrix embedding = MATRIX(embedding, end, features);
-  const Matrix outputs = WIDE_MATRIX(out, end, channels);
-  const Matrix grads = NARROW_MATRIX(grad_out, end, channels);
-  const Matrix scaled = WIDE_MATRIX(upstream, end, channels);
+  const Matrix scaled = WIDE_MATRIX(upstream, end, x.columns);
   real shifts[4];
   real scales[4];
   real averages[4] = {0};
   FOR_ROWS (r) {
-    shifts[r] = statistics[statistics_start + 2 * existing_row(me, r)];
-    scales[r] = statistics[statistics_start + 2 * existing_row(me, r) + 1];
+    shifts[r] = statistics[2 * existing_row(me, r)];
+    scales[r] = statistics[2 * existing_row(me, r) + 1];
   }
-  FOR_MY_QUADS (column, channels, r) {
+  FOR_MY_QUADS (column, x.columns, r) {
     real grad[4];
     real output[4];
     real input[4];
@@ -116,9 +107,9 @@ KERNEL graph_conv_upstream(INPUT(x), INPUT(embedding), GLOBAL const real* out,
     write_quad(scaled, first_row + my_row(r), column, grad);
   }
   GLOBAL_BARRIER();
-  reduce_rows(averages, false, exchange);
+  reduce_rows(averages, false, own);
 
-  const bool is_sharp = team_reduce(of_own_row(shifts), BLOCK, true, exchange) > LIMIT(kSharpScore);
+  const bool is_sharp = team_reduce(of_own_row(shifts), BLOCK, true, own) > LIMIT(kSharpScore);
   real excesses[4] = {0};
   ROLLED
   for (index_t key = is_sharp ? me.base : end; key < end; key += OTHERS) {
@@ -133,18 +124,34 @@ KERNEL graph_conv_upstream(INPUT(x), INPUT(embedding), GLOBAL const real* out,
           pair_exp(at_least(scores[i], 0) - shifts[r], penalty) * (outgoing[i] - averages[r]);
     }
   }
-  reduce_rows(excesses, false, exchange);
+  reduce_rows(excesses, false, own);
   FOR_ROWS (r) averages[r] += excesses[r] * scales[r];
   write_statistics(row_terms, me, shifts, averages);
+}
+
+KERNEL graph_conv_upstream(GLOBAL const store_t* x, GLOBAL const store_t* embedding,
+                           GLOBAL const real* out, GLOBAL const store_t* grad_out,
+                           GLOBAL const real* statistics, GLOBAL real* upstream,
+                           GLOBAL real* row_terms, index_t nodes, index_t channels,
+                           index_t features) {
+  SHARED real own[TILE_SIZE(BLOCK, GROUP)];
+  SHARED real others[TILE_SIZE(OTHERS, GROUP)];
+  const Place me = my_place(nodes, 1);
+  const index_t end = me.base + nodes;
+  const Matrix inputs = NARROW_MATRIX(x, end, channels);
+  const Matrix embedded = NARROW_MATRIX(embedding, end, features);
+  const Matrix outputs = WIDE_MATRIX(out, end, channels);
+  const Matrix grads = NARROW_MATRIX(grad_out, end, channels);
+  write_conv_upstream(upstream, row_terms, grads, inputs, embedded, outputs, statistics, me, own,
+                      others);
 }
 #endif
 
 // The scores are symmetric, so a block gathers its variables' gradients both as queries and as
 // keys in one pass, and nobody else writes to them. A chunk has WIDTH channels and GROUP features.
-KERNEL graph_conv_backward(INPUT(x), INPUT(embedding), GLOBAL const store_t* grad_out,
-                           GLOBAL const real* upstream, GLOBAL const real* row_terms,
-                           OUTPUT(grad_x), OUTPUT(grad_embedding), index_t nodes, index_t channels,
-                           index_t features, index_t chunks) {
+KERNEL graph_conv_backward(INPUT(x), INPUT(embedding), INPUT(grad_out), GLOBAL const real* upstream,
+                           GLOBAL const real* row_terms, OUTPUT(grad_x), OUTPUT(grad_embedding),
+                           index_t nodes, index_t channels, index_t features, index_t chunks) {
   SHARED real own[TILE_SIZE(BLOCK, OTHERS)];  // the block's own rows, then the scores' gradient
   SHARED real key_weights[TILE_SIZE(BLOCK, OTHERS)];
   SHARED real keys[TILE_SIZE(OTHERS, GROUP)];
@@ -218,7 +225,7 @@ KERNEL graph_conv_backward(INPUT(x), INPUT(embedding), GLOBAL const store_t* gra
     BARRIER();
   }
 
-  const Matrix direct = NARROW_MATRIX(grad_out, end, channels);
+  const Matrix direct = MATRIX(grad_out, end, channels);
   const Matrix grad_x = MATRIX(grad_x, end, channels);
   const Matrix grad_embedding = MATRIX(grad_embedding, end, features);
   add_to_sums(value_sums, WIDTH, direct, first_row, me.chunk * WIDTH);

@@ -8,16 +8,15 @@ namespace torch_ginar::kernels::gpu {
 struct GraphConv {
   Input x, embedding;
   Index samples, nodes, channels, features;
-  Index statistics_start = 0;
 
-  void forward(Launcher& gpu, void* out, void* unrounded_out, void* statistics) const {
+  void forward(Launcher& gpu, Output out, void* unrounded_out, Output statistics) const {
     const int width = width_for(gpu, channels);
     kernel::graph_conv_forward{.x = x,
                                .embedding = embedding,
                                .out = out,
                                .unrounded_out = unrounded_out,
-                               .statistics = statistics,
-                               .statistics_start = statistics_start,
+                               .statistics = statistics.buffer,
+                               .statistics_start = statistics.start,
                                .nodes = nodes,
                                .channels = channels,
                                .features = features}
@@ -25,32 +24,19 @@ struct GraphConv {
   }
 
   struct Gradients {
-    const void *out, *statistics, *grad_out;
+    Input grad_out;
+    const void *upstream, *row_terms;  // from write_conv_upstream
     Output grad_x, grad_embedding;
   };
 
   void backward(Launcher& gpu, const Gradients& call) const {
-    void* upstream = gpu.scratch(samples * nodes * channels);
-    void* row_terms = gpu.scratch(2 * samples * nodes);
-    kernel::graph_conv_upstream{.x = x,
-                                .embedding = embedding,
-                                .out = call.out,
-                                .grad_out = call.grad_out,
-                                .statistics = call.statistics,
-                                .upstream = upstream,
-                                .row_terms = row_terms,
-                                .statistics_start = statistics_start,
-                                .nodes = nodes,
-                                .channels = channels,
-                                .features = features}
-        .launch(gpu, per_variable(samples, nodes));
     const int width = width_for(gpu, channels);
     const Index chunks = std::max(ceil_div(channels, width), ceil_div(features, kGroup));
     kernel::graph_conv_backward{.x = x,
                                 .embedding = embedding,
                                 .grad_out = call.grad_out,
-                                .upstream = upstream,
-                                .row_terms = row_terms,
+                                .upstream = call.upstream,
+                                .row_terms = call.row_terms,
                                 .grad_x = call.grad_x,
                                 .grad_embedding = call.grad_embedding,
                                 .nodes = nodes,
@@ -71,15 +57,30 @@ inline GraphConv conv_of(const GraphConvInputs& in) {
 }
 
 inline void plan(const GraphConvForward& call, Launcher& gpu) {
-  conv_of(call.in).forward(gpu, call.out, call.unrounded_out, call.statistics);
+  conv_of(call.in).forward(gpu, narrow(call.out, call.in.channels), call.unrounded_out,
+                           wide(call.statistics));
 }
 
 inline void plan(const GraphConvBackward& call, Launcher& gpu) {
-  conv_of(call.in).backward(gpu, {.out = call.out,
-                                  .statistics = call.statistics,
-                                  .grad_out = call.grad_out,
-                                  .grad_x = narrow(call.grad_x, call.in.channels),
-                                  .grad_embedding = narrow(call.grad_embedding, call.in.features)});
+  const GraphConvInputs& in = call.in;
+  void* upstream = gpu.scratch(in.samples * in.nodes * in.channels);
+  void* row_terms = gpu.scratch(2 * in.samples * in.nodes);
+  kernel::graph_conv_upstream{.x = in.x,
+                              .embedding = in.embedding,
+                              .out = call.out,
+                              .grad_out = call.grad_out,
+                              .statistics = call.statistics,
+                              .upstream = upstream,
+                              .row_terms = row_terms,
+                              .nodes = in.nodes,
+                              .channels = in.channels,
+                              .features = in.features}
+      .launch(gpu, per_variable(in.samples, in.nodes));
+  conv_of(in).backward(gpu, {.grad_out = narrow(call.grad_out, in.channels),
+                             .upstream = upstream,
+                             .row_terms = row_terms,
+                             .grad_x = narrow(call.grad_x, in.channels),
+                             .grad_embedding = narrow(call.grad_embedding, in.features)});
 }
 
 }  // namespace torch_ginar::kernels::gpu

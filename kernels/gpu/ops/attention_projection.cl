@@ -1,44 +1,42 @@
-// The attention's scores are linear in x, so one product with [weight; score @ weight] yields them
-// together with h. That *projection* has rows of zeros up to a multiple of four.
+// The rows that the attention works on: h = x weight^T, then h's score as a query and as a key.
 
-DEVICE real projection_entry(GLOBAL const store_t* weight, GLOBAL const store_t* score, index_t at,
-                             index_t in_channels, index_t channels) {
-  const index_t row = at / in_channels;
-  if (row < channels) return load(weight, at);
-  real total = 0;
-  for (index_t c = 0; c < (row < channels + 2 ? channels : 0); ++c) {
-    total += load(score, (row - channels) * channels + c) *
-             load(weight, c * in_channels + at % in_channels);
-  }
-  return total;
-}
-
-KERNEL attention_projection(GLOBAL const store_t* weight, GLOBAL const store_t* score,
-                            GLOBAL real* projection, index_t size, index_t in_channels,
-                            index_t channels) {
-  const index_t at = thread_index();
-  if (at < size) projection[at] = projection_entry(weight, score, at, in_channels, channels);
-}
-
-// A thread for each entry of the weight, and then for each of the score.
-KERNEL attention_parameters(GLOBAL const store_t* weight, GLOBAL const store_t* score,
-                            GLOBAL const real* grad_projection, GLOBAL store_t* grad_weight,
-                            GLOBAL store_t* grad_score, index_t in_channels, index_t channels) {
-  GLOBAL const real* score_rows = grad_projection + channels * in_channels;
-  const index_t at = thread_index();
-  const index_t in_score = at - channels * in_channels;
-  if (in_score < 0) {
-    const index_t c = at / in_channels;
-    const index_t i = at % in_channels;
-    store(grad_weight, at,
-          grad_projection[at] + load(score, c) * score_rows[i] +
-              load(score, channels + c) * score_rows[in_channels + i]);
-  } else if (in_score < 2 * channels) {
-    real total = 0;
-    for (index_t i = 0; i < in_channels; ++i) {
-      total += score_rows[in_score / channels * in_channels + i] *
-               load(weight, in_score % channels * in_channels + i);
+// The whole block projects BLOCK rows of x. `projected` counts the columns of h alone.
+DEVICE void project_rows(Matrix projected, Matrix x, GLOBAL const store_t* weight,
+                         GLOBAL const store_t* score, index_t first_row, LOCAL real* left,
+                         LOCAL real* right) {
+  const Matrix map = NARROW_MATRIX(weight, projected.columns, x.columns);
+  const Matrix scores = NARROW_MATRIX(score, 2, projected.columns);
+  real totals[2][4] = {{0}};
+  ROLLED
+  for (index_t first = 0; first < projected.columns; first += OTHERS) {
+    real sums[OTHERS] = {0};
+    add_matrix_product(sums, x, false, map, true, first_row, first, 0, x.columns, left, right);
+    write_sums(projected, first_row, first, sums, OTHERS);
+    FOR_UNROLLED (side, 2) {
+      FOR_UNROLLED (group, OTHERS / GROUP) {
+        real factors[4];
+        read_quad(factors, scores, side, first + my_column(group));
+        FOR_ROWS (r) {
+          FOR_QUAD (c) totals[side][r] += QUAD_OF(sums, group, r)[c] * factors[c];
+        }
+      }
     }
-    store(grad_score, in_score, total);
+    BARRIER();
   }
+  reduce_rows(totals[0], false, left);
+  reduce_rows(totals[1], false, left);
+  if (first_row + THREAD_ID >= projected.rows) return;
+  const index_t at = position(projected, first_row + THREAD_ID, projected.columns);
+  FOR_UNROLLED (side, 2) put_entry_at(projected, at + side, of_own_row(totals[side]));
+}
+
+KERNEL attention_project(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
+                         GLOBAL const store_t* weight, GLOBAL const store_t* score,
+                         OUTPUT(projected), index_t rows, index_t in_channels, index_t channels) {
+  SHARED real left[LEFT_TILE];
+  SHARED real right[RIGHT_TILE];
+  const Matrix projected = MATRIX(projected, rows, channels);
+  Matrix seen = NARROW_MATRIX(x, rows, in_channels);
+  seen.mask = mask;
+  project_rows(projected, seen, weight, score, BLOCK_ID * BLOCK, left, right);
 }

@@ -135,13 +135,13 @@ KERNEL attention_forward(INPUT(projected), INPUT(graph), GLOBAL const flag_t* ma
   write_statistics(statistics + statistics_start, me, shifts, scales);
 }
 
-// The gradients of h, as keys' sums over the queries. The first chunk's blocks also finish the
-// gradients of both scores, and so the whole row of `grad_projected`.
-KERNEL attention_backward_values(INPUT(projected), INPUT(graph), GLOBAL const real* upstream,
-                                 GLOBAL const real* query_terms, GLOBAL const real* query_parts,
-                                 GLOBAL const real* key_parts, GLOBAL real* grad_projected,
-                                 index_t rows, index_t nodes, index_t graph_columns,
-                                 index_t channels, real slope) {
+// The gradients of h: keys' sums over the queries, plus what comes through both scores. The first
+// chunk's blocks also write the scores' own gradients, which end a row of `grad_projected`.
+KERNEL attention_backward_values(INPUT(projected), INPUT(graph), GLOBAL const store_t* score,
+                                 GLOBAL const real* upstream, GLOBAL const real* query_terms,
+                                 GLOBAL const real* query_parts, GLOBAL const real* key_parts,
+                                 GLOBAL real* grad_projected, index_t rows, index_t nodes,
+                                 index_t graph_columns, index_t channels, real slope) {
   SHARED real weights[TILE_SIZE(OTHERS, BLOCK)];
   SHARED real grads[TILE_SIZE(OTHERS, WIDTH)];
   SHARED real terms[2 * OTHERS];  // the queries' scores, then their shifts
@@ -181,55 +181,77 @@ KERNEL attention_backward_values(INPUT(projected), INPUT(graph), GLOBAL const re
     BARRIER();
   }
 
-  // What a masked variable gets here means nothing, and the projection's gradient drops it.
-  Matrix grad = projected;
-  grad.buffer = grad_projected;
-  write_sums(grad, me.base + me.node, me.chunk * WIDTH, sums, WIDTH);
-  if (me.chunk != 0 || THREAD_ID >= me.rows) return;
-  const index_t row = me.base + me.node + THREAD_ID;
+  const index_t row = least(me.base + me.node + THREAD_ID, end - 1);
   real as_query = 0;
   real as_key = 0;
   for (index_t part = 0; part * OTHERS < nodes; ++part) as_query += query_parts[part * rows + row];
   for (index_t part = 0; part * BLOCK < nodes; ++part) as_key += key_parts[part * rows + row];
-  for (index_t c = channels; c < grad.stride; ++c) {
-    grad_projected[position(grad, row, c)] =
-        c == channels ? as_query : (c == channels + 1 ? as_key : 0);
+  weights[THREAD_ID] = as_query;
+  weights[BLOCK + THREAD_ID] = as_key;
+  BARRIER();
+  const Matrix scores = NARROW_MATRIX(score, 2, channels);
+  FOR_UNROLLED (side, 2) {
+    real grad_scores[4];
+    load_shared_quad(grad_scores, weights + (side * BLOCK + my_row(0)));
+    FOR_UNROLLED (group, WIDTH / GROUP) {
+      real factors[4];
+      read_quad(factors, scores, side, me.chunk * WIDTH + my_column(group));
+      FOR_ROWS (r) {
+        FOR_QUAD (c) QUAD_OF(sums, group, r)[c] += grad_scores[r] * factors[c];
+      }
+    }
   }
+
+  // What a masked variable gets here means nothing, and the projection's gradient drops it.
+  const Matrix grad = {grad_projected, NONE, 0, projected.stride, end, channels, true};
+  write_sums(grad, me.base + me.node, me.chunk * WIDTH, sums, WIDTH);
+  if (me.chunk != 0 || THREAD_ID >= me.rows) return;
+  grad_projected[position(grad, row, channels)] = as_query;
+  grad_projected[position(grad, row, channels + 1)] = as_key;
 }
 
 #if WIDTH == 16  // these serve all widths
-// Takes the gradient back through the activation and the division by each row's total. Rows that
-// `unused` marks have none. `query_terms` gets each row's score, shift and average, as a quad.
-KERNEL attention_upstream(INPUT(projected), GLOBAL const real* out, INPUT(grad_out),
-                          GLOBAL const flag_t* unused, GLOBAL const real* statistics,
-                          GLOBAL real* upstream, GLOBAL real* query_terms, index_t statistics_start,
-                          index_t rows, index_t channels, real slope) {
-  SHARED real exchange[BLOCK];
-  const index_t row = thread_index() / 4;
-  const Matrix projected = MATRIX(projected, rows, channels);
-  const Matrix outputs = WIDE_MATRIX(out, rows, channels);
-  const Matrix scaled = WIDE_MATRIX(upstream, rows, channels);
-  const Matrix grads = MATRIX(grad_out, row < rows && unused && unused[row] ? 0 : rows, channels);
-  GLOBAL const real* saved = statistics + statistics_start + 2 * least(row, rows - 1);
-  real average = 0;
-  ROLLED
-  for (index_t column = my_column(0); column < channels; column += GROUP) {
+// Takes the gradient of the block's rows back through the activation and the division by each row's
+// total, into `upstream`, which may be where it lies. `query_terms` gets each row's score, shift
+// and average, as a quad.
+DEVICE void write_attention_upstream(GLOBAL real* upstream, GLOBAL real* query_terms, Matrix grads,
+                                     Matrix projected, GLOBAL const real* out,
+                                     GLOBAL const real* statistics, real slope,
+                                     LOCAL real* exchange) {
+  const Matrix outputs = WIDE_MATRIX(out, grads.rows, grads.columns);
+  const Matrix scaled = WIDE_MATRIX(upstream, grads.rows, grads.columns);
+  real averages[4] = {0};
+  FOR_MY_QUADS (column, grads.columns, r) {
+    const index_t row = BLOCK_ID * BLOCK + my_row(r);
+    const real scale = statistics[2 * least(row, grads.rows - 1) + 1];
     real grad[4];
     real output[4];
     read_quad(grad, grads, row, column);
     read_quad(output, outputs, row, column);
     FOR_QUAD (c) {
       const real gain = output[c] > 0 ? 1 : slope;
-      grad[c] = as_factor(grad[c] * saved[1] * gain);
+      grad[c] = as_factor(grad[c] * scale * gain);
       // From the very factor that the products will use, times the output before its activation.
-      average += gain == 0 ? 0 : grad[c] * (output[c] / gain);
+      averages[r] += gain == 0 ? 0 : grad[c] * (output[c] / gain);
     }
     write_quad(scaled, row, column, grad);
   }
-  average = team_reduce(average, 4, false, exchange);
-  if (row >= rows) return;
-  const real terms[4] = {entry(projected, row, channels), saved[0], average, 0};
-  query_terms[thread_index()] = of_own_row(terms);
+  reduce_rows(averages, false, exchange);
+  const index_t row = thread_index();
+  if (row >= grads.rows) return;
+  const real terms[4] = {entry(projected, row, projected.columns), statistics[2 * row],
+                         of_own_row(averages), 0};
+  store_wide_quad(query_terms + 4 * row, terms);
+}
+
+KERNEL attention_upstream(INPUT(projected), GLOBAL const real* out, GLOBAL const store_t* grad_out,
+                          GLOBAL const real* statistics, GLOBAL real* upstream,
+                          GLOBAL real* query_terms, index_t rows, index_t channels, real slope) {
+  SHARED real exchange[4 * BLOCK];
+  const Matrix projected = MATRIX(projected, rows, channels);
+  const Matrix grads = NARROW_MATRIX(grad_out, rows, channels);
+  write_attention_upstream(upstream, query_terms, grads, projected, out, statistics, slope,
+                           exchange);
 }
 
 // A block keeps one tile of the graph, and its gradient, in registers for a run of samples. It

@@ -5,171 +5,134 @@
 
 namespace torch_ginar::kernels::gpu {
 
-inline Index projection_rows(Index channels) { return round_up(channels + 2, 4); }
+// The rows of `graph` may end in zeros, up to their stride; `in.graph` is not read.
+struct Attention {
+  AttentionInputs in;
+  Input projected, graph;
+  Index rows = in.samples * in.nodes;
 
-// Both directions start from the product of x, without its masked rows, and the projection.
-class Attention {
- public:
-  // The rows of `graph` may end in zeros, up to their stride; `in.graph` is not read.
-  Attention(Launcher& gpu, const AttentionInputs& in, const void* projection, Input graph,
-            Index statistics_start = 0)
-      : gpu_(gpu),
-        in_(in),
-        graph_(graph),
-        statistics_start_(statistics_start),
-        map_{.x = narrow(in.x, in.in_channels),
-             .mask = in.mask,
-             .weight = wide(projection, in.in_channels),
-             .rows = in.samples * in.nodes,
-             .in_channels = in.in_channels,
-             .channels = projection_rows(in.channels)},
-        projected_(wide(gpu.scratch(map_.rows * map_.channels), map_.channels)) {
-    map_.forward(gpu, projected_);
-  }
-
-  void forward(Output out, void* unrounded_out, void* statistics) const {
-    kernel::attention_forward{.projected = projected_,
-                              .graph = graph_,
-                              .mask = in_.mask,
+  void forward(Launcher& gpu, Output out, void* unrounded_out, Output statistics) const {
+    kernel::attention_forward{.projected = projected,
+                              .graph = graph,
+                              .mask = in.mask,
                               .out = out,
                               .unrounded_out = unrounded_out,
-                              .statistics = statistics,
-                              .statistics_start = statistics_start_,
-                              .nodes = in_.nodes,
-                              .graph_columns = graph_.stride,
-                              .channels = in_.channels,
-                              .slope = in_.negative_slope}
-        .launch(gpu_, per_chunk());
+                              .statistics = statistics.buffer,
+                              .statistics_start = statistics.start,
+                              .nodes = in.nodes,
+                              .graph_columns = graph.stride,
+                              .channels = in.channels,
+                              .slope = in.negative_slope}
+        .launch(gpu, per_chunk(gpu));
   }
 
-  struct Gradients {
-    const void *out, *statistics;
-    Input grad_out;
-    const void* unused_rows = nullptr;  // a mask of the outputs that have no gradient
-    Addend other_grad_x = {};
-    void *grad_x, *grad_weight, *grad_score;
-    Output grad_graph;
-    std::array<Unsummed, 2> other_sums = {};  // the caller's, which share a launch with these
+  // The graph's gradient comes in a part for each of these runs of samples.
+  [[nodiscard]] Parts runs() const { return {in.samples, result_blocks(in.nodes, in.nodes), 1}; }
+
+  struct Maps {
+    MapGradient weight, score;
   };
 
-  void backward(const Gradients& call) const {
-    void* grad_projected = gpu_.scratch(map_.rows * map_.channels);
-    const Unsummed graph_sum = through_pairs(call, grad_projected);
-    const LinearMap::Gradient gradient(gpu_, map_);
-    map_.backward(gpu_, wide(grad_projected, map_.channels), gradient,
-                  narrow(call.grad_x, in_.in_channels), call.other_grad_x);
-    void* grad_projection = gpu_.scratch(map_.channels * in_.in_channels);
-    sum_parts(gpu_, {gradient.weight(wide(grad_projection)), graph_sum, call.other_sums[0],
-                     call.other_sums[1]});
-    kernel::attention_parameters{.weight = in_.weight,
-                                 .score = in_.score,
-                                 .grad_projection = grad_projection,
-                                 .grad_weight = call.grad_weight,
-                                 .grad_score = call.grad_score,
-                                 .in_channels = in_.in_channels,
-                                 .channels = in_.channels}
-        .launch(gpu_, per_item(in_.channels * (in_.in_channels + 2)));
-  }
-
- private:
-  [[nodiscard]] Grid per_chunk() const {
-    const int width = width_for(gpu_, in_.channels);
-    return per_variable(in_.samples * ceil_div(in_.channels, width), in_.nodes, width);
-  }
-
-  // Returns what is left to do for the graph's gradient.
-  Unsummed through_pairs(const Gradients& call, void* grad_projected) const {
-    const Index rows = map_.rows;
-    const Index nodes = in_.nodes;
-    void* upstream = gpu_.scratch(rows * in_.channels);
-    void* query_terms = gpu_.scratch(4 * rows);
-    kernel::attention_upstream{.projected = projected_,
-                               .out = call.out,
-                               .grad_out = call.grad_out,
-                               .unused = call.unused_rows,
-                               .statistics = call.statistics,
-                               .upstream = upstream,
-                               .query_terms = query_terms,
-                               .statistics_start = statistics_start_,
-                               .rows = rows,
-                               .channels = in_.channels,
-                               .slope = in_.negative_slope}
-        .launch(gpu_, per_item(4 * rows));
-
-    const Index tiles = result_blocks(nodes, nodes);
-    const Parts runs(in_.samples, tiles, 1);
-    const bool is_wanted = call.grad_graph.buffer != nullptr;
-    const bool is_split = is_wanted && runs.count > 1;
-    void* graph_parts = is_split ? gpu_.scratch(runs.count * nodes * nodes) : nullptr;
-    void* query_parts = gpu_.scratch(ceil_div(nodes, kOthers) * rows);
-    void* key_parts = gpu_.scratch(ceil_div(nodes, kThreadsPerBlock) * rows);
-    kernel::attention_backward_pairs{
-        .projected = projected_,
-        .graph = graph_,
-        .mask = in_.mask,
-        .upstream = upstream,
-        .query_terms = query_terms,
-        .graph_parts = is_split ? wide(graph_parts, nodes) : call.grad_graph,
-        .query_parts = query_parts,
-        .key_parts = key_parts,
-        .samples = in_.samples,
-        .part_samples = runs.length,
-        .nodes = nodes,
-        .channels = in_.channels,
-        .slope = in_.negative_slope}
-        .launch(gpu_, {tiles * runs.count});
-    kernel::attention_backward_values{.projected = projected_,
-                                      .graph = graph_,
+  // From what write_attention_upstream left, to the two maps that are still to be launched.
+  Maps through_pairs(Launcher& gpu, const void* upstream, const void* query_terms,
+                     Output graph_parts) const {
+    void* query_parts = gpu.scratch(ceil_div(in.nodes, kOthers) * rows);
+    void* key_parts = gpu.scratch(ceil_div(in.nodes, kThreadsPerBlock) * rows);
+    kernel::attention_backward_pairs{.projected = projected,
+                                     .graph = graph,
+                                     .mask = in.mask,
+                                     .upstream = upstream,
+                                     .query_terms = query_terms,
+                                     .graph_parts = graph_parts,
+                                     .query_parts = query_parts,
+                                     .key_parts = key_parts,
+                                     .samples = in.samples,
+                                     .part_samples = runs().length,
+                                     .nodes = in.nodes,
+                                     .channels = in.channels,
+                                     .slope = in.negative_slope}
+        .launch(gpu, {result_blocks(in.nodes, in.nodes) * runs().count});
+    const Output grad = wide(gpu.scratch(rows * projected.stride), projected.stride);
+    kernel::attention_backward_values{.projected = projected,
+                                      .graph = graph,
+                                      .score = in.score,
                                       .upstream = upstream,
                                       .query_terms = query_terms,
                                       .query_parts = query_parts,
                                       .key_parts = key_parts,
-                                      .grad_projected = grad_projected,
+                                      .grad_projected = grad.buffer,
                                       .rows = rows,
-                                      .nodes = nodes,
-                                      .graph_columns = graph_.stride,
-                                      .channels = in_.channels,
-                                      .slope = in_.negative_slope}
-        .launch(gpu_, per_chunk());
-    if (!is_split) return {};
-    return {wide(graph_parts, nodes * nodes), runs.count, nodes * nodes, call.grad_graph};
+                                      .nodes = in.nodes,
+                                      .graph_columns = graph.stride,
+                                      .channels = in.channels,
+                                      .slope = in.negative_slope}
+        .launch(gpu, per_chunk(gpu));
+    const LinearMap to_values{.x = narrow(in.x, in.in_channels),
+                              .mask = in.mask,
+                              .weight = narrow(in.weight, in.in_channels),
+                              .rows = rows,
+                              .in_channels = in.in_channels,
+                              .channels = in.channels};
+    const LinearMap to_scores{
+        .x = projected, .mask = in.mask, .rows = rows, .in_channels = in.channels, .channels = 2};
+    return {.weight = {gpu, to_values, grad}, .score = {gpu, to_scores, grad.from(in.channels)}};
   }
 
-  Launcher& gpu_;
-  AttentionInputs in_;
-  Input graph_;
-  Index statistics_start_;
-  LinearMap map_;
-  Output projected_;
+  [[nodiscard]] Grid per_chunk(const Launcher& gpu) const {
+    const int width = width_for(gpu, in.channels);
+    return per_variable(in.samples * ceil_div(in.channels, width), in.nodes, width);
+  }
 };
 
+// Alone, the operator saves no projection, and both directions start by making it.
 inline Attention attention_of(Launcher& gpu, const AttentionInputs& in) {
-  const Index size = projection_rows(in.channels) * in.in_channels;
-  void* projection = gpu.scratch(size);
-  kernel::attention_projection{.weight = in.weight,
-                               .score = in.score,
-                               .projection = projection,
-                               .size = size,
-                               .in_channels = in.in_channels,
-                               .channels = in.channels}
-      .launch(gpu, per_item(size));
-  return {gpu, in, projection, narrow(in.graph, in.nodes)};
+  const Index rows = in.samples * in.nodes;
+  const Index width = projected_width(in.channels);
+  const Output projected = wide(gpu.scratch(rows * width), width);
+  kernel::attention_project{.x = in.x,
+                            .mask = in.mask,
+                            .weight = in.weight,
+                            .score = in.score,
+                            .projected = projected,
+                            .rows = rows,
+                            .in_channels = in.in_channels,
+                            .channels = in.channels}
+      .launch(gpu, per_item(rows));
+  return {.in = in, .projected = projected, .graph = narrow(in.graph, in.nodes)};
 }
 
 inline void plan(const AttentionForward& call, Launcher& gpu) {
   attention_of(gpu, call.in)
-      .forward(narrow(call.out, call.in.channels), call.unrounded_out, call.statistics);
+      .forward(gpu, narrow(call.out, call.in.channels), call.unrounded_out, wide(call.statistics));
 }
 
 inline void plan(const AttentionBackward& call, Launcher& gpu) {
-  attention_of(gpu, call.in)
-      .backward({.out = call.out,
-                 .statistics = call.statistics,
-                 .grad_out = narrow(call.grad_out, call.in.channels),
-                 .grad_x = call.grad_x,
-                 .grad_weight = call.grad_weight,
-                 .grad_score = call.grad_score,
-                 .grad_graph = narrow(call.grad_graph, call.in.nodes)});
+  const AttentionInputs& in = call.in;
+  const Attention attention = attention_of(gpu, in);
+  void* upstream = gpu.scratch(attention.rows * in.channels);
+  void* query_terms = gpu.scratch(4 * attention.rows);
+  kernel::attention_upstream{.projected = attention.projected,
+                             .out = call.out,
+                             .grad_out = call.grad_out,
+                             .statistics = call.statistics,
+                             .upstream = upstream,
+                             .query_terms = query_terms,
+                             .rows = attention.rows,
+                             .channels = in.channels,
+                             .slope = in.negative_slope}
+      .launch(gpu, per_item(attention.rows));
+
+  const Index runs = attention.runs().count;
+  const Index square = in.nodes * in.nodes;
+  Output graph_parts = narrow(call.grad_graph, in.nodes);
+  Unsummed graph_sum;
+  if (call.grad_graph != nullptr && runs > 1) {
+    graph_parts = wide(gpu.scratch(runs * square), in.nodes);
+    graph_sum = {wide(graph_parts.buffer, square), runs, square, narrow(call.grad_graph)};
+  }
+  const auto [weight, score] = attention.through_pairs(gpu, upstream, query_terms, graph_parts);
+  weight.launch(gpu, narrow(call.grad_x, in.in_channels), {}, {&score});
+  sum_parts(gpu, {weight.weight(call.grad_weight), score.weight(call.grad_score), graph_sum});
 }
 
 }  // namespace torch_ginar::kernels::gpu

@@ -20,13 +20,11 @@ inline void plan(const LinearForward& call, Launcher& gpu) {
 
 inline void plan(const LinearBackward& call, Launcher& gpu) {
   const LinearInputs& in = call.in;
-  const LinearMap map = map_of(in);
-  const LinearMap::Gradient gradient(gpu, map);
-  map.backward(gpu, narrow(call.grad_out, in.channels), gradient,
-               narrow(call.grad_x, in.in_channels));
+  const MapGradient gradient(gpu, map_of(in), narrow(call.grad_out, in.channels));
+  gradient.launch(gpu, narrow(call.grad_x, in.in_channels));
   const Index sample = in.nodes * in.channels;
   sum_parts(gpu,
-            {gradient.weight(narrow(call.grad_weight)),
+            {gradient.weight(call.grad_weight),
              {narrow(call.grad_out, sample), in.rows / in.nodes, sample, narrow(call.grad_bias)}});
 }
 

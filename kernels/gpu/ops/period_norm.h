@@ -1,12 +1,12 @@
-// Launches of period_norm.cl and short_sliding_norm.cl.
+// Launches of period_norm.cl and of the two kinds of sliding norm.
 #pragma once
 
 #include "kernels/gpu/core/grids.h"
 
 namespace torch_ginar::kernels::gpu {
 
-// A thread for each period takes constant time per entry, but coalesces only across series that lie
-// side by side. Without those, direct sums stay the quicker up to a longer period.
+// A thread for each period takes constant time per entry, but needs scratch. Direct sums stay the
+// quicker up to a longer period where a block finds its windows' entries in its own cache.
 inline bool is_summed_directly(const WindowLayout& sliding) {
   return sliding.period <= (sliding.stride < kSectorItems ? 32 : 8);
 }
@@ -42,12 +42,11 @@ inline void plan(const PeriodNormForward& call, Launcher& gpu) {
   }
   kernel::sliding_forward{.x = in.x,
                           .mask = in.mask,
-                          .planes = gpu.scratch(4 * size),
+                          .planes = gpu.scratch(4 * windows.period * windows.count),
                           .y = call.y,
                           .mean = call.mean,
                           .std = call.std,
                           .eps = in.eps,
-                          .size = size,
                           .windows = windows}
       .launch(gpu, per_item(windows.count));
 }
@@ -68,8 +67,8 @@ inline void plan(const PeriodNormBackward& call, Launcher& gpu) {
     return;
   }
   const Index size = in.windows.outer * windows.series_size;
-  void* planes = gpu.scratch(4 * size);
   if (is_summed_directly(windows)) {
+    void* planes = gpu.scratch(4 * size);
     kernel::short_sliding_terms{.x = in.x,
                                 .mask = in.mask,
                                 .grad_y = call.grad_y,
@@ -93,21 +92,23 @@ inline void plan(const PeriodNormBackward& call, Launcher& gpu) {
         .launch(gpu, per_item(size));
     return;
   }
+  void* planes = gpu.scratch(4 * windows.period * windows.count);
+  void* ends = gpu.scratch(2 * windows.count);
   kernel::sliding_terms{.x = in.x,
                         .mask = in.mask,
                         .grad_y = call.grad_y,
                         .grad_mean = call.grad_mean,
                         .grad_std = call.grad_std,
                         .planes = planes,
+                        .ends = ends,
                         .eps = in.eps,
-                        .size = size,
                         .windows = windows}
       .launch(gpu, per_item(windows.count));
   kernel::sliding_backward{.x = in.x,
                            .mask = in.mask,
                            .planes = planes,
+                           .ends = ends,
                            .grad_x = call.grad_x,
-                           .size = size,
                            .windows = windows}
       .launch(gpu, per_item(windows.count));
 }

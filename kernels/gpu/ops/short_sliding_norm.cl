@@ -16,7 +16,9 @@ DEVICE void locate_sliding(Window* window, index_t series_size, index_t stride, 
 DEVICE void sliding_moments(Moments* found, GLOBAL const store_t* x, GLOBAL const flag_t* mask,
                             Window window, real eps) {
   Run run = {0, 0, 0, 0};
-  FOR_MY_ENTRIES (at, window) run = extended(run, x, mask, at);
+  FOR_MY_ENTRIES (at, window) {
+    if (is_observed(mask, at)) extend(&run, load(x, at));
+  }
   found->pivot = run.pivot;
   found->offset = run.offset;
   found->std = run_std(run, eps);

@@ -26,11 +26,11 @@ class ScnnGradients : ScnnSteps {
     void* grad_products = nullptr;
     if (has_history) {
       grad_products = gpu.scratch(in.steps * plane);
-      const LinearMap::Gradient gradient(gpu, mix(), /*has_bias=*/true);
-      mix().backward(gpu, narrow(call_.grad_history, in.channels), gradient,
-                     wide(grad_products, in.channels));
-      sum_later(gradient.weight(narrow(call_.grad_out_weight)));
-      sum_later(gradient.bias(narrow(call_.grad_out_bias)));
+      const MapGradient gradient(gpu, mix(), narrow(call_.grad_history, in.channels),
+                                 /*has_bias=*/true);
+      gradient.launch(gpu, wide(grad_products, in.channels));
+      sum_later(gradient.weight(call_.grad_out_weight));
+      sum_later(gradient.bias(call_.grad_out_bias));
     }
     kernel::scnn_gates_backward{.layer = layer,
                                 .grad_products = grad_products,
@@ -146,7 +146,7 @@ class ScnnGradients : ScnnSteps {
   void* phase_sums_ = gpu.scratch(2 * in.cycle * plane);
   void* sent_ = gpu.scratch(kSentPlanes * kept * plane);
   Output spread_back_ = by_variable();
-  std::array<Unsummed, 5> sums_;
+  Sums sums_;
   size_t sum_count_ = 0;
 };
 

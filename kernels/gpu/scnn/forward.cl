@@ -1,16 +1,13 @@
 // An SCNN layer's forward pass. parts.cl has the layout, and docs/kernels.md the derivation.
 
-// Block k shares out row k of a matrix, if there is one.
-// NOLINTBEGIN(bugprone-macro-parentheses): `j` is declared, not evaluated.
-#define FOR_MY_COLUMNS(j, matrix) \
-  for (index_t j = THREAD_ID; j < (BLOCK_ID < (matrix).rows ? (matrix).columns : 0); j += BLOCK)
-// NOLINTEND(bugprone-macro-parentheses)
+// Block k has row k of a matrix, if there is one.
+DEVICE index_t own_row_length(Matrix matrix) { return BLOCK_ID < matrix.rows ? matrix.columns : 0; }
 
 // The power of two that brings a row's strongest weight near kLift. Only their ratios matter, and
 // the faintest then neither underflow in a product nor overflow as a reciprocal.
 DEVICE int row_exponent(Matrix graph, LOCAL real* exchange) {
   real top = 0;
-  FOR_MY_COLUMNS (j, graph) top = fmax(top, fabs(entry(graph, BLOCK_ID, j)));
+  FOR_MY_COLUMNS (j, own_row_length(graph)) top = fmax(top, fabs(entry(graph, BLOCK_ID, j)));
   top = team_reduce(top, BLOCK, true, exchange);
   return top > 0 && top < INFINITY ? ilogb(LIMIT(kLift)) - ilogb(top) : 0;
 }
@@ -23,7 +20,7 @@ KERNEL scnn_periodic(SCNN_PARAMETERS, GLOBAL const store_t* graph, OUTPUT(lifted
   const Matrix weights = NARROW_MATRIX(graph, nodes, nodes);
   const Matrix lifted = MATRIX(lifted, nodes, nodes);
   const int exponent = row_exponent(weights, exchange);
-  FOR_MY_COLUMNS (j, weights)
+  FOR_MY_COLUMNS (j, own_row_length(weights))
     put_entry_at(lifted, position(lifted, BLOCK_ID, j),
                  ldexp(entry(weights, BLOCK_ID, j), exponent));
 

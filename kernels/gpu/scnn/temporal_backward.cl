@@ -105,7 +105,7 @@ KERNEL scnn_inputs_backward(SCNN_PARAMETERS, GLOBAL const store_t* graph,
   const Layer layer = THIS_LAYER;
   const Matrix weights = NARROW_MATRIX(graph, grad_graph ? nodes : 0, nodes);
   const int exponent = row_exponent(weights, exchange);
-  FOR_MY_COLUMNS (j, weights) {
+  FOR_MY_COLUMNS (j, own_row_length(weights)) {
     const index_t at = BLOCK_ID * nodes + j;
     store(grad_graph, at, clamped(ldexp(grad_lifted[at], exponent), LIMIT(kLargestGradient)));
   }

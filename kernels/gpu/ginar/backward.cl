@@ -1,0 +1,78 @@
+// A GinAR layer's backward pass around its pair kernels. These are compiled with those, since they
+// round the factors for them. docs/kernels.md has the derivation.
+
+// From the normalised gates' gradient to that of [fixed | adaptive], and on to what the adaptive
+// convolution's backward pass starts from.
+KERNEL ginar_gates_backward(GLOBAL const store_t* weight, GLOBAL const real* gates,
+                            GLOBAL const real* inverse_std, INPUT(restored), INPUT(embedded),
+                            INPUT(adaptive), GLOBAL const real* saved, GLOBAL real* grad_gates,
+                            GLOBAL real* grad_joined, GLOBAL real* upstream, GLOBAL real* row_terms,
+                            index_t statistics_start, index_t rows, index_t nodes, index_t channels,
+                            index_t features) {
+  SHARED real left[LEFT_TILE];
+  SHARED real right[RIGHT_TILE];
+  const Place me = my_place(nodes, 1);
+  const index_t end = me.base + nodes;
+  const Matrix both = WIDE_MATRIX(grad_joined, end, 2 * channels);
+  through_norms(grad_gates, gates, inverse_std, me.base + me.node, end, rows, channels, left);
+  through_gate_weight(both, grad_gates, weight, me.base + me.node, 0, channels, left, right);
+
+  const Matrix grad_adaptive = {grad_joined, NONE, channels, 2 * channels, end, channels, true};
+  const Matrix restored = MATRIX(restored, end, channels);
+  const Matrix embedded = MATRIX(embedded, end, features);
+  const Matrix adaptive = MATRIX(adaptive, end, channels);
+  write_conv_upstream(upstream, row_terms, grad_adaptive, restored, embedded, adaptive,
+                      saved + statistics_start, me, left, right);
+}
+
+// Completes the gradient of `restored` in `total`, which comes in with the scan's part, and goes on
+// to what the attention's backward pass starts from. `upstream` comes in with the adaptive
+// convolution's part.
+KERNEL ginar_restore_backward(GLOBAL const real* grad_joined, GLOBAL const real* grad_embedded,
+                              GLOBAL const store_t* conv_weight, GLOBAL const store_t* adjacency,
+                              GLOBAL const flag_t* unused, GLOBAL const flag_t* kept,
+                              INPUT(projected), GLOBAL const real* saved, GLOBAL real* total,
+                              GLOBAL real* upstream, GLOBAL real* query_terms, real kept_scale,
+                              real slope, index_t attended_start, index_t statistics_start,
+                              index_t neighbours_start, index_t rows, index_t nodes,
+                              index_t channels, index_t features) {
+  SHARED real left[LEFT_TILE];
+  SHARED real right[RIGHT_TILE];
+  const index_t first_row = BLOCK_ID * BLOCK;
+  const Matrix sum = WIDE_MATRIX(total, rows, channels);
+  const Matrix passed_on = WIDE_MATRIX(upstream, rows, channels);
+  const Matrix grad_fixed = {grad_joined, NONE, 0, 2 * channels, rows, channels, true};
+  const GivenGraph given = {adjacency, saved + neighbours_start, nodes};
+  ROLLED
+  for (index_t first = 0; first < channels; first += GROUP) {
+    real sums[GROUP] = {0};
+    add_propagated(sums, grad_fixed, given, true, first_row, first + my_column(0));
+    add_to_sums(sums, GROUP, sum, first_row, first);
+    add_to_sums(sums, GROUP, passed_on, first_row, first);
+    write_sums(sum, first_row, first, sums, GROUP);
+  }
+  GLOBAL_BARRIER();
+
+  const Matrix grads = WIDE_MATRIX(grad_embedded, rows, features);
+  const Matrix map = NARROW_MATRIX(conv_weight, features, channels);
+  ROLLED
+  for (index_t first = 0; first < channels; first += OTHERS) {
+    real sums[OTHERS] = {0};
+    add_matrix_product(sums, grads, false, map, false, first_row, first, 0, features, left, right);
+    add_to_sums(sums, OTHERS, sum, first_row, first);
+    write_sums(sum, first_row, first, sums, OTHERS);
+    BARRIER();
+  }
+
+  const Share share = {unused, kept, kept_scale};
+  const bool is_whole = !unused && !kept;
+  FOR_MY_QUADS (column, is_whole ? 0 : channels, r) {
+    real quad[4];
+    read_share(quad, sum, share, first_row + my_row(r), column);
+    write_quad(passed_on, first_row + my_row(r), column, quad);
+  }
+  const Matrix grad_attended = WIDE_MATRIX(is_whole ? total : upstream, rows, channels);
+  const Matrix projected = MATRIX(projected, rows, channels);
+  write_attention_upstream(upstream, query_terms, grad_attended, projected, saved + attended_start,
+                           saved + statistics_start, slope, left);
+}

@@ -1,0 +1,42 @@
+// The gradients of a GinAR layer's parameters that have a row for each variable.
+
+// A block takes a variable. It sums its rows of `graph_parts` into the first part, and its rows of
+// `grad_embedded` into `grad_node_bias`; then it takes both back to its own parameters.
+KERNEL ginar_variables_backward(GLOBAL const store_t* source, GLOBAL const store_t* target,
+                                GLOBAL const store_t* embedding_weight,
+                                GLOBAL const real* grad_embedded, GLOBAL real* graph_parts,
+                                GLOBAL real* grad_scores, GLOBAL real* grad_node_bias,
+                                GLOBAL store_t* grad_source, GLOBAL store_t* grad_embedding,
+                                index_t parts, index_t samples, index_t nodes, index_t rank,
+                                index_t features, index_t embedding_size) {
+  SHARED real exchange[BLOCK];
+  FOR_MY_COLUMNS (j, parts > 1 ? nodes : 0) {
+    real sum = 0;
+    for (index_t part = 0; part < parts; ++part)
+      sum += graph_parts[(part * nodes + BLOCK_ID) * nodes + j];
+    graph_parts[BLOCK_ID * nodes + j] = sum;
+  }
+  const LearnedGraph learned = {source, target, nodes, rank};
+  const Matrix grad_graph = WIDE_MATRIX(graph_parts, nodes, nodes);
+  write_score_gradients(grad_scores + BLOCK_ID * nodes, learned, grad_graph, exchange);
+  write_source_gradient(grad_source, learned, grad_scores + BLOCK_ID * nodes, exchange);
+
+  GLOBAL real* mine = grad_node_bias + BLOCK_ID * features;
+  ROLLED
+  for (index_t first = 0; first < features; first += GROUP) {
+    const index_t feature = first + THREAD_ID % GROUP;
+    real sum = 0;
+    for (index_t sample = THREAD_ID / GROUP; sample < samples && feature < features;
+         sample += BLOCK / GROUP)
+      sum += grad_embedded[(sample * nodes + BLOCK_ID) * features + feature];
+    sum = spaced_reduce(sum, BLOCK / GROUP, GROUP, false, exchange);
+    if (THREAD_ID < GROUP && feature < features) mine[feature] = sum;
+    GLOBAL_BARRIER();
+  }
+  FOR_MY_COLUMNS (k, embedding_size) {
+    real sum = 0;
+    for (index_t feature = 0; feature < features; ++feature)
+      sum += mine[feature] * load(embedding_weight, feature * embedding_size + k);
+    store(grad_embedding, BLOCK_ID * embedding_size + k, sum);
+  }
+}
