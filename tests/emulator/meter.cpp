@@ -52,8 +52,11 @@ class MeteredSession final : public CudaSession {
 
   void launch(const kernels::gpu::Launch& launch,
               std::initializer_list<kernels::gpu::Argument> arguments) override {
-    // Later launches follow the edges that this one lists, so it first runs whole.
-    if (launch.kernel == "mix_graphs") CudaSession::launch(launch, arguments);
+    if (launch.kernel == "ginar_prepare") {
+      // Later launches follow the edges that its first `nodes` blocks list, so those all run.
+      const auto nodes = std::get<kernels::Index>(*(arguments.end() - 5));
+      CudaSession::launch({launch.kernel, nodes, launch.width}, arguments);
+    }
     emulator::TrafficCounter counter(
         buffers_, range_of(__start_shared_memory, __stop_shared_memory - __start_shared_memory));
     metered_schedule.observer = active_counter = &counter;
