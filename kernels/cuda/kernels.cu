@@ -4,8 +4,6 @@
 #include <map>
 #include <stdexcept>
 #include <string>
-#include <tuple>
-#include <utility>
 
 #include "kernels/cuda/dialect.h"
 #include "kernels/cuda/launch.h"
@@ -16,31 +14,38 @@ namespace {
 using Arguments = std::initializer_list<gpu::Argument>;
 using Table = std::map<std::string_view, std::function<cudaError_t(dim3, Arguments, cudaStream_t)>>;
 
+union Value {
+  const void* buffer;
+  index_t index;
+  real number;
+};
+
 // Throws if the plan's argument is not of the parameter's kind.
 template <class Parameter>
-Parameter converted(const gpu::Argument& argument) {
+Value converted(const gpu::Argument& argument) {
   if constexpr (std::is_pointer_v<Parameter>) {
-    return static_cast<Parameter>(const_cast<void*>(std::get<const void*>(argument)));
+    return {.buffer = std::get<const void*>(argument)};
   } else if constexpr (std::is_integral_v<Parameter>) {
-    return std::get<Index>(argument);
+    return {.index = std::get<Index>(argument)};
   } else {
-    return static_cast<Parameter>(std::get<double>(argument));
+    return {.number = static_cast<real>(std::get<double>(argument))};
   }
 }
 
+// Not through a tuple: nvcc cannot instantiate one of a hundred parameters.
 template <class... Parameters>
 Table::mapped_type starter(void (*kernel)(Parameters...)) {
   return [kernel](dim3 grid, Arguments arguments, cudaStream_t stream) {
-    if (arguments.size() != sizeof...(Parameters)) return cudaErrorInvalidValue;
-    auto values = [&]<size_t... Position>(std::index_sequence<Position...>) {
-      return std::tuple{converted<Parameters>(arguments.begin()[Position])...};
-    }(std::index_sequence_for<Parameters...>{});
-    return std::apply(
-        [&](auto&... value) {
-          void* addresses[] = {static_cast<void*>(&value)...};
-          return cudaLaunchKernel(kernel, grid, dim3(BLOCK), addresses, 0, stream);
-        },
-        values);
+    constexpr size_t kCount = sizeof...(Parameters);
+    if (arguments.size() != kCount) return cudaErrorInvalidValue;
+    static constexpr Value (*kConversions[])(const gpu::Argument&) = {converted<Parameters>...};
+    Value values[kCount];
+    void* addresses[kCount];
+    for (size_t i = 0; i < kCount; ++i) {
+      values[i] = kConversions[i](arguments.begin()[i]);
+      addresses[i] = &values[i];
+    }
+    return cudaLaunchKernel(kernel, grid, dim3(BLOCK), addresses, 0, stream);
   };
 }
 

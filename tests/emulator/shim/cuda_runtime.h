@@ -36,6 +36,14 @@ struct Fragments {
 };
 void multiply_in_warp(Fragments& mine);
 void fail(cudaError_t status);
+
+// The runtime takes an argument's bytes, whatever type the host kept them in.
+template <class Parameter>
+Parameter copy_of(const void* argument) {
+  Parameter value;
+  std::memcpy(static_cast<void*>(&value), argument, sizeof value);
+  return value;
+}
 }  // namespace emulator
 
 inline void __syncthreads() { emulator::wait_for_block(); }
@@ -51,7 +59,7 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 bloc
                              size_t /*dynamic shared memory*/, cudaStream_t stream) {
   return emulator::run_grid(grid, block, stream, [&] {
     [&]<size_t... Index>(std::index_sequence<Index...>) {
-      kernel(*static_cast<Parameters*>(arguments[Index])...);
+      kernel(emulator::copy_of<Parameters>(arguments[Index])...);
     }(std::index_sequence_for<Parameters...>{});
   });
 }
