@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <variant>
 
+#include "kernels/edge_calls.h"
 #include "kernels/ginar_statistics.h"
 #include "kernels/scnn_parts.h"
 
@@ -432,6 +433,8 @@ using Call =
                  GraphConvForward, GraphConvBackward, GraphPropagate, ScanForward, ScanBackward,
                  CellForward, CellBackward, ScnnForward, ScnnBackward, LinearForward,
                  LinearBackward, MixForward, MixBackward, GinarForward, GinarBackward, HeadForward,
-                 HeadBackward, SimilarityForward, SimilarityBackward>;
+                 HeadBackward, SimilarityForward, SimilarityBackward, EdgeAttentionForward,
+                 EdgeAttentionBackward, EdgeConvForward, EdgeConvBackward, EdgeNormForward,
+                 EdgeNormBackward, EdgePropagateForward, EdgePropagateBackward>;
 
 }  // namespace torch_ginar::kernels

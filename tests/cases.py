@@ -34,7 +34,11 @@ class Case:
 
     @property
     def floating(self):
-        return {name: tensor for name, tensor in self.tensors.items() if not name.endswith("mask")}
+        return {
+            name: tensor
+            for name, tensor in self.tensors.items()
+            if not name.endswith(("mask", "edge_index"))
+        }
 
     def replacing(self, **tensors):
         merged = {**self.tensors, **tensors}
@@ -48,7 +52,7 @@ class Case:
 
     def call(self, module=ops):
         function = getattr(module, self.name, None)
-        if function is None:  # a private operator has no wrapper in Python
+        if function is None:  # not every operator has a function of its own name
             function = functools.partial(getattr(operators, self.name), backend=current_backend())
         return as_tuple(function(**self.tensors, **self.options))
 
@@ -189,6 +193,43 @@ def spatial_norm(size, channels=5, batch=(2,), eps=1e-2):
     return Case("spatial_norm", tensors, {"eps": eps})
 
 
+def random_edges(size, most=40):
+    """In no order and some twice: each variable gets one from the last, and up to `most` more."""
+    targets = torch.arange(size).repeat_interleave(1 + torch.randint(min(size, most) + 1, (size,)))
+    sources = torch.randint(max(size, 1), targets.shape)
+    sources[targets.diff(prepend=torch.tensor([-1])) != 0] = size - 1
+    return torch.stack([sources, targets])[:, torch.randperm(len(targets))]
+
+
+def on_edges(case, edge_index=None):
+    """The same operator on an edge list, with new weights."""
+    edge_index = random_edges(case.tensors["x"].shape[-2]) if edge_index is None else edge_index
+    weights = {
+        name: rand(edge_index.shape[1]) + 0.05
+        for name in ("graph", "weights")
+        if name in case.tensors
+    }
+    return Case(
+        f"{case.name}_on_edges", case.tensors | weights | {"edge_index": edge_index}, case.options
+    )
+
+
+def edge_attention(*sizes, **options):
+    return on_edges(interposition_attention(*sizes, **options))
+
+
+def edge_graph_conv(*sizes, **options):
+    return on_edges(adaptive_graph_conv(*sizes, **options))
+
+
+def edge_spatial_norm(*sizes, **options):
+    return on_edges(spatial_norm(*sizes, **options))
+
+
+def edge_propagate(*sizes, **options):
+    return on_edges(graph_propagate(*sizes, **options))
+
+
 def scnn_fusion(size, channels=5, batch=(2,), steps=3, cycle=2):
     names = ["x", "long_y", "seasonal_y", "short_y", "spatial_y"]
     names += ["short_mean", "short_std", "spatial_mean", "spatial_std"]
@@ -216,6 +257,7 @@ def scnn_block(size, channels=5, batch=(2,), steps=7, cycle=2, recent=3, horizon
     return Case("scnn_block", tensors, {"cycle": cycle} | options)
 
 
+ON_EDGES = [edge_attention, edge_graph_conv, edge_spatial_norm, edge_propagate]
 BUILDERS = [
     local_softmax,
     period_norm,
@@ -233,6 +275,7 @@ BUILDERS = [
     ginar_block,
     ginar_head,
     similarity_graph,
+    *ON_EDGES,
 ]
 
 WITH_CPU_KERNELS = [

@@ -153,6 +153,30 @@ def spatial_norm(x, weights, mask=None, *, eps=1e-5):
     return seen[..., None] * (x - mean.mT) / std.mT, mean.mT, std.mT
 
 
+def dense(weights, edge_index, x):
+    weights = torch.ones(edge_index.shape[1]).to(x) if weights is None else weights
+    square = x.new_zeros(x.shape[-2], x.shape[-2])
+    return square.index_put((edge_index[1], edge_index[0]), weights, accumulate=True)
+
+
+def interposition_attention_on_edges(x, edge_index, graph=None, **others):
+    return interposition_attention(x, graph=dense(graph, edge_index, x), **others)
+
+
+def adaptive_graph_conv_on_edges(x, embedding, edge_index):
+    counts = dense(None, edge_index, x)
+    scores = (embedding @ embedding.mT).relu().where(counts > 0, -1e300)
+    return x + normalise(counts * scores.softmax(-1)) @ x
+
+
+def spatial_norm_on_edges(x, weights, edge_index, **others):
+    return spatial_norm(x, dense(weights, edge_index, x), **others)
+
+
+def graph_propagate_on_edges(x, graph, edge_index):
+    return graph_propagate(x, dense(graph, edge_index, x))
+
+
 def scnn_fusion(periodic, weight, mix, mix_bias, recent, **parts):
     now = torch.cat(list(parts.values()), -1)
     before = torch.cat([0 * now[:, :1], now[:, :-1]], 1)

@@ -10,6 +10,9 @@ MODULES = {
     "PeriodNorm": lambda **_: nn.PeriodNorm(4, dim=1, sliding=True),
     "SpatialNorm": lambda **where: nn.SpatialNorm(6, **where),
     "InterpositionAttention": lambda **where: nn.InterpositionAttention(6, 8, **where),
+    "AttentionWithHeads": lambda **where: nn.InterpositionAttention(
+        None, 6, in_channels=8, heads=2, node_dim=1, **where
+    ),
     "AdaptiveGraphConv": lambda **where: nn.AdaptiveGraphConv(6, 8, **where),
     "GinARLayer": lambda **where: nn.GinARLayer(6, 8, **where),
     "SCNNLayer": lambda **where: nn.SCNNLayer(6, 3, cycle=4, short_period=3, **where),

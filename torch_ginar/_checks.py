@@ -2,13 +2,19 @@
 
 import math
 from numbers import Integral, Real
+from typing import Any
 
 
-def require_counts(*, least: int = 1, **counts: object) -> None:
-    for name, value in counts.items():
+def require_integers(**integers: object) -> None:
+    for name, value in integers.items():
         if isinstance(value, bool) or not isinstance(value, Integral):
             raise TypeError(f"{name} must be an integer, got {value!r}")
-        if int(value) < least:
+
+
+def require_counts(*, least: int = 1, **counts: Any) -> None:
+    for name, value in counts.items():
+        require_integers(**{name: value})
+        if value < least:
             raise ValueError(f"{name} must be at least {least}, got {value}")
 
 

@@ -1,4 +1,8 @@
-"""The fused operators. Masks are boolean and broadcastable, and True means observed."""
+"""The fused operators. Masks are boolean and broadcastable, and True means observed.
+
+`edge_index` is int64 [2, E], with the sources j in row 0 and the targets i in row 1, in any order.
+With it, `graph` or `weights` has a number for each edge, and all other pairs weigh nothing.
+"""
 
 from torch import Tensor
 
@@ -60,12 +64,21 @@ def period_norm(
 
 
 def spatial_norm(
-    x: Tensor, weights: Tensor, mask: Tensor | None = None, *, eps: float = 1e-5
+    x: Tensor,
+    weights: Tensor,
+    mask: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+    edge_index: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Normalises variable i by the observed variables j, in proportion to weights[i, j].
 
-    x [..., N, C], weights [N, N] >= 0, mask [..., N] -> (y, mean, std), each shaped like x
+    x [..., N, C], weights [N, N] or [E] >= 0, mask [..., N] -> (y, mean, std), each shaped like x
     """
+    if edge_index is not None:
+        return operators.spatial_norm_on_edges(
+            x, weights, edge_index, mask, eps=eps, backend=current_backend()
+        )
     return operators.spatial_norm(x, weights, mask, eps=eps, backend=current_backend())
 
 
@@ -77,27 +90,44 @@ def interposition_attention(
     mask: Tensor | None = None,
     *,
     negative_slope: float = 0.01,
+    edge_index: Tensor | None = None,
 ) -> Tensor:
     """Rebuilds every variable from the observed ones, by graph-weighted attention.
 
-    x [..., N, Cin], weight [C, Cin], score [2, C], graph [N, N] >= 0, mask [..., N]
+    x [..., N, Cin], weight [C, Cin], score [2, C], graph [N, N] or [E] >= 0, mask [..., N]
     -> [..., N, C]
     """
+    if edge_index is not None:
+        return operators.interposition_attention_on_edges(
+            *(x, weight, score, edge_index, graph, mask),
+            negative_slope=negative_slope,
+            backend=current_backend(),
+        )
     return operators.interposition_attention(
         x, weight, score, graph, mask, negative_slope=negative_slope, backend=current_backend()
     )
 
 
-def adaptive_graph_conv(x: Tensor, embedding: Tensor) -> Tensor:
+def adaptive_graph_conv(
+    x: Tensor, embedding: Tensor, *, edge_index: Tensor | None = None
+) -> Tensor:
     """x + softmax(ReLU(embedding @ embedding.mT)) @ x.
 
-    x [..., N, C], embedding [..., N, E] -> [..., N, C]
+    x [..., N, C], embedding [..., N, features] -> [..., N, C]
+
+    On edges the softmax is over a variable's incoming ones, and without any it keeps its x.
     """
+    if edge_index is not None:
+        return operators.adaptive_graph_conv_on_edges(
+            x, embedding, edge_index, backend=current_backend()
+        )
     return operators.adaptive_graph_conv(x, embedding, backend=current_backend())
 
 
-def graph_propagate(x: Tensor, graph: Tensor) -> Tensor:
-    """graph @ x, skipping the zeros of a sparse graph: x [..., N, C], graph [N, N]."""
+def graph_propagate(x: Tensor, graph: Tensor, *, edge_index: Tensor | None = None) -> Tensor:
+    """graph @ x, skipping the zeros of a sparse graph: x [..., N, C], graph [N, N] or [E]."""
+    if edge_index is not None:
+        return operators.graph_propagate_on_edges(x, graph, edge_index, backend=current_backend())
     return operators.graph_propagate(x, graph, backend=current_backend())
 
 

@@ -73,18 +73,22 @@ namespace {
 
 bool needs_recording(const Arguments& arguments) {
   bool wanted = false;
-  arguments.for_each_tensor([&](const std::string& name, const at::Tensor& tensor) {
-    arguments.require(arguments.backend() == kReference || !tensor._fw_grad(0).defined(), name,
-                      " has a forward-mode tangent, which needs "
-                      "`with torch_ginar.use_backend(\"reference\"):`");
-    wanted |= tensor.requires_grad();
-  });
+  arguments.for_each_tensor(
+      [&](const std::string&, const at::Tensor& tensor) { wanted |= tensor.requires_grad(); });
   return wanted && at::GradMode::is_enabled();
+}
+
+bool has_tangent(const Arguments& arguments) {
+  bool found = false;
+  arguments.for_each_tensor(
+      [&](const std::string&, const at::Tensor& tensor) { found |= tensor._fw_grad(0).defined(); });
+  return found;
 }
 
 }  // namespace
 
 Tensors differentiable_results(const Registered& op, const Arguments& arguments) {
+  if (has_tangent(arguments)) return aten_results(op, arguments);
   if (uses_reference(op, arguments)) return reference_results(op, arguments);
   if (!needs_recording(arguments)) {
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
@@ -98,7 +102,7 @@ Tensors differentiable_results(const Registered& op, const Arguments& arguments)
 }
 
 Tensors differentiable_gradients(const Registered& op, const Arguments& arguments) {
-  const bool second_derivative = needs_recording(arguments);
+  const bool second_derivative = needs_recording(arguments) || has_tangent(arguments);
   if (second_derivative || uses_reference(op, arguments)) {
     return reference_gradients(op, arguments, second_derivative);
   }

@@ -27,9 +27,9 @@ void check_tensor_kinds(const Registered& op, const Arguments& arguments) {
                       " must be a dense tensor; call to_dense() on a sparse one");
     arguments.require(tensor.device() == lead.device(), name, " must be on the device of ",
                       lead_name, ", ", lead.device(), ", got ", tensor.device());
-    if (is_mask(name)) {
-      arguments.require(tensor.scalar_type() == at::kBool, name, " must have dtype bool, got ",
-                        tensor.dtype());
+    if (const auto discrete = discrete_type(name)) {
+      arguments.require(tensor.scalar_type() == discrete, name, " must have dtype ",
+                        discrete == at::kBool ? "bool" : "int64", ", got ", tensor.dtype());
     } else {
       const at::ScalarType wanted = name == "statistics" ? at::toOpMathType(type) : type;
       arguments.require(tensor.scalar_type() == wanted, name, " must have dtype ",
@@ -126,6 +126,13 @@ Tensors reference_results(const Registered& op, const Arguments& arguments) {
                                        lead.options().dtype(at::toOpMathType(lead.scalar_type()))));
   }
   return results;
+}
+
+Tensors aten_results(const Registered& op, const Arguments& arguments) {
+  check_forward(op, arguments);  // while it still names the caller's backend
+  Arguments plain = arguments;
+  plain.set("backend", std::string(kReference));
+  return reference_results(op, plain);
 }
 
 Tensors compute_results(const Registered& op, const Arguments& arguments) {

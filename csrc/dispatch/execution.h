@@ -25,6 +25,8 @@ bool uses_reference(const Registered& op, const Arguments& arguments);
 
 Tensors allocate_results(const Registered& op, const Arguments& arguments);
 Tensors reference_results(const Registered& op, const Arguments& arguments);
+// The reference down to its last part, for torch.func and forward mode, which no kernel serves.
+Tensors aten_results(const Registered& op, const Arguments& arguments);
 Tensors compute_results(const Registered& op, const Arguments& arguments);
 
 // One per floating input; of size 0 where the input is None or its gradient was not asked for.

@@ -15,13 +15,17 @@ namespace torch_ginar {
 
 using Names = std::vector<std::string>;
 
-inline bool is_mask(std::string_view input) { return input.ends_with("mask"); }
+// The dtype of an input that is not floating.
+inline std::optional<at::ScalarType> discrete_type(std::string_view input) {
+  if (input.ends_with("mask")) return at::kBool;
+  return input == "edge_index" ? std::optional(at::kLong) : std::nullopt;
+}
 
 // Gives these schemas, each with a last option `str backend="auto"`:
 //   name(inputs, *, options) -> outputs
 //   name_forward(inputs, *, options) -> outputs, statistics        (only with statistics)
 //   name_backward(grad_outputs, saved, inputs, *, options) -> one gradient per floating input
-// The first input sets the dtype and device. Every tensor input but a mask is floating.
+// The first input sets the dtype and device.
 struct Signature {
   std::string name;
   std::string inputs;

@@ -72,12 +72,6 @@ Implementation promoting(const c10::OperatorHandle& handle) {
   };
 }
 
-Tensors transformed_results(const Registered& op, const Arguments& arguments) {
-  arguments.require(arguments.backend() == kReference,
-                    "torch.func transforms need `with torch_ginar.use_backend(\"reference\"):`");
-  return reference_results(op, arguments);
-}
-
 void implement(const Registered& op, const c10::OperatorHandle& handle,
                std::initializer_list<c10::DispatchKey> keys, const Implementation& implementation) {
   for (const c10::DispatchKey key : keys) {
@@ -94,7 +88,7 @@ void implement_forward(const Registered& op, const c10::OperatorHandle& handle) 
   implement(op, handle, {Meta}, allocate_results);
   implement(op, handle, {Autograd}, differentiable_results);
   implement(op, handle, {AutocastCPU, AutocastCUDA}, promoting(handle));
-  implement(op, handle, {FuncTorchDynamicLayerFrontMode}, transformed_results);
+  implement(op, handle, {FuncTorchDynamicLayerFrontMode}, aten_results);
 }
 
 void implement_backward(const Registered& op) {
@@ -129,7 +123,8 @@ c10::OperatorHandle register_operator(std::unique_ptr<Operator> definition) {
 
   Names floating_inputs;
   for (const c10::Argument& argument : handle.schema().arguments()) {
-    if (argument.type()->isSubtypeOf(*c10::OptionalType::ofTensor()) && !is_mask(argument.name())) {
+    if (argument.type()->isSubtypeOf(*c10::OptionalType::ofTensor()) &&
+        !discrete_type(argument.name())) {
       floating_inputs.push_back(argument.name());
     }
   }

@@ -3,6 +3,7 @@
 
 #include <ATen/ATen.h>
 
+#include <functional>
 #include <limits>
 
 #include "kernels/calls.h"
@@ -29,8 +30,14 @@ auto with_limits(const at::Tensor& tensor, const auto& body) {
                                              : body(kernels::Limits<float>{});
 }
 
-// A graph [N, N] as [samples..., N, N]. Each sample's part of its gradient saturates, as in the
-// kernels.
+inline at::Tensor lifted_if_faint(const at::Tensor& weights, const at::Tensor& totals) {
+  return with_limits(weights, [&](auto limits) {
+    return at::where(totals < limits.kFaint, weights * limits.kLift, weights);
+  });
+}
+
+// A graph with the samples' dimensions in front. Each sample's part of its gradient saturates, as
+// in the kernels.
 inline at::Tensor graph_per_sample(const at::Tensor& graph, c10::SymIntArrayRef samples) {
   c10::SymDimVector shape(samples.begin(), samples.end());
   shape.append(graph.sym_sizes().begin(), graph.sym_sizes().end());
@@ -58,13 +65,19 @@ inline at::Tensor softmax_shift(const at::Tensor& scores) {
 // The weighted mean and deviation along `dim`, in two passes around a pivot. Both are 0 where
 // the weights are.
 struct Moments {
-  Moments(const at::Tensor& values, const at::Tensor& weights, int64_t dim, double eps) {
-    const at::Tensor shares = divide_or_zero(weights, weights.sum(dim, /*keepdim=*/true));
-    const auto average = [&](const at::Tensor& terms) { return terms.sum(dim, /*keepdim=*/true); };
-    pivot = average(shares * values).detach();
-    offset = average(shares * (values - pivot));
-    const at::Tensor deviations = values - pivot - offset;
-    std = (average(shares * deviations * deviations) + eps).sqrt();
+  Moments(const at::Tensor& values, const at::Tensor& weights, int64_t dim, double eps)
+      : Moments(
+            values, divide_or_zero(weights, weights.sum(dim, /*keepdim=*/true)), eps,
+            [dim](const at::Tensor& terms) { return terms.sum(dim, /*keepdim=*/true); },
+            std::identity()) {}
+
+  // For any windows: `sum` adds up each one's terms, and `spread` hands a sum back to its values.
+  Moments(const at::Tensor& values, const at::Tensor& shares, double eps, const auto& sum,
+          const auto& spread) {
+    pivot = sum(shares * values).detach();
+    offset = sum(shares * (values - spread(pivot)));
+    const at::Tensor deviations = values - spread(pivot) - spread(offset);
+    std = (sum(shares * deviations * deviations) + eps).sqrt();
   }
 
   [[nodiscard]] at::Tensor mean() const { return pivot + offset; }

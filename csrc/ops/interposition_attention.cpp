@@ -1,5 +1,5 @@
 #include "csrc/dispatch/operator.h"
-#include "csrc/ops/formulas.h"
+#include "csrc/ops/attention_formula.h"
 #include "csrc/ops/unrounded.h"
 
 namespace torch_ginar {
@@ -18,39 +18,19 @@ class InterpositionAttentionOperator final : public Operator {
                   .costly_gradient = "graph"}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
-    arguments.require_dims("x", 2, "[..., N, Cin]");
-    arguments.require_dims("weight", 2, "[C, Cin]");
+    const Shape out = check_attention(arguments);
     const at::Tensor x = arguments.tensor("x");
     const c10::SymInt nodes = x.sym_size(-2);
-    const c10::SymInt channels = arguments.tensor("weight").sym_size(0);
-    arguments.require_shape("weight", {channels, x.sym_size(-1)});
-    arguments.require_shape("score", {2, channels});
     arguments.require_shape("graph", {nodes, nodes});
-    arguments.require_mask(shape_of(x, 1));
-    std::ignore = arguments.non_negative("negative_slope");
-    return {shape_of(x, 1, {channels}), shape_of(x, 2, {2 + unrounded_rows(x, channels), nodes})};
+    return {out, shape_of(x, 2, {2 + unrounded_rows(x, out.back()), nodes})};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
-    const at::Tensor x = arguments.tensor("x");
-    const at::Tensor score = arguments.tensor("score");
-    const at::Tensor mask = arguments.mask(shape_of(x, 1));
-    const double slope = arguments["negative_slope"].toDouble();
-    const at::Tensor h = at::linear(mask.defined() ? at::where(mask.unsqueeze(-1), x, 0) : x,
-                                    arguments.tensor("weight"));
-    const at::Tensor scores =
-        at::leaky_relu(h.matmul(score[0]).unsqueeze(-1) + h.matmul(score[1]).unsqueeze(-2), slope);
-    const OptionalTensor graph = arguments.optional("graph");
-    at::Tensor edges = graph ? graph_per_sample(*graph, shape_of(x, 2)) : at::ones({}, x.options());
-    if (mask.defined()) edges = at::where(mask.unsqueeze(-2), edges, 0);
-
-    const at::Tensor weights = with_limits(x, [&](auto limits) {
-      const at::Tensor ranks = at::where(edges < limits.kFaint, scores - limits.kLogLift, scores);
-      const at::Tensor shift = softmax_shift(at::where(edges != 0, ranks, kMinusInfinity));
-      return edges * (scores - shift).clamp_max(limits.kExponentCap).exp();
-    });
-    const at::Tensor total = weights.sum(-1, /*keepdim=*/true);
-    return {at::leaky_relu(divide_or_zero(weights.matmul(h), total), slope)};
+    const auto [formula, graph] = attention_formula(arguments);
+    const at::Tensor weights = formula.dense_weights(graph);
+    const at::Tensor mixed =
+        divide_or_zero(weights.matmul(formula.values()), weights.sum(-1, /*keepdim=*/true));
+    return {at::leaky_relu(mixed, arguments["negative_slope"].toDouble())};
   }
 
   void forward(Session& session, const Arguments& arguments,

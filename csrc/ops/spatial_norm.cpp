@@ -31,10 +31,7 @@ class SpatialNormOperator final : public Operator {
     at::Tensor weights =
         graph_per_sample(arguments.tensor("weights"), mask.defined() ? shape_of(x, 2) : Shape{});
     if (mask.defined()) weights = at::where(mask.unsqueeze(-2), weights, 0);
-    weights = with_limits(x, [&](auto limits) {
-      const at::Tensor is_faint = weights.detach().sum(-1, /*keepdim=*/true) < limits.kFaint;
-      return at::where(is_faint, weights * limits.kLift, weights);
-    });
+    weights = lifted_if_faint(weights, weights.detach().sum(-1, /*keepdim=*/true));
     const Moments moments(x.unsqueeze(-3), weights.unsqueeze(-1), -2, arguments["eps"].toDouble());
     return {zero_where_masked(moments.normalised(x.unsqueeze(-2)).squeeze(-2), rows),
             moments.mean().squeeze(-2), moments.std.squeeze(-2)};

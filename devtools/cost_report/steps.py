@@ -115,6 +115,7 @@ def benchmark_tasks() -> list[Task]:
     """The models, and the operators that they use at other shapes or not at all."""
     names = ["gated_scan", "local_softmax", "grouped_softmax", "period_norm", "contiguous_norm"]
     names += ["sliding_norm", "spatial_norm", "interposition_attention"]
+    names += ["adaptive_graph_conv", "ginar_cell", "edge_attention", "edge_spatial_norm"]
     return [*model_tasks(), *map(task, names)]
 
 

@@ -12,6 +12,8 @@ namespace torch_ginar::kernels::cpu {
 struct ThreadPool {
   Index threads;
   void (*run)(Index tasks, void (*task)(const void*, Index), const void* context);
+  // The most that the threads' own copies of an [N, N] gradient may take together.
+  Index most_copied_bytes = Index{64} << 20U;
 };
 
 // `type` is float32 or float64: callers widen the 16-bit types.

@@ -1,6 +1,10 @@
 // All CPU kernels, compiled once per instruction set into a namespace of that name.
 #include <stdexcept>
 
+#include "kernels/cpu/edges/attention.h"
+#include "kernels/cpu/edges/graph_conv.h"
+#include "kernels/cpu/edges/propagate.h"
+#include "kernels/cpu/edges/spatial_norm.h"
 #include "kernels/cpu/ginar/cell.h"
 #include "kernels/cpu/ginar/mix.h"
 #include "kernels/cpu/ops/adaptive_graph_conv.h"

@@ -53,6 +53,7 @@
 namespace torch_ginar::kernels::cuda {
 namespace {
 
+using gpu::kEdgeTeam;
 using gpu::kSpatialChannels;
 using index_t = Index;
 using flag_t = std::uint8_t;

@@ -67,6 +67,9 @@ Table::mapped_type starter(void (*kernel)(Parameters...)) {
 #include "kernels/gpu/ops/long_sliding_norm.cl"
 #include "kernels/gpu/ops/spatial_tiles.cl"
 #include "kernels/gpu/ops/spatial_norm.cl"
+#include "kernels/gpu/edges/edges.cl"
+#include "kernels/gpu/edges/softmax.cl"
+#include "kernels/gpu/edges/spatial_norm.cl"
 #include "kernels/gpu/ginar/given_graph.cl"
 #include "kernels/gpu/ginar/forward.cl"
 #include "kernels/gpu/ginar/gates.cl"
@@ -106,6 +109,15 @@ Table general_kernels() {
           ENTRY(spatial_terms),
           ENTRY(spatial_backward_values),
           ENTRY(spatial_backward_weights),
+          ENTRY(edge_gather),
+          ENTRY(edge_dots),
+          ENTRY(edge_softmax),
+          ENTRY(edge_attention_upstream),
+          ENTRY(edge_attention_backward),
+          ENTRY(edge_norm_forward),
+          ENTRY(edge_norm_terms),
+          ENTRY(edge_norm_backward_values),
+          ENTRY(edge_norm_backward_weights),
           ENTRY(ginar_prepare),
           ENTRY(ginar_restore),
           ENTRY(ginar_variables_backward),

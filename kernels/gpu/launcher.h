@@ -19,6 +19,8 @@ inline constexpr int kGroup = 16;
 inline constexpr int kMostChannels = 64;
 // The channels that a thread of spatial_norm keeps.
 inline constexpr int kSpatialChannels = 8;
+// The threads that share a variable's edges: a sector of them in float32.
+inline constexpr int kEdgeTeam = 8;
 
 // A buffer, an index_t or a real.
 using Argument = std::variant<const void*, Index, double>;

@@ -1,6 +1,8 @@
 // Hands each call to its launch plan, which lies beside its kernels. CUDA and OpenCL use the same.
 #include <stdexcept>
 
+#include "kernels/gpu/edges/softmax.h"
+#include "kernels/gpu/edges/spatial_norm.h"
 #include "kernels/gpu/ginar/cell.h"
 #include "kernels/gpu/ginar/head.h"
 #include "kernels/gpu/ginar/layer.h"

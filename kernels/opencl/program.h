@@ -46,7 +46,7 @@ inline std::string build_options(const Variant& variant) {
   return "-cl-std=CL1.2" + define("GINAR_TYPE", variant.type) +
          define("BLOCK", gpu::kThreadsPerBlock) + define("OTHERS", gpu::kOthers) +
          define("GROUP", gpu::kGroup) + define("kSpatialChannels", gpu::kSpatialChannels) +
-         define("WIDTH", variant.width) +
+         define("kEdgeTeam", gpu::kEdgeTeam) + define("WIDTH", variant.width) +
          (variant.type == DataType::kFloat64 ? limit_definitions<double>()
                                              : limit_definitions<float>()) +
          (variant.for_gpu ? " -DUNROLL_LOOPS" : "") +

@@ -76,6 +76,15 @@ void run_modules(const std::string& input, const std::string& output) {
   probe.run("PeriodNorm", nn::PeriodNorm(nn::PeriodNormOptions(4).dim(1).sliding(true)), masked);
   probe.run("SpatialNorm", nn::SpatialNorm(nn::SpatialNormOptions(6)), masked);
   probe.run("InterpositionAttention", nn::InterpositionAttention(6, 8), masked);
+  probe.run(
+      "AttentionWithHeads",
+      nn::InterpositionAttention(
+          nn::InterpositionAttentionOptions::for_any_nodes(6).in_channels(8).heads(2).node_dim(1)),
+      [](auto& module, const auto& x, const auto& mask) {
+        const torch::Tensor edges = torch::arange(24).view({2, 12}).square() % 12;
+        return std::tuple(module(x, mask), module->on_graph(x, mask, {}, edges),
+                          module->attention_weights(x, mask));
+      });
   probe.run("AdaptiveGraphConv", nn::AdaptiveGraphConv(6, 8),
             [](auto& module, const auto& x, const auto&) {
               return torch::nn::Sequential(nn::LocalSoftMax(), module)->forward(x);

@@ -33,6 +33,7 @@ for build in (cases.interposition_attention, cases.adaptive_graph_conv):
     work += [(build(5, 17, (1,)), torch.float64), (build(5), torch.bfloat16)]
 work += [(cases.interposition_attention(8, 68, (1,), in_channels=4), torch.float32)]
 work += [(cases.adaptive_graph_conv(8, 68, (1,), features=4), torch.float32)]
+work += [(build(9, 5), torch.float32) for build in cases.ON_EDGES]
 sharp = cases.adaptive_graph_conv(17, 17, (1,))
 work += [(sharp.replacing(embedding=10 * sharp.tensors["embedding"]), torch.float64)]
 faint = cases.interposition_attention(5)

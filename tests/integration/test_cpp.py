@@ -10,6 +10,11 @@ from tools import ROOT, build_project, run
 import torch_ginar
 
 CALLS = {
+    "AttentionWithHeads": lambda layer, x, mask: (
+        layer(x, mask),
+        layer(x, mask, edge_index=torch.arange(24).view(2, 12).square() % 12),
+        layer.attention_weights(x, mask),
+    ),
     "AdaptiveGraphConv": lambda module, x, _: module(x.softmax(-1)),
     "GinAR": lambda model, x, mask: (
         model(x, mask),

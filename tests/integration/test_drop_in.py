@@ -164,20 +164,42 @@ def test_hooks_fire_on_every_submodule(name):
 
 
 def test_repr_shows_the_options(name):
-    wanted = {"LocalSoftMax": "group_size=5", "PeriodNorm": "period=4"}.get(name, "num_nodes=6")
-    assert wanted in repr(MODULES[name]())
+    wanted = {
+        "LocalSoftMax": "group_size=5",
+        "PeriodNorm": "period=4",
+        "AttentionWithHeads": "heads=2",
+    }
+    assert wanted.get(name, "num_nodes=6") in repr(MODULES[name]())
 
 
-def test_per_sample_gradients_through_the_reference(name):
-    module, arguments = MODULES[name]().double(), inputs(name, dtype=torch.float64)
+def test_per_sample_gradients(name):
+    module, (x, *mask) = MODULES[name]().double(), inputs(name, dtype=torch.float64)
+    parameters = dict(module.named_parameters())
 
-    def loss(*sample):
-        return sum(y.square().sum() for y in as_tuple(module(*(each[None] for each in sample))))
+    def loss(parameters, *sample):
+        batch = tuple(each[None] for each in sample)
+        outputs = as_tuple(torch.func.functional_call(module, parameters, batch))
+        return sum(y.square().sum() for y in outputs)
 
-    with torch_ginar.use_backend("reference"):
-        found = torch.func.vmap(torch.func.grad(loss))(*arguments)
-    total = sum(loss(*sample) for sample in zip(*arguments, strict=True))
-    torch.testing.assert_close(found, torch.autograd.grad(total, arguments[0])[0])
+    per_sample = torch.func.vmap(torch.func.grad(loss, (0, 1)), (None, 0, *[0] * len(mask)))
+    of_parameters, of_x = per_sample(parameters, x, *mask)
+    for index in range(len(x)):
+        sample = [each[index] for each in (x, *mask)]
+        expected = torch.autograd.grad(loss(parameters, *sample), [*parameters.values(), sample[0]])
+        found = [each[index] for each in (*of_parameters.values(), of_x)]
+        torch.testing.assert_close(found, list(expected))
+
+
+def test_jacobians_in_both_modes(name):
+    module, (x, *mask) = MODULES[name]().double(), inputs(name, 1, torch.float64)
+
+    def few_outputs(shift):
+        return as_tuple(module(x + shift * x.sin(), *mask))[0].flatten()[-4:]
+
+    shift = torch.zeros(x.shape[-1], dtype=torch.float64)
+    expected = torch.autograd.functional.jacobian(few_outputs, shift)
+    found = [mode(few_outputs)(shift) for mode in (torch.func.jacrev, torch.func.jacfwd)]
+    torch.testing.assert_close(found, 2 * [expected])
 
 
 def test_second_derivatives(name):

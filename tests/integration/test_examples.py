@@ -16,6 +16,11 @@ def test_attention_helps_a_gru_when_sensors_fail():
     assert errors[True] < 0.6 * errors[False]
 
 
+def test_attention_helps_the_hidden_sensors_of_an_mlp():
+    errors = example("stid_with_attention")
+    assert errors[True] < 0.8 * errors[False]
+
+
 def test_reversible_norm():
     assert example("reversible_norm") < 0.1
 

@@ -33,25 +33,31 @@ def test_meta_tensors(build):
 
 
 @each_operator
-def test_torch_func_needs_the_reference_backend(build):
+def test_torch_func_and_forward_mode(build):
     function, inputs = build(5).to(torch.float64).as_function()
 
-    def loss(first):
-        return function(first, *inputs[1:])[0].square().sum()
+    def loss(*tensors):
+        return function(*tensors)[0].square().sum()
 
-    if build in cases.WITH_CPU_KERNELS:
-        advice = r'use_backend\("reference"\)'
-        with pytest.raises(RuntimeError, match=advice):
-            torch.func.grad(loss)(inputs[0])
-        with pytest.raises(RuntimeError, match=advice), forward_ad.dual_level():
-            loss(forward_ad.make_dual(inputs[0], torch.ones_like(inputs[0])))
+    expected = torch.autograd.grad(loss(*inputs), inputs, materialize_grads=True)
+    gradients = torch.func.grad(loss, tuple(range(len(inputs))))
+    batched = torch.func.vmap(gradients)(*(torch.stack([each, 2 * each]) for each in inputs))
+    torch.testing.assert_close([each[0] for each in batched], list(expected))
+    with forward_ad.dual_level():
+        dual = loss(*map(forward_ad.make_dual, inputs, expected))
+        slopes = [forward_ad.unpack_dual(dual).tangent]
+    slopes += [torch.func.jvp(loss, inputs, expected)[1]]
+    torch.testing.assert_close(slopes, 2 * [sum(each.square().sum() for each in expected)])
 
-    (expected,) = torch.autograd.grad(loss(inputs[0]), inputs[0])
-    with torch_ginar.use_backend("reference"):
-        batched = torch.func.vmap(torch.func.grad(loss))(torch.stack([inputs[0], 2 * inputs[0]]))
-        _, slope = torch.func.jvp(loss, (inputs[0],), (expected,))
-    torch.testing.assert_close(batched[0], expected)
-    torch.testing.assert_close(slope, expected.square().sum())
+
+def test_a_tangent_on_an_upstream_gradient():
+    case = cases.interposition_attention(5).to(torch.float64)
+    (out,), (upstream, tangent) = case.call(), cases.randn(2, 2, 5, 5)
+    x = case.tensors["x"]
+    with forward_ad.dual_level():
+        (dual,) = torch.autograd.grad(out, x, forward_ad.make_dual(upstream, tangent), True)
+        found = forward_ad.unpack_dual(dual).tangent
+    torch.testing.assert_close(found, torch.autograd.grad(out, x, tangent)[0])
 
 
 @each_operator

@@ -1,4 +1,5 @@
-// Every CPU kernel, forward and backward, at sizes that leave each vector and tile unfinished.
+// Every dense CPU kernel, forward and backward, at sizes that leave each vector and tile
+// unfinished.
 #include <cmath>
 
 #include "tests/standalone/trial.h"
@@ -377,6 +378,7 @@ std::vector<Case> all_cases() {
   for (const bool optional : {false, true}) {
     add_cases_over_variables(cases, optional);
     add_cases_over_windows(cases, optional);
+    add_cases_over_edges(cases, optional);
   }
   return cases;
 }

@@ -37,6 +37,22 @@ const void* Trial::mask(Index size) {
   return bytes;
 }
 
+EdgeList Trial::edges(Index nodes) {
+  const auto below = [&](Index bound) {
+    return static_cast<std::int32_t>(unit() * static_cast<double>(bound));
+  };
+  std::vector<std::int32_t> starts{0};
+  for (Index row = 0; row < nodes; ++row)
+    starts.push_back(starts.back() + (row == 0 ? 1 : below(41)));
+  const Index count = starts.back();
+  auto* indices = static_cast<std::int32_t*>(allocate(4 * (nodes + 1 + 3 * count)));
+  std::int32_t* sources = std::ranges::copy(starts, indices).out;
+  std::generate_n(sources, count, [&] { return below(nodes); });
+  std::generate_n(sources + 2 * count, count,
+                  [number = starts.back()]() mutable { return --number; });
+  return {.nodes = nodes, .count = count, .indices = indices};
+}
+
 void* Trial::output(Index size) {
   void* data = statistics(size);
   outputs_.push_back({data, size});
@@ -49,7 +65,9 @@ void* Trial::statistics(Index size) {
 
 void Trial::run(const Call& call) {
   threads_were_used = false;
-  cpu::checked::dispatch(call, type_, {.threads = threads_, .run = run_on_threads});
+  ThreadPool pool{.threads = threads_, .run = run_on_threads};
+  if (type_ == DataType::kFloat64) pool.most_copied_bytes = 0;  // the threads share one gradient
+  cpu::checked::dispatch(call, type_, pool);
   serial_calls_ += threads_were_used ? 0 : 1;
 }
 

@@ -23,6 +23,8 @@ class Trial {
   // Weights of which about `density` are not zero.
   const void* sparse(Index size, double density);
   const void* mask(Index size);
+  // Each variable gets from none to 40. The outgoing order, which no CPU kernel reads, is left out.
+  EdgeList edges(Index nodes);
   // It starts as NaN, so that an entry which the kernel forgets shows.
   void* output(Index size);
   // An output that only a backward kernel reads, and whose padding may stay unset.
@@ -64,5 +66,6 @@ struct Case {
 };
 
 std::vector<Case> all_cases();
+void add_cases_over_edges(std::vector<Case>& cases, bool optional);
 
 }  // namespace torch_ginar::kernels::standalone

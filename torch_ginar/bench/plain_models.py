@@ -23,7 +23,7 @@ def ginar(
     last = []
     for index, layer in enumerate(model.layers):
         attention, conv = layer.attention, layer.graph_conv
-        inputs = [x, attention.weight, attention.score, attention.source, attention.target]
+        inputs = [x, *attention.parameters()]  # weight, score, source and target
         inputs += [conv.weight, F.linear(conv.embedding, conv.embedding_weight, conv.bias)]
         mixed = plain_ops.ginar_mix(propagate, inputs, seen if index == 0 else None, **formulation)
         x, _ = plain_ops.ginar_cell(

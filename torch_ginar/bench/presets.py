@@ -7,6 +7,7 @@ from .workloads import WORKLOADS, task
 
 _MODELS = ("ginar", "scnn")
 _STEPS = [name for name, entry in WORKLOADS.items() if entry.backward is None]
+_ON_EDGES = [name for name in _STEPS if name.startswith("edge_")]
 
 
 def short() -> list[Task]:
@@ -43,8 +44,14 @@ def operators() -> list[Task]:
         ["local_softmax", "masked_softmax", "grouped_softmax"], 32
     )
     batches |= dict.fromkeys(["period_norm", "contiguous_norm", "sliding_norm"], 32)
-    names = [name for name in _STEPS if name not in (*_MODELS, "scnn_fusion")]  # it has no kernel
+    left_out = (*_MODELS, *_ON_EDGES, "scnn_fusion")  # the last has no kernel
+    names = [name for name in _STEPS if name not in left_out]
     return [task(name, batch=batches.get(name, WORKLOADS[name].shape.batch)) for name in names]
+
+
+def edges() -> list[Task]:
+    """A small batch, since the baselines hold a row for each edge of each sample."""
+    return [task(name, batch=4) for name in _ON_EDGES]
 
 
 def sweeps() -> list[Task]:
@@ -59,5 +66,5 @@ def sweeps() -> list[Task]:
 
 
 PRESETS: dict[str, Callable[[], list[Task]]] = {
-    preset.__name__: preset for preset in (short, models, operators, forecaster, sweeps)
+    preset.__name__: preset for preset in (short, models, operators, edges, forecaster, sweeps)
 }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from . import edge_workloads as edges
 from . import forecaster_workloads as forecasters
 from . import model_workloads as models
 from . import operator_workloads as operators
@@ -20,6 +21,7 @@ class Entry:
 
 
 _GINAR, _SCNN = Shape(), Shape(batch=8, steps=168, nodes=321, channels=8)
+_LARGE = Shape(nodes=2070)
 WORKLOADS = {
     "ginar": Entry(models.ginar, _GINAR, has_trained_weights=True),
     "interposition_attention": Entry(operators.interposition_attention, _GINAR),
@@ -32,6 +34,10 @@ WORKLOADS = {
     "local_softmax": Entry(operators.local_softmax, _GINAR),
     "masked_softmax": Entry(operators.masked_softmax, _GINAR),
     "grouped_softmax": Entry(operators.grouped_softmax, _GINAR),
+    "edge_attention": Entry(edges.attention, _LARGE),
+    "edge_graph_conv": Entry(edges.graph_conv, _LARGE),
+    "edge_spatial_norm": Entry(edges.spatial_norm, _LARGE),
+    "edge_propagate": Entry(edges.propagate, _LARGE),
     "scnn": Entry(models.scnn, _SCNN, has_trained_weights=True),
     "period_norm": Entry(operators.period_norm, _SCNN),
     "contiguous_norm": Entry(operators.contiguous_norm, _SCNN),

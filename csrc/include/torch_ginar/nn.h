@@ -61,9 +61,17 @@ class InterpositionAttentionImpl : public torch::nn::Cloneable<InterpositionAtte
   void reset_parameters();
   // x [..., N, in_channels], mask [..., N] -> [..., N, channels]
   [[nodiscard]] at::Tensor forward(const at::Tensor& x, const OptionalTensor& mask = {});
+  // With the caller's graph in the learned one's place: dense, or [E] beside edge_index [2, E].
+  [[nodiscard]] at::Tensor on_graph(const at::Tensor& x, const OptionalTensor& mask,
+                                    const OptionalTensor& graph,
+                                    const OptionalTensor& edge_index = {}) const;
+  // [..., heads, N, N], or [..., heads, E]
+  [[nodiscard]] at::Tensor attention_weights(const at::Tensor& x, const OptionalTensor& mask = {},
+                                             const OptionalTensor& graph = {},
+                                             const OptionalTensor& edge_index = {}) const;
 
   InterpositionAttentionOptions options;
-  at::Tensor weight, score, source, target;
+  at::Tensor weight, score, source, target;  // the last two are undefined without a learned graph
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())})

@@ -38,6 +38,16 @@ struct InterpositionAttentionOptions {
   TORCH_ARG(std::optional<int64_t>, in_channels);
   TORCH_ARG(int64_t, graph_size) = 16;
   TORCH_ARG(double, negative_slope) = 0.01;
+  TORCH_ARG(int64_t, heads) = 1;
+  TORCH_ARG(int64_t, node_dim) = -2;
+  TORCH_ARG(int64_t, channel_dim) = -1;
+  TORCH_ARG(bool, learns_graph) = true;
+
+ public:
+  // Python's num_nodes=None: it learns no graph, and takes any number of variables.
+  static InterpositionAttentionOptions for_any_nodes(int64_t channels) {
+    return InterpositionAttentionOptions(0, channels).learns_graph(false);
+  }
 };
 
 struct AdaptiveGraphConvOptions {

@@ -12,7 +12,10 @@ CellOperands composed_mix(const at::Tensor& x, const OptionalTensor& mask,
                           const OptionalTensor& adjacency, const AttentionWeights& attention,
                           const EmbeddingMap& embedding, const MixOptions& options,
                           std::string_view backend) {
-  at::Tensor attended = attend(x, mask, attention, options.negative_slope, backend);
+  at::Tensor attended =
+      interposition_attention(x, attention.weight, attention.score,
+                              learned_graph(attention.source, attention.target, backend), mask,
+                              options.negative_slope, backend);
   if (options.dropout_mask)
     attended =
         attended * options.dropout_mask->to(attended.scalar_type()).mul_(options.dropout_scale);
@@ -23,14 +26,13 @@ CellOperands composed_mix(const at::Tensor& x, const OptionalTensor& mask,
           .adaptive = convolve(restored, embedding, backend)};
 }
 
-at::Tensor attend(const at::Tensor& x, const OptionalTensor& mask, const AttentionWeights& weights,
-                  double negative_slope, std::string_view backend) {
-  const at::Tensor& source = weights.source;
-  const at::Tensor scores = source.mm(weights.target).to(source.scalar_type()).relu_();
-  const at::Tensor graph = at::eye_symint(source.sym_size(0), source.options())
-                               .add_(local_softmax(scores, {}, -1, {}, backend));
-  return interposition_attention(x, weights.weight, weights.score, graph, mask, negative_slope,
-                                 backend);
+at::Tensor learned_graph(const at::Tensor& source, const at::Tensor& target,
+                         std::string_view backend) {
+  const at::Tensor scores = source.mm(target).to(source.scalar_type()).relu_();
+  const at::Tensor shares = local_softmax(scores, {}, -1, {}, backend);
+  at::Tensor identity = at::eye_symint(source.sym_size(0), source.options());
+  // In place spares a square, but vmap cannot add a batch to a single tensor.
+  return at::isTensorSubclassLike(shares) ? identity + shares : identity.add_(shares);
 }
 
 at::Tensor restore(const at::Tensor& x, const at::Tensor& attended, const OptionalTensor& mask,

@@ -38,12 +38,11 @@ CellOperands composed_mix(const at::Tensor& x, const OptionalTensor& mask,
                           const EmbeddingMap& embedding, const MixOptions& options,
                           std::string_view backend);
 
-// Its steps. The first and the third are also the layers InterpositionAttention and
-// AdaptiveGraphConv.
+// Its steps. The layers InterpositionAttention and AdaptiveGraphConv use them too.
 
-// On the graph I + softmax(ReLU(source target)).
-at::Tensor attend(const at::Tensor& x, const OptionalTensor& mask, const AttentionWeights& weights,
-                  double negative_slope, std::string_view backend);
+// I + softmax(ReLU(source target))
+at::Tensor learned_graph(const at::Tensor& source, const at::Tensor& target,
+                         std::string_view backend);
 
 at::Tensor restore(const at::Tensor& x, const at::Tensor& attended, const OptionalTensor& mask,
                    bool replace_missing, bool keep_masked);

@@ -89,17 +89,6 @@ at::Tensor ginar_decode_in_aten(at::TensorList hidden, const at::Tensor& hidden_
 
 }  // namespace
 
-at::Tensor interposition_attention_layer(const at::Tensor& x, const OptionalTensor& mask,
-                                         const at::Tensor& weight, const at::Tensor& score,
-                                         const at::Tensor& source, const at::Tensor& target,
-                                         double negative_slope, std::string_view backend) {
-  check_features("InterpositionAttention", x, source.sym_size(0), weight.sym_size(1));
-  check_input("InterpositionAttention", x, weight);
-  return ginar::attend(x, mask,
-                       {.weight = weight, .score = score, .source = source, .target = target},
-                       negative_slope, backend);
-}
-
 at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
                                      const at::Tensor& embedding,
                                      const at::Tensor& embedding_weight, const at::Tensor& bias,
@@ -161,10 +150,6 @@ at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
-  define_composite(library, "_interposition_attention_layer",
-                   "(Tensor x, Tensor? mask, Tensor weight, Tensor score, Tensor source, "
-                   "Tensor target, float negative_slope, str backend) -> Tensor",
-                   interposition_attention_layer);
   define_composite(library, "_adaptive_graph_conv_layer",
                    "(Tensor x, Tensor weight, Tensor embedding, Tensor embedding_weight, "
                    "Tensor bias, str backend) -> Tensor",

@@ -6,11 +6,6 @@
 
 namespace torch_ginar::functional {
 
-at::Tensor interposition_attention_layer(const at::Tensor& x, const OptionalTensor& mask,
-                                         const at::Tensor& weight, const at::Tensor& score,
-                                         const at::Tensor& source, const at::Tensor& target,
-                                         double negative_slope, std::string_view backend);
-
 at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
                                      const at::Tensor& embedding,
                                      const at::Tensor& embedding_weight, const at::Tensor& bias,

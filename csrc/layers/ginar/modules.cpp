@@ -1,8 +1,24 @@
+#include "csrc/layers/attention.h"
 #include "csrc/layers/ginar/functional.h"
 #include "csrc/layers/parameters.h"
 #include "torch_ginar/models.h"
 
 namespace torch_ginar::nn {
+
+namespace {
+
+functional::AttentionLayer layer_of(const InterpositionAttentionImpl& module) {
+  return {.weight = module.weight,
+          .score = module.score,
+          .source = if_defined(module.source),
+          .target = if_defined(module.target),
+          .negative_slope = module.options.negative_slope(),
+          .heads = module.options.heads(),
+          .node_dim = module.options.node_dim(),
+          .channel_dim = module.options.channel_dim()};
+}
+
+}  // namespace
 
 InterpositionAttentionImpl::InterpositionAttentionImpl(const InterpositionAttentionOptions& given)
     : options(given) {
@@ -11,29 +27,51 @@ InterpositionAttentionImpl::InterpositionAttentionImpl(const InterpositionAttent
 
 void InterpositionAttentionImpl::reset() {
   const int64_t in_channels = options.in_channels().value_or(options.channels());
-  require_counts({{"num_nodes", options.num_nodes()},
-                  {"channels", options.channels()},
+  require_counts({{"channels", options.channels()},
                   {"in_channels", in_channels},
-                  {"graph_size", options.graph_size()}});
+                  {"graph_size", options.graph_size()},
+                  {"heads", options.heads()}});
   require_number("negative_slope", options.negative_slope());
+  TORCH_CHECK(options.channels() % options.heads() == 0,
+              "heads must divide channels=", options.channels(), ", got ", options.heads());
   weight = register_parameter("weight", torch::empty({options.channels(), in_channels}));
   score = register_parameter("score", torch::empty({2, options.channels()}));
-  source = register_parameter("source", torch::empty({options.num_nodes(), options.graph_size()}));
-  target = register_parameter("target", torch::empty({options.graph_size(), options.num_nodes()}));
+  if (options.learns_graph()) {
+    require_counts({{"num_nodes", options.num_nodes()}});
+    source =
+        register_parameter("source", torch::empty({options.num_nodes(), options.graph_size()}));
+    target =
+        register_parameter("target", torch::empty({options.graph_size(), options.num_nodes()}));
+  }
   reset_parameters();
 }
 
 void InterpositionAttentionImpl::reset_parameters() {
   init_linear(weight);
-  init_linear(score);
+  init_linear(score.detach().view({2 * options.heads(), -1}));
+  if (!options.learns_graph()) return;
   const double spread = std::pow(static_cast<double>(options.graph_size()), -0.25);
   torch::nn::init::normal_(source, 0, spread);
   torch::nn::init::normal_(target, 0, spread);
 }
 
 at::Tensor InterpositionAttentionImpl::forward(const at::Tensor& x, const OptionalTensor& mask) {
-  return functional::interposition_attention_layer(x, mask, weight, score, source, target,
-                                                   options.negative_slope(), current_backend());
+  return on_graph(x, mask, {});
+}
+
+at::Tensor InterpositionAttentionImpl::on_graph(const at::Tensor& x, const OptionalTensor& mask,
+                                                const OptionalTensor& graph,
+                                                const OptionalTensor& edge_index) const {
+  return functional::attention_layer(x, mask, {.graph = graph, .edge_index = edge_index},
+                                     layer_of(*this), current_backend());
+}
+
+at::Tensor InterpositionAttentionImpl::attention_weights(const at::Tensor& x,
+                                                         const OptionalTensor& mask,
+                                                         const OptionalTensor& graph,
+                                                         const OptionalTensor& edge_index) const {
+  return functional::attention_layer_weights(x, mask, {.graph = graph, .edge_index = edge_index},
+                                             layer_of(*this), current_backend());
 }
 
 AdaptiveGraphConvImpl::AdaptiveGraphConvImpl(const AdaptiveGraphConvOptions& given)
@@ -99,6 +137,10 @@ void GinARLayerImpl::reset_parameters() {
 functional::TensorPair GinARLayerImpl::forward(const at::Tensor& x, const OptionalTensor& mask,
                                                const OptionalTensor& state,
                                                const OptionalTensor& adjacency) {
+  const InterpositionAttentionOptions& form = attention->options;
+  TORCH_CHECK(
+      form.heads() == 1 && form.learns_graph() && form.node_dim() == -2 && form.channel_dim() == -1,
+      "GinARLayer: attention must have one head, a learned graph and the default dimensions");
   return functional::ginar_layer(
       x, mask, state, adjacency,
       {.attention = {.weight = attention->weight,

@@ -117,15 +117,24 @@ template <class T>
   transpose_inline(block, kBlock<T>, channels, rows, target, channels, false);
 }
 
-// Lane i of the result is the sum of the lanes of vectors[i], for at most `count` vectors.
+// Lane i of the result is the sum of the lanes of rows[i], out of 2 Size. Each round folds the
+// vectors' halves and packs two of them into one.
+template <class V, int Size = kWidth<V> / 2>
+TORCH_GINAR_INLINE V fold_square(V* rows) {
+  unrolled<Size>([&](int i) {
+    rows[i] = shuffle<swapped_block_lane<kWidth<V>, Size, true>>(rows[i], rows[i + Size]) +
+              shuffle<swapped_block_lane<kWidth<V>, Size, false>>(rows[i], rows[i + Size]);
+  });
+  if constexpr (Size > 1) return fold_square<V, Size / 2>(rows);
+  return rows[0];
+}
+
+// The same for at most `count` vectors, which stay as they are.
 template <class V>
 TORCH_GINAR_INLINE V sum_each(const V* vectors, Index count) {
   V square[kWidth<V>];
   unrolled<kWidth<V>>([&](int i) { square[i] = i < count ? vectors[i] : V{}; });
-  transpose_square(square);
-  V total{};
-  unrolled<kWidth<V>>([&](int i) { total += square[i]; });
-  return total;
+  return fold_square(square);
 }
 
 // Calls `body(row, column, count)` for each vector of a [rows, columns] array.

@@ -151,6 +151,21 @@ TORCH_GINAR_INLINE Vec<T> load_or_zero(const T* buffer, Index offset, Index coun
   return buffer != nullptr ? load(buffer + offset, count) : Vec<T>{};
 }
 
+// The items at up to `count` indices; the other lanes are `filler`.
+template <class T>
+TORCH_GINAR_INLINE Vec<T> load_at(const T* source, const std::int32_t* indices, Index count,
+                                  T filler) {
+  Vec<T> value = splat(filler);
+  if (count >= kLanes<T>) {
+    // Not the gather instruction, which microcode has made slower than this on many processors.
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes<T>; ++i) value[i] = source[indices[i]];
+  } else {
+    for (int i = 0; i < count; ++i) value[i] = source[indices[i]];
+  }
+  return value;
+}
+
 // Reads at most `count` mask bytes as numbers; the other lanes are zero.
 template <class T>
 TORCH_GINAR_INLINE Vec<T> load_flags(const std::uint8_t* source, Index count) {

@@ -83,6 +83,7 @@ class Partition {
         tasks_(most(1, least(pool.threads, items / ceil_div(kWorthAThread, most(cost, 1))))) {}
 
   [[nodiscard]] Index tasks() const { return tasks_; }
+  [[nodiscard]] Index longest_run() const { return ceil_div(items_, tasks_); }
 
   // Calls `body(task, begin, end)` for each task.
   void run(const auto& body) const {
@@ -138,6 +139,8 @@ class Workers {
     if (!workers_[task]) workers_[task] = std::make_unique<Worker>(arguments...);
     return *workers_[task];
   }
+  // One that has been built.
+  Worker& operator[](Index task) const { return *workers_[task]; }
   void for_each(const auto& body) const {
     for (Index task = 0; task < count_; ++task) {
       if (workers_[task]) body(*workers_[task]);

@@ -89,7 +89,7 @@ class LearnedGraph : public attention::PackedGraph<T> {
       const WholeRows<T> source(kBlock<T>, rank);
       for (Index first = begin * kBlock<T>; first < end * kBlock<T>; first += kBlock<T>) {
         const Index rows = rows_at(first);
-        through_softmax(first, gradient.total(first), scores);
+        through_softmax(first, gradient.block_total(first), scores);
         multiply<T>(rank, rows, nodes, {as<T>(in_.target), nodes, 1}, {scores, kBlock<T>},
                     rows_of(source_lanes));
         from_lanes(source_lanes[0], rows, rank, as<T>(call.grad_source) + first * rank);

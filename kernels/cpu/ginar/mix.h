@@ -156,7 +156,8 @@ class Backward {
     std::memset(grad_conv_bias, 0, in_.nodes * in_.features * sizeof(T));
   }
 
-  void run(Index sample) {
+  // The three steps of attention::Backward, with the rest of the mix before and after them.
+  void start(Index sample) {
     const Saved<const T> saved(in_, as<T>(call_.statistics), sample);
     sample_.restore_and_embed(sample, saved.attended, restored_);
     through_conv(sample, saved);
@@ -179,9 +180,17 @@ class Backward {
     attention_call_.in = sample_.attention_inputs(sample);
     attention_call_.out = saved.attended;
     attention_call_.statistics = saved.attention;
+    attention_.start(0);
+  }
+
+  void add_blocks(Index sample, Index begin, Index end) {
+    attention_.add_blocks(0, 0, 1, begin, end, sample_.at(call_.grad_x, sample));
+  }
+
+  void finish(Index sample) {
     T* grad_x = sample_.at(call_.grad_x, sample);
-    attention_.run(0, 0, 1, grad_x);
-    add_row(grad_own, size_, grad_x);
+    attention_.finish(0, grad_x);
+    add_row(from_conv_.data(), size_, grad_x);  // which start left as the gradient of x's own term
   }
 
   void store_parameter_gradients(T* weight, T* score, T* conv_weight) const {
@@ -243,16 +252,25 @@ void compute(const MixBackward& call, const ThreadPool& pool) {
   const MixInputs& in = call.in;
   const mix::Graphs<T> graphs(in, /*transposed=*/true, pool);
   const Partition work = mix::partition(in, pool);
-  const attention::GraphGradient<T> grad_graph(in.nodes, work.tasks());
+  const attention::GraphGradient<T> grad_graph(pool, work.tasks(), in.nodes, /*is_wanted=*/true);
   const SummedOutput<T> weight(call.grad_weight, in.channels * in.channels, work.tasks());
   const SummedOutput<T> score(call.grad_score, 2 * in.channels, work.tasks());
   const SummedOutput<T> conv_weight(call.grad_conv_weight, in.features * in.channels, work.tasks());
   const SummedOutput<T> conv_bias(call.grad_conv_bias, in.nodes * in.features, work.tasks());
-  work.run([&](Index task, Index begin, Index end) {
-    mix::Backward<T> backward(call, graphs, grad_graph.start(task), conv_bias.part(task));
-    for (Index sample = begin; sample < end; ++sample) backward.run(sample);
-    backward.store_parameter_gradients(weight.part(task), score.part(task), conv_weight.part(task));
-  });
+  const Workers<mix::Backward<T>> workers(pool);
+  grad_graph.fill(
+      work, ceil_div(in.nodes, kBlock<T>),
+      [&](Index task, Index sample) {
+        workers.of(task, call, graphs, grad_graph.of(task).data, conv_bias.part(task))
+            .start(sample);
+      },
+      [&](Index task, Index sample, Index begin, Index end) {
+        workers[task].add_blocks(sample, begin, end);
+      },
+      [&](Index task, Index sample) { workers[task].finish(sample); });
+  for (Index task = 0; task < work.tasks(); ++task)
+    workers[task].store_parameter_gradients(weight.part(task), score.part(task),
+                                            conv_weight.part(task));
   weight.finish();
   score.finish();
   conv_weight.finish();

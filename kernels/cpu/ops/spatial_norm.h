@@ -8,6 +8,7 @@
 #include "kernels/cpu/core/faint.h"
 #include "kernels/cpu/core/matmul.h"
 #include "kernels/cpu/core/moments.h"
+#include "kernels/cpu/core/square_sum.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 namespace spatial {
@@ -202,12 +203,28 @@ class Backward {
         coefficients_(in_.nodes, tile_.tiling.width),
         transposed_features_(grad_weights.data != nullptr ? tile_.tiling.width : 0, in_.nodes) {}
 
-  void run(Index index) {
+  // A tile takes this, then add_rows until each variable has had its turn, then finish.
+  void start(Index index) {
     const Tiling& tiling = tile_.tiling;
     tile_.load_tile(index);
     tile_.sum_columns(tiling.flags);
     coefficients_.clear();
-    tile_.for_each_strip([&](const Strip strip) { through_outputs(strip); });
+    tile_.for_each_strip([&](const Strip strip) { through_own_values(strip); });
+    if (grad_weights_.data == nullptr) return;
+    transpose(tile_.features[0], tile_.features.stride(), in_.nodes, tiling.width,
+              transposed_features_[0], transposed_features_.stride(), true);
+  }
+
+  void add_rows(Index begin, Index end) {
+    tile_.for_each_strip([&](const Strip strip) { through_moments(strip, begin, end); });
+    if (grad_weights_.data == nullptr || begin == end) return;
+    multiply<T>(end - begin, in_.nodes, tile_.tiling.width,
+                {coefficients_[begin], coefficients_.stride(), 1}, rows_of(transposed_features_),
+                grad_weights_.from(begin), Into::kAdd);
+  }
+
+  void finish() {
+    const Tiling& tiling = tile_.tiling;
     multiply<T>(in_.nodes, tiling.flags, in_.nodes,
                 {transposed_weights_[0], transposed_weights_.stride(), 1}, rows_of(coefficients_),
                 rows_of(tile_.sums));
@@ -218,11 +235,6 @@ class Backward {
         send(strip, j, load(sums) + 2 * deviation * load(sums + tiling.squares));
       }
     });
-    if (grad_weights_.data == nullptr) return;
-    transpose(tile_.features[0], tile_.features.stride(), in_.nodes, tiling.width,
-              transposed_features_[0], transposed_features_.stride(), true);
-    multiply<T>(in_.nodes, in_.nodes, tiling.width, {coefficients_[0], coefficients_.stride(), 1},
-                rows_of(transposed_features_), grad_weights_, Into::kAdd);
   }
 
  private:
@@ -232,18 +244,24 @@ class Backward {
     store(target, load(target, strip.count) + grad, strip.count);
   }
 
-  void through_outputs(const Strip strip) {
-    const auto real = first_lanes<T>(strip.count);
-    const auto read = [&](const void* buffer, Index node) {
-      return load_or_zero(as<T>(buffer), strip.origin + node * in_.channels, strip.count);
-    };
-    const auto direct_at = [&](Index i) {
-      return tile_.is_observed(strip, i) ? read(call_.grad_y, i) / read(call_.std, i) : V{};
-    };
+  [[nodiscard]] TORCH_GINAR_INLINE V read_at(const void* buffer, const Strip& strip,
+                                             Index node) const {
+    return load_or_zero(as<T>(buffer), strip.origin + node * in_.channels, strip.count);
+  }
+
+  void through_own_values(const Strip strip) const {
     for (Index i = 0; i < in_.nodes; ++i) {
-      store(as<T>(call_.grad_x) + strip.origin + i * in_.channels, direct_at(i), strip.count);
+      const V direct = tile_.is_observed(strip, i)
+                           ? read_at(call_.grad_y, strip, i) / read_at(call_.std, strip, i)
+                           : V{};
+      store(as<T>(call_.grad_x) + strip.origin + i * in_.channels, direct, strip.count);
     }
-    for (Index i = 0; i < in_.nodes; ++i) {
+  }
+
+  void through_moments(const Strip strip, Index begin, Index end) {
+    const auto real = first_lanes<T>(strip.count);
+    const auto read = [&](const void* buffer, Index node) { return read_at(buffer, strip, node); };
+    for (Index i = begin; i < end; ++i) {
       const auto total = tile_.total_weight(strip, i);
       if (total.value == 0) continue;
       const V std = read(call_.std, i);
@@ -324,17 +342,17 @@ void compute(const SpatialNormBackward& call, const ThreadPool& pool) {
   const Matrix<T> transposed(nodes, nodes);
   transpose(as<T>(call.in.weights), nodes, nodes, nodes, transposed[0], transposed.stride(), true);
   const Partition work = spatial::partition(call.in, pool);
-  const Index rows = call.grad_weights != nullptr ? nodes : 0;
-  const Matrix<T> grad_weights(work.tasks() * rows, nodes);
-  work.run([&](Index task, Index begin, Index end) {
-    spatial::Backward<T> backward(call, transposed,
-                                  rows > 0 ? rows_of(grad_weights, task * rows) : Rows<T>{});
-    for (Index index = begin; index < end; ++index) backward.run(index);
-  });
-  for (Index row = 0; row < rows; ++row) {
-    sum_parts(grad_weights[row], work.tasks(), rows * grad_weights.stride(), nodes,
-              as<T>(call.grad_weights) + row * nodes);
-  }
+  const SquareSum<T> grad_weights(pool, work.tasks(), call.grad_weights != nullptr ? nodes : 0,
+                                  padded<T>(nodes));
+  const Workers<spatial::Backward<T>> workers(pool);
+  grad_weights.fill(
+      work, nodes,
+      [&](Index task, Index tile) {
+        workers.of(task, call, transposed, grad_weights.of(task)).start(tile);
+      },
+      [&](Index task, Index, Index begin, Index end) { workers[task].add_rows(begin, end); },
+      [&](Index task, Index) { workers[task].finish(); });
+  grad_weights.write_square(call.grad_weights);
 }
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

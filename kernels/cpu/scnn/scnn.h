@@ -4,6 +4,7 @@
 // docs/kernels.md has the derivation.
 #pragma once
 
+#include "kernels/cpu/core/square_sum.h"
 #include "kernels/cpu/scnn/backward.h"
 #include "kernels/cpu/scnn/forward.h"
 #include "kernels/cpu/scnn/future_backward.h"
@@ -26,19 +27,25 @@ class Waves {
 
   [[nodiscard]] Index size() const { return size_; }
 
-  // Calls `on_group(task, sample, group)`, then `on_span(task, sample, span)`, then
-  // `on_group_again`.
-  void run(const auto& on_group, const auto& on_span, const auto& on_group_again) const {
+  struct Steps {
+    Index sample;
+    Span span;
+  };
+
+  // Calls `on_group(task, sample, group)` for each group, then `on_spans(work, the Steps of an
+  // item)` once, then `on_group_again` for each group.
+  void run(const auto& on_group, const auto& on_spans, const auto& on_group_again) const {
     const Index at_once = Neighbours<T>::steps_at_once(layer_);
     const Index group_cost = 20 * kSeriesGroup * (layer_.steps + layer_.horizon) * layer_.channels;
     const Index span_cost = at_once * layer_.channels * layer_.nodes * (layer_.nodes + 20);
     for (Index first = 0; first < layer_.batch; first += size_) {
       phase(first, layer_.groups, group_cost, on_group);
-      phase(first, ceil_div(layer_.kept, at_once), span_cost,
-            [&](Index task, Index sample, Index index) {
-              on_span(task, sample,
-                      Span{index * at_once, least(at_once, layer_.kept - index * at_once)});
-            });
+      const Index spans = ceil_div(layer_.kept, at_once);
+      on_spans(Partition(pool_, least(size_, layer_.batch - first) * spans, span_cost),
+               [&](Index item) {
+                 const Index step = item % spans * at_once;
+                 return Steps{first + item / spans, {step, least(at_once, layer_.kept - step)}};
+               });
       phase(first, layer_.groups, group_cost, on_group_again);
     }
   }
@@ -83,8 +90,13 @@ void compute(const ScnnForward& call, const ThreadPool& pool) {
   scnn::Waves<T>(layer, pool, /*fixed_items=*/false)
       .run([&](Index task, Index sample,
                Index group) { groups.of(task, call, layer, weight).normalise(sample, group); },
-           [&](Index task, Index sample, scnn::Span span) {
-             neighbours.of(task, layer, call.statistics, graph, false).forward(sample, span);
+           [&](const Partition& work, const auto& steps_of) {
+             work.balance([&](Index task, const auto& for_each_item) {
+               for_each_item([&](Index item) {
+                 const auto [sample, span] = steps_of(item);
+                 neighbours.of(task, layer, call.statistics, graph).forward(sample, span);
+               });
+             });
            },
            [&](Index task, Index sample, Index group) {
              groups.of(task, call, layer, weight).fuse(sample, group);
@@ -96,7 +108,6 @@ template <class T>
 void compute(const ScnnBackward& call, const ThreadPool& pool) {
   const scnn::Layer layer(call.in);
   const scnn::Taps<T> weight(layer);
-  scnn::zero<T>(call.grad_graph, layer.nodes * layer.nodes);
   scnn::zero<T>(call.grad_weight, 4 * layer.channels * scnn::kParts * layer.channels);
   scnn::zero<T>(call.grad_bias, 2 * layer.channels);
   scnn::zero<T>(call.grad_out_weight, layer.channels * layer.channels);
@@ -115,22 +126,37 @@ void compute(const ScnnBackward& call, const ThreadPool& pool) {
     return exchanges + sample % waves.size() * per_sample;
   };
   const bool with_grad_graph = call.grad_graph != nullptr;
+  const SquareSum<T> grad_graph(pool, pool.threads, with_grad_graph ? layer.nodes : 0,
+                                unaliased<T>(layer.nodes));
   waves.run(
       [&](Index task, Index sample, Index group) {
         groups.of(task, call, layer, weight, grad_tails.data())
             .through_spatial(sample, group, {layer, exchanges_of(sample), group});
       },
-      [&](Index task, Index sample, scnn::Span span) {
-        neighbours.of(task, layer, call.statistics, graph, with_grad_graph)
-            .backward(sample, span, exchanges_of(sample));
+      [&](const Partition& work, const auto& steps_of) {
+        grad_graph.fill(
+            work, layer.nodes,
+            [&](Index task, Index item) {
+              const auto [sample, span] = steps_of(item);
+              neighbours.of(task, layer, call.statistics, graph)
+                  .start_backward(sample, span, exchanges_of(sample), with_grad_graph);
+            },
+            [&](Index task, Index item, Index begin, Index end) {
+              const auto [sample, span] = steps_of(item);
+              neighbours[task].add_grad_graph(sample, span, exchanges_of(sample),
+                                              grad_graph.of(task), begin, end);
+            },
+            [&](Index task, Index item) {
+              const auto [sample, span] = steps_of(item);
+              neighbours[task].finish_backward(sample, span, exchanges_of(sample));
+            });
       },
       [&](Index task, Index sample, Index group) {
         groups.of(task, call, layer, weight, grad_tails.data())
             .through_temporal(sample, group, {layer, exchanges_of(sample), group});
       });
   groups.for_each([](const auto& worker) { worker.add_fusion_gradients(); });
-  if (!with_grad_graph) return;
-  neighbours.for_each([&](const auto& worker) { worker.add_grad_graph(as<T>(call.grad_graph)); });
+  grad_graph.write_square(call.grad_graph);
 }
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

@@ -84,15 +84,12 @@ class Neighbours {
   static Index steps_at_once(const Layer& layer) { return layer.channels <= 8 ? 8 : 4; }
 
   // `graph` is transposed for the forward pass.
-  Neighbours(const Layer& layer, const void* statistics, const Strips<T>& graph,
-             bool with_grad_graph)
+  Neighbours(const Layer& layer, const void* statistics, const Strips<T>& graph)
       : layer_(layer),
         statistics_(statistics),
         graph_(graph),
         features_((2 * layer.channels + 1) * steps_at_once(layer), layer.groups),
         sums_((2 * layer.channels + 1) * steps_at_once(layer), layer.groups),
-        grad_graph_(with_grad_graph ? layer.nodes : 0, layer.groups),
-        with_grad_graph_(with_grad_graph),
         faint_(layer) {}
 
   void forward(Index sample, Span span) {
@@ -118,9 +115,9 @@ class Neighbours {
     }
   }
 
-  // `exchanges` starts at this sample's first group.
-  void backward(Index sample, Span span, G* exchanges) {
-    const Index squares = layer_.channels * span.count;
+  // The backward pass of a span is this, then add_grad_graph until each variable has had its turn,
+  // then finish_backward. `exchanges` starts at this sample's first group.
+  void start_backward(Index sample, Span span, G* exchanges, bool with_grad_graph) {
     const Index stride = sums_.stride();
     for (Index group = 0; group < layer_.groups; ++group) {
       const G* coefficients = Exchange<T>(layer_, exchanges, group).coefficients;
@@ -131,34 +128,38 @@ class Neighbours {
                      [=](Index row, Index at, Index) { sums[row * stride] = coefficients[at]; });
     }
     // The products leave faint variables out, and those are then served one by one.
-    bool any_faint = false;
+    any_faint_ = false;
     for_each_faint(sample, span, [&](Index node, Index k) {
-      any_faint = true;
+      any_faint_ = true;
       for (Index row = 0; row <= 2 * layer_.channels; ++row)
         at_step(sums_, span, k).from(row).data[node] = 0;
     });
-    const auto coefficients_of = [&](Index node, Index k) {
-      const Exchange<T> exchange(layer_, exchanges, node / kSeriesGroup);
-      return items(exchange.coefficients + span.first + k) + node % kSeriesGroup;
-    };
-    const Index coefficient_stride = layer_.kept * kSeriesGroup;
-    if (with_grad_graph_) {
-      gather_features(sample, span);
-      const Rows<T> coefficients = sums_.from(0);
-      multiply<T>(layer_.nodes, layer_.nodes, 2 * squares + span.count,
-                  {coefficients.data, 1, coefficients.stride}, features_.from(0),
-                  grad_graph_.from(0), Into::kAdd);
-      if (any_faint) {
-        for_each_faint(sample, span, [&](Index node, Index k) {
-          faint_.add_grad_weights(coefficients_of(node, k), coefficient_stride,
-                                  at_step(features_, span, k), grad_graph_.from(node).data);
-        });
-      }
-    }
+    if (with_grad_graph) gather_features(sample, span);
+  }
+
+  void add_grad_graph(Index sample, Span span, G* exchanges, Rows<T> grad_graph, Index begin,
+                      Index end) const {
+    if (grad_graph.data == nullptr || begin == end) return;
+    const Rows<T> coefficients = sums_.from(0);
+    multiply<T>(end - begin, layer_.nodes, (2 * layer_.channels + 1) * span.count,
+                {coefficients.data + begin, 1, coefficients.stride}, features_.from(0),
+                grad_graph.from(begin), Into::kAdd);
+    if (!any_faint_) return;
+    for_each_faint(sample, span, [&](Index node, Index k) {
+      if (node < begin || node >= end) return;
+      faint_.add_grad_weights(coefficients_of(exchanges, node, span.first + k),
+                              coefficient_stride(), at_step(features_, span, k),
+                              grad_graph.from(node).data);
+    });
+  }
+
+  void finish_backward(Index sample, Span span, G* exchanges) {
+    const Index squares = layer_.channels * span.count;
+    const Index stride = sums_.stride();
     graph_.multiply(2 * squares, left(sums_), features_.from(0));
-    if (any_faint) {
+    if (any_faint_) {
       for_each_faint(sample, span, [&](Index node, Index k) {
-        faint_.send(node, coefficients_of(node, k), coefficient_stride,
+        faint_.send(node, coefficients_of(exchanges, node, span.first + k), coefficient_stride(),
                     at_step(features_, span, k));
       });
     }
@@ -176,11 +177,13 @@ class Neighbours {
     }
   }
 
-  void add_grad_graph(T* target) const {
-    add_rows<T>(grad_graph_.from(0), layer_.nodes, layer_.nodes, target);
-  }
-
  private:
+  [[nodiscard]] const T* coefficients_of(G* exchanges, Index node, Index step) const {
+    const Exchange<T> exchange(layer_, exchanges, node / kSeriesGroup);
+    return items(exchange.coefficients + step) + node % kSeriesGroup;
+  }
+  [[nodiscard]] Index coefficient_stride() const { return layer_.kept * kSeriesGroup; }
+
   static Left<T> left(const Tracks<T>& tracks) {
     return {tracks.from(0).data, tracks.from(0).stride, 1};
   }
@@ -250,8 +253,8 @@ class Neighbours {
   const Layer& layer_;
   const void* statistics_;
   const Strips<T>& graph_;
-  Tracks<T> features_, sums_, grad_graph_;  // the variables lie along these rows
-  bool with_grad_graph_;
+  Tracks<T> features_, sums_;  // the variables lie along these rows
+  bool any_faint_ = false;
   FaintRows<T> faint_;
 };
 

@@ -52,7 +52,7 @@ struct Attention {
                                      .channels = in.channels,
                                      .slope = in.negative_slope}
         .launch(gpu, {result_blocks(in.nodes, in.nodes) * runs().count});
-    const Output grad = wide(gpu.scratch(rows * projected.stride), projected.stride);
+    const Output grad = like_projected(gpu);
     kernel::attention_backward_values{.projected = projected,
                                       .graph = graph,
                                       .score = in.score,
@@ -67,6 +67,15 @@ struct Attention {
                                       .channels = in.channels,
                                       .slope = in.negative_slope}
         .launch(gpu, per_chunk(gpu));
+    return maps(gpu, grad);
+  }
+
+  [[nodiscard]] Output like_projected(Launcher& gpu) const {
+    return wide(gpu.scratch(rows * projected.stride), projected.stride);
+  }
+
+  // `grad` has the gradients of h and then of both scores.
+  [[nodiscard]] Maps maps(Launcher& gpu, Output grad) const {
     const LinearMap to_values{.x = narrow(in.x, in.in_channels),
                               .mask = in.mask,
                               .weight = narrow(in.weight, in.in_channels),

@@ -29,18 +29,26 @@ void compute(const AttentionBackward& call, const ThreadPool& pool) {
   const Index parts = parts_per_sample(pool, in.samples, blocks);
   const Partition work(pool, in.samples * parts, 2 * in.nodes * in.nodes * in.channels / parts);
 
-  const attention::GraphGradient<T> grad_graph(in.nodes,
-                                               call.grad_graph != nullptr ? work.tasks() : 0);
+  const attention::GraphGradient<T> grad_graph(pool, work.tasks(), in.nodes,
+                                               call.grad_graph != nullptr);
   const SummedOutput<T> grad_x(call.grad_x, in.samples * in.nodes * in.in_channels, parts);
   const SummedOutput<T> weight(call.grad_weight, in.channels * in.in_channels, work.tasks());
   const SummedOutput<T> score(call.grad_score, 2 * in.channels, work.tasks());
-  work.run([&](Index task, Index begin, Index end) {
-    attention::Backward<T> backward(call, graph, grad_graph.start(task), in.samples);
-    for (Index item = begin; item < end; ++item) {
-      backward.run(item / parts, item % parts, parts, grad_x.part(item % parts));
-    }
-    backward.store_parameter_gradients(weight.part(task), score.part(task));
-  });
+  const Workers<attention::Backward<T>> workers(pool);
+  grad_graph.fill(
+      work, blocks,
+      [&](Index task, Index item) {
+        workers.of(task, call, graph, grad_graph.of(task).data, in.samples).start(item / parts);
+      },
+      [&](Index task, Index item, Index begin, Index end) {
+        workers[task].add_blocks(item / parts, item % parts, parts, begin, end,
+                                 grad_x.part(item % parts));
+      },
+      [&](Index task, Index item) {
+        workers[task].finish(item / parts, grad_x.part(item % parts));
+      });
+  for (Index task = 0; task < work.tasks(); ++task)
+    workers[task].store_parameter_gradients(weight.part(task), score.part(task));
   grad_x.finish();
   weight.finish();
   score.finish();
@@ -49,7 +57,7 @@ void compute(const AttentionBackward& call, const ThreadPool& pool) {
   Partition(pool, blocks, 8 * work.tasks() * in.nodes * kBlock<T>)
       .run([&](Index, Index begin, Index end) {
         for (Index first = begin * kBlock<T>; first < end * kBlock<T>; first += kBlock<T>) {
-          from_lanes(grad_graph.total(first), least(kBlock<T>, in.nodes - first), in.nodes,
+          from_lanes(grad_graph.block_total(first), least(kBlock<T>, in.nodes - first), in.nodes,
                      as<T>(call.grad_graph) + first * in.nodes);
         }
       });

@@ -8,8 +8,7 @@ namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::attention {
 template <class T>
 class Backward {
  public:
-  // `grad_graph` is this task's own sum, laid out like PackedGraph, or null. All tasks'
-  // sums together have `samples` terms.
+  // `grad_graph` is laid out like PackedGraph, or null. Its entries have `samples` terms in all.
   Backward(const AttentionBackward& call, const PackedGraph<T>& graph, T* grad_graph, Index samples)
       : call_(call),
         in_(call.in),
@@ -26,12 +25,19 @@ class Backward {
         grad_key_score_(in_.nodes),
         grad_query_score_(padded<T>(in_.nodes)) {}
 
-  void run(Index sample, Index part, Index parts, T* grad_x) {
+  // A sample takes this, then add_blocks until each block has had its turn, then finish.
+  void start(Index sample) {
     sample_.project(sample);
     grad_projected_.clear();
     grad_key_score_.clear();
     grad_query_score_.clear();
-    for (Index first = part * kBlock<T>; first < in_.nodes; first += parts * kBlock<T>) {
+  }
+
+  // Of the blocks of queries from `begin` to `end`, those that are this part's.
+  void add_blocks(Index sample, Index part, Index parts, Index begin, Index end, const T* grad_x) {
+    for (Index block = begin; block < end; ++block) {
+      if (block % parts != part) continue;
+      const Index first = block * kBlock<T>;
       const Index rows = least(kBlock<T>, in_.nodes - first);
       const Index at = sample * in_.nodes + first;
       const bool factored = load_upstream(sample, first, rows);
@@ -44,6 +50,9 @@ class Backward {
       prefetch(as<T>(in_.x) + (at + in_.nodes) * in_.in_channels, rows * in_.in_channels);
       prefetch(grad_x + at * in_.in_channels, rows * in_.in_channels);
     }
+  }
+
+  void finish(Index sample, T* grad_x) {
     through_projection(grad_x + sample * in_.nodes * in_.in_channels);
   }
 

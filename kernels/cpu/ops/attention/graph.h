@@ -2,7 +2,7 @@
 // in order.
 #pragma once
 
-#include "kernels/cpu/core/layout.h"
+#include "kernels/cpu/core/square_sum.h"
 #include "kernels/limits.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::attention {
@@ -59,33 +59,19 @@ class PackedGraph {
   Scratch<T> items_, strongest_;
 };
 
-// A sum of its own for each task.
+// Its rows are the blocks of queries.
 template <class T>
-class GraphGradient {
+class GraphGradient : public SquareSum<T> {
  public:
-  GraphGradient(Index nodes, Index tasks)
-      : nodes_(nodes),
-        tasks_(tasks),
-        size_(round_up(nodes, kBlock<T>) * nodes),
-        sums_(tasks * size_, kUnset) {}
-
-  // Null if there are no tasks.
-  [[nodiscard]] T* start(Index task) const {
-    if (tasks_ == 0) return nullptr;
-    std::memset(sums_ + task * size_, 0, size_ * sizeof(T));
-    return sums_ + task * size_;
-  }
+  GraphGradient(const ThreadPool& pool, Index tasks, Index nodes, bool is_wanted)
+      : SquareSum<T>(pool, tasks, is_wanted ? ceil_div(nodes, kBlock<T>) : 0, nodes * kBlock<T>) {}
 
   // The block's sum over all tasks. Call it once.
-  [[nodiscard]] T* total(Index first_query) const {
-    T* block = sums_ + first_query * nodes_;
-    sum_parts(block, tasks_, size_, nodes_ * kBlock<T>, block);
-    return block;
+  [[nodiscard]] T* block_total(Index first_query) const {
+    const Rows<T> block = this->of(0).from(first_query / kBlock<T>);
+    this->total(first_query / kBlock<T>, block.stride, block.data);
+    return block.data;
   }
-
- private:
-  Index nodes_, tasks_, size_;
-  Scratch<T> sums_;
 };
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::attention

@@ -1,0 +1,204 @@
+#include "csrc/layers/attention.h"
+
+#include <ATen/OpMathType.h>
+
+#include "csrc/layers/ginar/composition.h"
+#include "csrc/ops/attention_formula.h"
+
+namespace torch_ginar::functional {
+namespace {
+
+constexpr std::string_view kAttentionName = "InterpositionAttention";
+
+int64_t checked_dim(const char* name, int64_t dim, const at::Tensor& x) {
+  TORCH_CHECK(dim >= -x.dim() && dim < x.dim(), kAttentionName, ": ", name, "=", dim,
+              " is no dimension of x, which has shape ", x.sym_sizes());
+  return dim < 0 ? dim + x.dim() : dim;
+}
+
+// A call in the operators' terms: x is [..., N, Cin], and the mask has its leading shape.
+class AttentionCall {
+ public:
+  AttentionCall(const at::Tensor& given_x, const OptionalTensor& given_mask,
+                const CallersGraph& given, const AttentionLayer& layer, std::string_view backend)
+      : graph(given.graph),
+        edge_index(given.edge_index),
+        layer_(layer),
+        node_dim_(checked_dim("node_dim", layer.node_dim, given_x)),
+        channel_dim_(checked_dim("channel_dim", layer.channel_dim, given_x)) {
+    TORCH_CHECK(node_dim_ != channel_dim_, kAttentionName, ": node_dim=", layer.node_dim,
+                " and channel_dim=", layer.channel_dim,
+                " are the same dimension of x, which has shape ", given_x.sym_sizes());
+    x = given_x.movedim({node_dim_, channel_dim_}, {-2, -1});
+    const c10::SymInt nodes = layer.source ? layer.source->sym_size(0) : x.sym_size(-2);
+    TORCH_CHECK(x.sym_size(-2) == nodes && x.sym_size(-1) == layer.weight.sym_size(1),
+                kAttentionName, ": x must have num_nodes=", nodes, " at node_dim=", layer.node_dim,
+                " and in_channels=", layer.weight.sym_size(1),
+                " at channel_dim=", layer.channel_dim, ", got shape ", given_x.sym_sizes());
+    check_input(kAttentionName, x, layer.weight);
+    if (given_mask) mask = arranged(*given_mask, given_x);
+    check_graph();
+    if (!graph && !edge_index && layer.source && layer.target)
+      graph = ginar::learned_graph(*layer.source, *layer.target, backend);
+  }
+
+  // The results of `compute(weight, score)` for each head's share of the channels.
+  [[nodiscard]] Tensors by_head(const auto& compute) const {
+    if (layer_.heads == 1) return {compute(layer_.weight, layer_.score)};
+    TORCH_CHECK(layer_.heads > 1 && layer_.weight.sym_size(0) % layer_.heads == 0, kAttentionName,
+                ": heads must divide channels=", layer_.weight.sym_size(0), ", got ", layer_.heads);
+    const Tensors weights = layer_.weight.chunk(layer_.heads, 0);
+    const Tensors scores = layer_.score.chunk(layer_.heads, 1);
+    Tensors results;
+    for (size_t head = 0; head < weights.size(); ++head)
+      results.push_back(compute(weights[head], scores[head]));
+    return results;
+  }
+
+  [[nodiscard]] at::Tensor in_callers_order(const at::Tensor& out) const {
+    return out.movedim({-2, -1}, {node_dim_, channel_dim_}).contiguous();
+  }
+
+  at::Tensor x;
+  OptionalTensor mask, graph, edge_index;
+
+ private:
+  // It has the dimensions of x in their order, without the channels' or with 1 there.
+  [[nodiscard]] at::Tensor arranged(const at::Tensor& given, const at::Tensor& given_x) const {
+    const bool has_channels = given.dim() == given_x.dim() && given.sym_size(channel_dim_) == 1;
+    Shape shape = shape_of(given_x);
+    shape.erase(shape.begin() + channel_dim_);
+    return checked_mask(kAttentionName, has_channels ? given.squeeze(channel_dim_) : given, shape,
+                        x.device())
+        .movedim(node_dim_ - (node_dim_ > channel_dim_ ? 1 : 0), -1);
+  }
+
+  void check_graph() const {
+    if (edge_index) {
+      TORCH_CHECK(edge_index->scalar_type() == at::kLong && edge_index->dim() == 2 &&
+                      edge_index->sym_size(0) == 2 && edge_index->device() == x.device(),
+                  kAttentionName, ": edge_index must be int64 [2, E] on the device of x, got ",
+                  edge_index->dtype(), " ", edge_index->sym_sizes(), " on ", edge_index->device());
+    }
+    if (!graph) return;
+    TORCH_CHECK(
+        graph->layout() == at::kStrided && graph->device() == x.device(), kAttentionName,
+        ": graph must be a dense tensor on the device of x; give a sparse one as edge_index");
+    TORCH_CHECK(graph->dtype() == x.dtype() || (is_under_autocast(x) && graph->is_floating_point()),
+                kAttentionName, ": graph must have the dtype of x, ", x.dtype(), ", got ",
+                graph->dtype());
+    if (edge_index) {
+      TORCH_CHECK(graph->dim() == 1 && graph->sym_size(0) == edge_index->sym_size(1),
+                  kAttentionName, ": with edge_index, graph must be [E=", edge_index->sym_size(1),
+                  "], got shape ", graph->sym_sizes());
+      return;
+    }
+    bool fits = graph->dim() >= 2 && graph->dim() <= x.dim() &&
+                graph->sym_size(-2) == x.sym_size(-2) && graph->sym_size(-1) == x.sym_size(-2);
+    for (int64_t dim = 0; fits && dim < graph->dim() - 2; ++dim)
+      fits = graph->sym_size(dim) == x.sym_size(dim) || graph->sym_size(dim) == 1;
+    TORCH_CHECK(fits, kAttentionName, ": graph must be [N, N] with N=", x.sym_size(-2),
+                ", perhaps after the first of the samples' dimensions ",
+                c10::SymIntArrayRef(shape_of(x, 2)), "; got shape ", graph->sym_sizes());
+  }
+
+  const AttentionLayer& layer_;
+  int64_t node_dim_, channel_dim_;
+};
+
+// Calls `attend(x, mask, graph [N, N])` once for each graph. Its first dimension is `dim` of x.
+// NOLINTNEXTLINE(misc-no-recursion): once for each dimension.
+at::Tensor for_each_graph(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& graph,
+                          int64_t dim, const auto& attend) {
+  if (graph.dim() == 2) return attend(x, mask, graph);
+  if (graph.sym_size(0) <= 1) return for_each_graph(x, mask, graph.sum(0), dim + 1, attend);
+  const Tensors graphs = graph.unbind();
+  Tensors results = x.unbind(dim);
+  for (int64_t i = 0; i < std::ssize(graphs); ++i) {
+    results[i] = for_each_graph(results[i], mask ? OptionalTensor(mask->select(dim, i)) : mask,
+                                graphs[i], dim, attend);
+  }
+  return at::stack(results, dim);
+}
+
+// Programs exported by release 0.1.0 call this form.
+at::Tensor attention_on_learned_graph(const at::Tensor& x, const OptionalTensor& mask,
+                                      const at::Tensor& weight, const at::Tensor& score,
+                                      const at::Tensor& source, const at::Tensor& target,
+                                      double negative_slope, std::string_view backend) {
+  return attention_layer(x, mask, {}, {weight, score, source, target, negative_slope}, backend);
+}
+
+template <auto Function>
+at::Tensor with_named_arguments(const at::Tensor& x, const OptionalTensor& mask,
+                                const OptionalTensor& graph, const OptionalTensor& edge_index,
+                                const at::Tensor& weight, const at::Tensor& score,
+                                const OptionalTensor& source, const OptionalTensor& target,
+                                double negative_slope, int64_t heads, int64_t node_dim,
+                                int64_t channel_dim, std::string_view backend) {
+  return Function(x, mask, {.graph = graph, .edge_index = edge_index},
+                  {weight, score, source, target, negative_slope, heads, node_dim, channel_dim},
+                  backend);
+}
+
+}  // namespace
+
+at::Tensor attention_layer(const at::Tensor& x, const OptionalTensor& mask,
+                           const CallersGraph& given, const AttentionLayer& layer,
+                           std::string_view backend) {
+  const AttentionCall call(x, mask, given, layer, backend);
+  const Tensors heads = call.by_head([&](const at::Tensor& weight, const at::Tensor& score) {
+    if (call.edge_index) {
+      return interposition_attention_on_edges(call.x, weight, score, *call.edge_index, call.graph,
+                                              call.mask, layer.negative_slope, backend);
+    }
+    const auto attend = [&](const at::Tensor& rows, const OptionalTensor& seen,
+                            const OptionalTensor& graph) {
+      return interposition_attention(rows, weight, score, graph, seen, layer.negative_slope,
+                                     backend);
+    };
+    return call.graph ? for_each_graph(call.x, call.mask, *call.graph, 0, attend)
+                      : attend(call.x, call.mask, {});
+  });
+  return call.in_callers_order(heads.size() == 1 ? heads[0] : at::cat(heads, -1));
+}
+
+at::Tensor attention_layer_weights(const at::Tensor& x, const OptionalTensor& mask,
+                                   const CallersGraph& given, const AttentionLayer& layer,
+                                   std::string_view backend) {
+  const AttentionCall call(x, mask, given, layer, backend);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const at::ScalarType type = layer.weight.scalar_type();
+  const auto wide = [&](const at::Tensor& tensor) { return tensor.to(at::toOpMathType(type)); };
+  OptionalTensor graph = call.graph ? OptionalTensor(wide(*call.graph)) : std::nullopt;
+  while (graph && !call.edge_index && graph->dim() < call.x.dim()) graph = graph->unsqueeze(-3);
+  const Tensors heads = call.by_head([&](const at::Tensor& weight, const at::Tensor& score) {
+    const AttentionFormula formula(wide(call.x), wide(weight), wide(score),
+                                   call.mask.value_or(at::Tensor()), layer.negative_slope);
+    if (!call.edge_index) {
+      const at::Tensor weights = formula.dense_weights(graph);
+      return divide_or_zero(weights, weights.sum(-1, /*keepdim=*/true));
+    }
+    const EdgeIndex edges(kAttentionName, *call.edge_index, call.x.sym_size(-2));
+    const at::Tensor weights = formula.edge_weights(graph, edges);
+    return divide_or_zero(weights, edges.at_targets(edges.sum_into_targets(weights))).squeeze(-1);
+  });
+  return at::stack(heads, call.x.dim() - 2).to(type);
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
+  define_composite(library, "_interposition_attention_layer",
+                   "(Tensor x, Tensor? mask, Tensor weight, Tensor score, Tensor source, "
+                   "Tensor target, float negative_slope, str backend) -> Tensor",
+                   attention_on_learned_graph);
+  const std::string named =
+      "(Tensor x, Tensor? mask, Tensor? graph, Tensor? edge_index, *, Tensor weight, Tensor score, "
+      "Tensor? source, Tensor? target, float negative_slope, int heads, int node_dim, "
+      "int channel_dim, str backend) -> Tensor";
+  define_composite(library, "_interposition_attention_layer.named", named,
+                   with_named_arguments<attention_layer>);
+  define_composite(library, "_interposition_attention_weights", named,
+                   with_named_arguments<attention_layer_weights>);
+}
+
+}  // namespace torch_ginar::functional

@@ -1,0 +1,29 @@
+// The arithmetic of the layer InterpositionAttention. docs/operators.md describes its arguments.
+#pragma once
+
+#include "csrc/layers/composite.h"
+
+namespace torch_ginar::functional {
+
+struct AttentionLayer {
+  at::Tensor weight, score;
+  OptionalTensor source, target;  // of the learned graph, if it has one
+  double negative_slope;
+  int64_t heads = 1, node_dim = -2, channel_dim = -1;
+};
+
+// Either takes the learned graph's place.
+struct CallersGraph {
+  OptionalTensor graph, edge_index;
+};
+
+at::Tensor attention_layer(const at::Tensor& x, const OptionalTensor& mask,
+                           const CallersGraph& given, const AttentionLayer& layer,
+                           std::string_view backend);
+
+// [..., heads, N, N], or [..., heads, E].
+at::Tensor attention_layer_weights(const at::Tensor& x, const OptionalTensor& mask,
+                                   const CallersGraph& given, const AttentionLayer& layer,
+                                   std::string_view backend);
+
+}  // namespace torch_ginar::functional

@@ -1,0 +1,79 @@
+#include "csrc/ops/attention_formula.h"
+
+namespace torch_ginar {
+namespace {
+
+class AttentionOnEdges final : public Operator {
+ public:
+  AttentionOnEdges()
+      : Operator({.name = "interposition_attention_on_edges",
+                  .inputs = "Tensor x, Tensor weight, Tensor score, Tensor edge_index, Tensor? "
+                            "graph=None, Tensor? mask=None",
+                  .options = "float negative_slope=0.01",
+                  .outputs = {"out"},
+                  .saved_outputs = {"out"},
+                  .costly_gradient = "graph"}) {}
+
+  [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
+    check_edge_shapes(arguments, "graph");
+    return {check_attention(arguments)};
+  }
+
+  [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
+    const EdgeIndex edges(arguments);
+    const auto [formula, graph] = attention_formula(arguments);
+    const at::Tensor weights = formula.edge_weights(graph, edges);
+    const at::Tensor mixed =
+        divide_or_zero(edges.sum_into_targets(weights * edges.at_sources(formula.values())),
+                       edges.sum_into_targets(weights));
+    return {at::leaky_relu(mixed, arguments["negative_slope"].toDouble())};
+  }
+
+  void forward(Session& session, const Arguments& arguments,
+               const Targets& results) const override {
+    session.run(kernels::EdgeAttentionForward{.in = inputs(session, arguments),
+                                              .out = session.write(results["out"])});
+  }
+
+  void backward(Session& session, const Arguments& arguments,
+                const Targets& gradients) const override {
+    session.run(
+        kernels::EdgeAttentionBackward{.in = inputs(session, arguments),
+                                       .out = session.read(arguments.tensor("out")),
+                                       .grad_out = session.read(arguments.tensor("grad_out")),
+                                       .grad_x = session.write(gradients["x"]),
+                                       .grad_weight = session.write(gradients["weight"]),
+                                       .grad_score = session.write(gradients["score"]),
+                                       .grad_graph = session.write(gradients["graph"])});
+  }
+
+ private:
+  static kernels::EdgeAttentionInputs inputs(Session& session, const Arguments& arguments) {
+    const at::Tensor x = arguments.tensor("x");
+    return {.edges = read_edges(session, arguments),
+            .samples = x.numel() / (x.size(-2) * x.size(-1)),
+            .in_channels = x.size(-1),
+            .channels = arguments.tensor("weight").size(0),
+            .negative_slope = arguments["negative_slope"].toDouble(),
+            .x = session.read(x),
+            .weight = session.read(arguments.tensor("weight")),
+            .score = session.read(arguments.tensor("score")),
+            .graph = session.read(arguments.tensor("graph")),
+            .mask = session.read(arguments.mask(shape_of(x, 1)))};
+  }
+};
+
+const c10::OperatorHandle kAttentionOnEdges =
+    register_operator(std::make_unique<AttentionOnEdges>());
+
+}  // namespace
+
+at::Tensor interposition_attention_on_edges(const at::Tensor& x, const at::Tensor& weight,
+                                            const at::Tensor& score, const at::Tensor& edge_index,
+                                            const OptionalTensor& graph, const OptionalTensor& mask,
+                                            double negative_slope, std::string_view backend) {
+  return call_operator(kAttentionOnEdges,
+                       {x, weight, score, edge_index, graph, mask, negative_slope, backend})[0];
+}
+
+}  // namespace torch_ginar

@@ -1,0 +1,41 @@
+// A caller's edge_index [2, E]: its checks, the formulas' two steps along it, and its sorted form.
+#pragma once
+
+#include "csrc/dispatch/operator.h"
+
+namespace torch_ginar {
+
+// Checks the shapes of x, edge_index and, if it is named, the input with a weight for each edge.
+void check_edge_shapes(const Arguments& arguments, std::string_view weights = {});
+
+// Row 0 has the sources, and row 1 the targets.
+class EdgeIndex {
+ public:
+  // Throws for an index out of range, unless the tensor is only being traced.
+  EdgeIndex(std::string_view caller, const at::Tensor& edge_index, c10::SymInt nodes);
+  explicit EdgeIndex(const Arguments& arguments)
+      : EdgeIndex(arguments.schema().name(), arguments.tensor("edge_index"),
+                  arguments.tensor("x").sym_size(-2)) {}
+
+  // From [..., N, C] to [..., E, C].
+  [[nodiscard]] at::Tensor at_sources(const at::Tensor& rows) const {
+    return rows.index_select(-2, sources_);
+  }
+  [[nodiscard]] at::Tensor at_targets(const at::Tensor& rows) const {
+    return rows.index_select(-2, targets_);
+  }
+  // From [..., E, C] to [..., N, C].
+  [[nodiscard]] at::Tensor sum_into_targets(const at::Tensor& terms) const;
+  // For each edge, the constant to subtract before exp: its target's top score, or else 0.
+  [[nodiscard]] at::Tensor softmax_shift(const at::Tensor& scores) const;
+
+ private:
+  at::Tensor sources_, targets_;
+  c10::SymInt nodes_;
+};
+
+// The edges as the kernels take them. They are checked and sorted when a tensor is first seen or
+// has changed, and kept for as long as it lives.
+kernels::EdgeList read_edges(Session& session, const Arguments& arguments);
+
+}  // namespace torch_ginar

@@ -1,0 +1,227 @@
+// interposition_attention on edges.
+#pragma once
+
+#include "kernels/cpu/core/faint.h"
+#include "kernels/cpu/core/matmul.h"
+#include "kernels/cpu/edges/edges.h"
+
+namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
+namespace edges {
+
+// One task's projected sample, and the softmax of one variable at a time.
+template <class T>
+class AttentionSample {
+ public:
+  AttentionSample(const EdgeAttentionInputs& in, const Graph& graph, const Weights<T>& weights)
+      : slope(static_cast<T>(in.negative_slope)),
+        inputs(in.x, in.mask, graph.nodes, in.in_channels),
+        values(padded<T>(graph.nodes), in.channels),
+        score(2, in.channels),
+        pairs(padded<T>(graph.most_edges)),
+        exponentials(padded<T>(graph.most_edges)),
+        shares(padded<T>(graph.most_edges)),
+        in_(in),
+        weights_(weights),
+        map_(in.in_channels, in.channels),
+        node_scores_(2, graph.nodes) {
+    transpose(as<T>(in.weight), in.in_channels, in.channels, in.in_channels, map_[0], map_.stride(),
+              true);
+    copy_rows(as<T>(in.score), in.channels, 2, in.channels, score[0], score.stride());
+  }
+
+  [[gnu::noinline]] void project(Index sample) {
+    const Index nodes = in_.edges.nodes;
+    x = inputs.load_sample(sample);
+    multiply<T>(nodes, in_.channels, in_.in_channels, {x.data, x.stride, 1}, rows_of(map_),
+                rows_of(values));
+    for (Index first = 0; first < nodes; first += kLanes<T>) {
+      for (Index side = 0; side < 2; ++side) {
+        Vec<T> terms[kLanes<T>] = {};
+        for (Index c = 0; c < in_.channels; c += kLanes<T>) {
+          const Vec<T> factor = load(score[side] + c);
+          unrolled<kLanes<T>>([&](int i) { terms[i] += factor * load(values[first + i] + c); });
+        }
+        store(node_scores_[side] + first, fold_square(terms));
+      }
+    }
+    for (Index row = 0; row < nodes && in_.mask != nullptr; ++row)
+      node_scores_[1][row] = inputs.is_observed(row) ? node_scores_[1][row] : kMasked;
+  }
+
+  // Returns the total of the weights.
+  [[gnu::noinline]] T weigh(Index row, const Incoming edges) const {
+    const T* graph = weights_.of(edges);
+    const T* keys = node_scores_[1];
+    const T query = node_scores_[0][row];
+    Vec<T> tops = splat(kMasked);
+    for_each_edges<T>(edges, [&](Index k, auto) {
+      const Vec<T> pair = query + load_at(keys, edges.sources + k, edges.count - k, kMasked);
+      const Vec<T> edge = load(graph + k);
+      const Vec<T> activated = leaky_relu(pair, slope);
+      // A key behind a faint edge counts as scoring less, which lifts its weight if it is the top.
+      const Vec<T> rank = edge < Limits<T>::kFaint ? activated - Limits<T>::kLogLift : activated;
+      tops = (edge != 0) & (pair != kMasked) ? max(rank, tops) : tops;
+      store(pairs + k, pair);
+    });
+    const T top = max_lanes(tops);
+    const T shift = top == kMasked ? 0 : top;
+    for_each_edges<T>(edges, [&](Index k, auto exists) {
+      const Vec<T> pair = load(pairs + k);
+      const Vec<T> exponent = min(splat(Limits<T>::kExponentCap), leaky_relu(pair, slope) - shift);
+      const Vec<T> exponential = exists & (pair != kMasked) ? exp(exponent) : Vec<T>{};
+      store(exponentials + k, exponential);
+      store(shares + k, exists ? load(graph + k) * exponential : Vec<T>{});
+    });
+    return normalise(edges, shares.data());
+  }
+
+  T slope;
+  ObservedRows<T> inputs;
+  Rows<const T> x{};
+  Matrix<T> values, score;
+  Scratch<T> pairs, exponentials, shares;  // `pairs` are the scores before their activation
+
+ private:
+  static constexpr T kMasked = -kInfinity<T>;  // as a key's score
+
+  const EdgeAttentionInputs& in_;
+  const Weights<T>& weights_;
+  Matrix<T> map_, node_scores_;  // as a query, then as a key
+};
+
+template <class T>
+class AttentionBackward {
+ public:
+  AttentionBackward(const EdgeAttentionBackward& call, const Graph& graph,
+                    const Weights<T>& weights)
+      : call_(call), graph_(graph), sample_(in_, graph, weights) {}
+
+  void run(const Share& share, Index task, const WeightGradient<T>& grad_graph, T* grad_x) {
+    sample_.project(share.sample);
+    grad_values_.clear();
+    grad_scores_.clear();
+    for (Index row = share.first_row; row < share.end_row; ++row) {
+      const Incoming edges = graph_.into(row);
+      through_row(share.sample, row, edges,
+                  grad_graph.is_wanted() ? grad_graph.of(task, edges) : nullptr);
+    }
+    through_projection(grad_x);
+  }
+
+  void store_parameter_gradients(T* weight, T* score) const {
+    copy_rows(grad_weight_[0], grad_weight_.stride(), in_.channels, in_.in_channels, weight,
+              in_.in_channels);
+    copy_rows(grad_score_[0], grad_score_.stride(), 2, in_.channels, score, in_.channels);
+  }
+
+ private:
+  [[gnu::noinline]] void through_row(Index sample, Index row, const Incoming edges, T* grad_graph) {
+    const T total = sample_.weigh(row, edges);
+    if (total == 0) return;
+    const T slope = sample_.slope;
+    const Index at = (sample * graph_.nodes + row) * in_.channels;
+    for_each_vector<T>(in_.channels, [&](Index c, Index count) {
+      const Vec<T> grad = load(as<T>(call_.grad_out) + at + c, count);
+      store(upstream_ + c, load(as<T>(call_.out) + at + c, count) > 0 ? grad : grad * slope);
+    });
+    dot_with_sources<T>(edges, upstream_, rows_of(sample_.values), in_.channels, grads_);
+    centre<T>(edges, sample_.shares, grads_);
+    const T limit = largest_gradient_term<T>(in_.samples);
+    Vec<T> as_query{};
+    for_each_edges<T>(edges, [&](Index k, auto exists) {
+      const Vec<T> grad = load(grads_ + k);
+      if (grad_graph != nullptr) {
+        const Vec<T> term = saturated(load(sample_.exponentials + k) * grad / total, limit);
+        add_to(grad_graph + k, exists ? term : Vec<T>{});
+      }
+      const Vec<T> through = load(sample_.shares + k) * grad;
+      const Vec<T> to_pair = load(sample_.pairs + k) > 0 ? through : through * slope;
+      store(grads_ + k, to_pair);
+      as_query += to_pair;
+    });
+    grad_scores_[0][row] = sum_lanes(as_query);
+    T* as_key = grad_scores_[1];
+    for (Index k = 0; k < edges.count; ++k) as_key[edges.sources[k]] += grads_[k];
+    scatter<T>(edges, sample_.shares, upstream_, in_.channels, rows_of(grad_values_));
+  }
+
+  [[gnu::noinline]] void through_projection(T* grad_x) {
+    const Index nodes = graph_.nodes;
+    const Index stride = grad_scores_.stride();
+    multiply<T>(2, in_.channels, nodes, {grad_scores_[0], stride, 1}, rows_of(sample_.values),
+                rows_of(grad_score_), Into::kAdd);
+    multiply<T>(nodes, in_.channels, 2, {grad_scores_[0], 1, stride}, rows_of(sample_.score),
+                rows_of(grad_values_), Into::kAdd);
+    for (Index row = 0; row < nodes; ++row) {
+      if (!sample_.inputs.is_observed(row))
+        std::memset(grad_values_[row], 0, grad_values_.stride() * sizeof(T));
+    }
+    multiply<T>(in_.channels, in_.in_channels, nodes, {grad_values_[0], 1, grad_values_.stride()},
+                sample_.x, rows_of(grad_weight_), Into::kAdd);
+    grad_rows_.write(grad_x, nodes, [&](Rows<T> target) {
+      multiply<T>(nodes, in_.in_channels, in_.channels, {grad_values_[0], grad_values_.stride(), 1},
+                  weight_, target);
+    });
+  }
+
+  const EdgeAttentionBackward& call_;
+  const EdgeAttentionInputs& in_ = call_.in;
+  const Graph& graph_;
+  AttentionSample<T> sample_;
+  Scratch<T> upstream_{padded<T>(in_.channels)}, grads_{padded<T>(graph_.most_edges)};
+  Matrix<T> grad_values_{graph_.nodes, in_.channels}, grad_scores_{2, graph_.nodes};
+  Matrix<T> grad_weight_{in_.channels, in_.in_channels}, grad_score_{2, in_.channels};
+  WholeRows<T> grad_rows_{graph_.nodes, in_.in_channels},
+      weight_rows_{in_.channels, in_.in_channels};
+  Rows<const T> weight_ = weight_rows_.of(as<T>(in_.weight), in_.channels);
+};
+
+}  // namespace edges
+
+template <class T>
+void compute(const EdgeAttentionForward& call, const ThreadPool& pool) {
+  const EdgeAttentionInputs& in = call.in;
+  const edges::Graph graph(in.edges, in.samples, in.channels + 30, pool);
+  const edges::Weights<T> weights(graph, in.graph);
+  graph.work.balance([&](Index, const auto& for_each_item) {
+    edges::AttentionSample<T> sample(in, graph, weights);
+    for_each_item([&](Index item) {
+      const edges::Share share = graph.share(item);
+      sample.project(share.sample);
+      for (Index row = share.first_row; row < share.end_row; ++row) {
+        const edges::Incoming edges = graph.into(row);
+        sample.weigh(row, edges);
+        T* out = as<T>(call.out) + (share.sample * graph.nodes + row) * in.channels;
+        for (Index c = 0; c < in.channels; c += kLanes<T>) {
+          const Vec<T> mixed = edges::gather<T>(edges, sample.shares, rows_of(sample.values), c);
+          store(out + c, leaky_relu(mixed, sample.slope), in.channels - c);
+        }
+      }
+    });
+  });
+}
+
+template <class T>
+void compute(const EdgeAttentionBackward& call, const ThreadPool& pool) {
+  const EdgeAttentionInputs& in = call.in;
+  const edges::Graph graph(in.edges, in.samples, 3 * in.channels + 40, pool);
+  const edges::Weights<T> weights(graph, in.graph);
+  const edges::WeightGradient<T> grad_graph(graph, call.grad_graph);
+  const edges::RowGradient<T> grad_x(graph, call.grad_x, in.samples, in.in_channels);
+  const SummedOutput<T> weight(call.grad_weight, in.channels * in.in_channels, graph.work.tasks());
+  const SummedOutput<T> score(call.grad_score, 2 * in.channels, graph.work.tasks());
+  graph.work.run([&](Index task, Index begin, Index end) {
+    edges::AttentionBackward<T> backward(call, graph, weights);
+    for (Index item = begin; item < end; ++item) {
+      const edges::Share share = graph.share(item);
+      backward.run(share, task, grad_graph, grad_x.of(share));
+    }
+    backward.store_parameter_gradients(weight.part(task), score.part(task));
+  });
+  grad_x.finish();
+  weight.finish();
+  score.finish();
+  grad_graph.finish();
+}
+
+}  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

@@ -1,0 +1,111 @@
+// The calls of the graph operators on edge lists. calls.h has the rules for their buffers.
+#pragma once
+
+#include <cstdint>
+
+namespace torch_ginar::kernels {
+
+// A checked edge list, sorted by target and otherwise in the caller's order. An edge's *position*
+// is its place in that order, and its *number* is its place in the caller's.
+struct EdgeList {
+  std::int64_t nodes, count;
+  // int32, one array after another:
+  //   starts     [nodes + 1]  the position of each target's first edge
+  //   sources    [count]
+  //   targets    [count]
+  //   numbers    [count]
+  //   out_starts [nodes + 1]  where each source's edges start in `outgoing`
+  //   outgoing   [count]      the positions, sorted by source
+  const void* indices;
+};
+
+struct EdgeAttentionInputs {
+  EdgeList edges;
+  std::int64_t samples, in_channels, channels;
+  double negative_slope;
+  const void* x;
+  const void* weight;
+  const void* score;
+  const void* graph;  // optional, by number
+  const void* mask;   // optional
+};
+
+struct EdgeAttentionForward {
+  EdgeAttentionInputs in;
+  void* out;
+};
+
+struct EdgeAttentionBackward {
+  EdgeAttentionInputs in;
+  const void* out;
+  const void* grad_out;
+  void* grad_x;
+  void* grad_weight;
+  void* grad_score;
+  void* grad_graph;  // optional
+};
+
+struct EdgeConvInputs {
+  EdgeList edges;
+  std::int64_t samples, channels, features;
+  const void* x;
+  const void* embedding;
+};
+
+struct EdgeConvForward {
+  EdgeConvInputs in;
+  void* out;
+};
+
+struct EdgeConvBackward {
+  EdgeConvInputs in;
+  const void* grad_out;
+  void* grad_x;
+  void* grad_embedding;
+};
+
+struct EdgeNormInputs {
+  EdgeList edges;
+  std::int64_t samples, channels;
+  double eps;
+  const void* x;
+  const void* weights;  // by number
+  const void* mask;     // optional
+};
+
+struct EdgeNormForward {
+  EdgeNormInputs in;
+  void* y;
+  void* mean;
+  void* std;
+};
+
+struct EdgeNormBackward {
+  EdgeNormInputs in;
+  const void* grad_y;     // optional
+  const void* grad_mean;  // optional
+  const void* grad_std;   // optional
+  void* grad_x;
+  void* grad_weights;  // optional
+};
+
+struct EdgePropagateInputs {
+  EdgeList edges;
+  std::int64_t samples, channels;
+  const void* x;
+  const void* graph;  // by number
+};
+
+struct EdgePropagateForward {
+  EdgePropagateInputs in;
+  void* out;
+};
+
+struct EdgePropagateBackward {
+  EdgePropagateInputs in;
+  const void* grad_out;
+  void* grad_x;
+  void* grad_graph;  // optional
+};
+
+}  // namespace torch_ginar::kernels
