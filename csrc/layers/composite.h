@@ -11,13 +11,13 @@ namespace torch_ginar::functional {
 
 using TensorPair = std::tuple<at::Tensor, at::Tensor>;
 
-// Autograd, torch.compile and vmap all see through a composite to the operators inside it.
+// Autograd, torch.compile and torch.func all see through a composite to the operators inside it.
 template <class Function>
 void define_composite(torch::Library& library, const std::string& name,
                       const std::string& signature, Function* function) {
   library.def((name + signature).c_str(), {at::Tag::pt2_compliant_tag});
   for (const auto key : {c10::DispatchKey::CompositeImplicitAutograd,
-                         c10::DispatchKey::FuncTorchBatchedDecomposition}) {
+                         c10::DispatchKey::FuncTorchDynamicLayerFrontMode}) {
     library.impl(name.c_str(), torch::dispatch(key, function));
   }
 }

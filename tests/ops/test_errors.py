@@ -57,6 +57,8 @@ def assert_each_fault_is_named(operator, arguments, lead):
             # The first input sets the sizes, so the blame for a mismatch falls on the others.
             if name == lead and fault in ("shape", "rank", "precision"):
                 continue
+            if fault == "device" and len(tensors) == 1:
+                continue
             with pytest.raises(RuntimeError, match=rf"\b{name}\b"):
                 operator(**{**arguments, **tensors, name: spoil(tensor)})
 

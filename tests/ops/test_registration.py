@@ -28,7 +28,8 @@ def test_opcheck(build, target):
 
 @each_operator
 def test_meta_tensors(build):
-    real, meta = (cases.run_both_ways(build(6).to(torch.float32, on)) for on in ("cpu", "meta"))
+    case = build(6)
+    real, meta = (cases.run_both_ways(case.to(torch.float32, on)) for on in ("cpu", "meta"))
     assert [(t.shape, t.stride()) for t in meta] == [(t.shape, t.stride()) for t in real]
 
 

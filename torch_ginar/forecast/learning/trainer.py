@@ -173,9 +173,10 @@ class Trainer:
         """This rank's arguments for each `step`, and its rate. They go to the device together."""
         starts, hidden, rates = zip(*self.epoch_plan(epoch, epochs), strict=True)
         mine = slice(self.rank, None, self.world)
-        for rate, (chosen, *rest) in zip(
-            rates, self._placed(self._feed, starts, hidden), strict=True
-        ):
+        # A captured step holds its rate in float32. Rounding it here makes both ways train alike.
+        rounded = torch.tensor(rates, dtype=torch.float32).tolist()
+        placed = self._placed(self._feed, starts, hidden)
+        for rate, (chosen, *rest) in zip(rounded, placed, strict=True):
             yield [*self._feed.inputs(chosen[mine]), *(each[mine] for each in rest)], rate
 
     def step(self, replica: nn.Module, *arguments: Tensor) -> None:
