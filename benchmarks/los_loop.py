@@ -59,13 +59,16 @@ def ridge_errors(windows: Windows, training_end: int, first: int) -> Tensor:
 def main() -> None:
     parser = protocol.argument_parser(__doc__)
     parser.add_argument("--road-graph", action="store_true", help="not the correlation graph")
+    parser.add_argument("--neighbours", type=int, help="edges into each sensor; default: dense")
     arguments = parser.parse_args()
     speeds = pd.read_csv(arguments.data / "los_speed.csv", index_col=0, parse_dates=True)
     roads = (
         pd.read_csv(arguments.data / "los_adj.csv", header=None) if arguments.road_graph else None
     )
     training_end, test_start = protocol.split_rows(speeds)
-    forecaster = Forecaster("ginar", STEPS, STEPS, roads, arguments.seed)
+    forecaster = Forecaster(
+        "ginar", STEPS, STEPS, roads, arguments.seed, neighbours=arguments.neighbours
+    )
     protocol.fit(forecaster, speeds, training_end, test_start)
 
     def with_hidden(share: float, seed: int) -> Windows:

@@ -30,7 +30,8 @@ foreach(path IN LISTS kernel_sources)
       elseif(parameter STREQUAL "SCNN_PARAMETERS")
         string(APPEND fields "  Parameter<ScnnLayer> layer;\n")
         add_members(layer.value x mask periodic short_term statistics sums_start batch steps nodes
-          channels cycle short_period horizon first_kept first_gated node_stride keeps_masked)
+          channels cycle short_period horizon first_kept first_gated node_stride keeps_masked
+          is_centred)
         continue()
       elseif(parameter MATCHES "^(IN|OUT)PUT\\((.+)\\)$")
         string(REPLACE "IN" "Input" type "${CMAKE_MATCH_1}")

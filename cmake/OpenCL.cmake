@@ -16,8 +16,9 @@ append_sources(gpu/core/windows gpu/core/segments gpu/core/learned_graph
   gpu/ops/short_sliding_norm gpu/ops/long_sliding_norm gpu/ops/spatial_tiles gpu/ops/spatial_norm
   gpu/edges/edges gpu/edges/softmax gpu/edges/spatial_norm
   gpu/ginar/given_graph gpu/ginar/forward gpu/ginar/gates gpu/ginar/cell gpu/ginar/backward
-  gpu/ginar/variables_backward gpu/ginar/head
-  gpu/scnn/graph gpu/scnn/parts gpu/scnn/forward gpu/scnn/backward gpu/scnn/temporal_backward)
+  gpu/ginar/variables_backward gpu/ginar/head gpu/ginar/mix_on_edges
+  gpu/scnn/graph gpu/scnn/parts gpu/scnn/forward gpu/scnn/backward gpu/scnn/temporal_backward
+  gpu/scnn/on_edges)
 string(APPEND source "#endif\n")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS kernels/opencl/dialect.cl)
 file(CONFIGURE OUTPUT opencl_source.cpp @ONLY CONTENT [[

@@ -69,7 +69,7 @@ def main() -> dict[bool, float]:
             found, hidden = errors(model, speeds, torch.arange(first_test_row, last_start))
         of_hidden[with_attention] = found[hidden].mean().item()
         print(
-            f"attention={with_attention!s:5}  error in the last week: {of_hidden[with_attention]:.2f} "
+            f"attention={with_attention!s:5}  last week's error: {of_hidden[with_attention]:.2f} "
             f"for hidden sensors, {found[~hidden].mean():.2f} for the others"
         )
     return of_hidden

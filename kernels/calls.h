@@ -245,6 +245,9 @@ struct ScnnInputs {
   const void* out_weight;  // optional
   const void* out_bias;    // with out_weight
   const void* mask;        // optional
+  EdgeList edges = {};     // optional: `graph` then has a weight for each, by number
+
+  [[nodiscard]] constexpr bool is_on_edges() const { return edges.indices != nullptr; }
 };
 
 struct ScnnForward {
@@ -427,14 +430,13 @@ struct SimilarityBackward {
 };
 
 // A backend serves those of the operators that it has kernels for.
-using Call =
-    std::variant<LocalSoftmaxForward, LocalSoftmaxBackward, PeriodNormForward, PeriodNormBackward,
-                 SpatialNormForward, SpatialNormBackward, AttentionForward, AttentionBackward,
-                 GraphConvForward, GraphConvBackward, GraphPropagate, ScanForward, ScanBackward,
-                 CellForward, CellBackward, ScnnForward, ScnnBackward, LinearForward,
-                 LinearBackward, MixForward, MixBackward, GinarForward, GinarBackward, HeadForward,
-                 HeadBackward, SimilarityForward, SimilarityBackward, EdgeAttentionForward,
-                 EdgeAttentionBackward, EdgeConvForward, EdgeConvBackward, EdgeNormForward,
-                 EdgeNormBackward, EdgePropagateForward, EdgePropagateBackward>;
+using Call = std::variant<
+    LocalSoftmaxForward, LocalSoftmaxBackward, PeriodNormForward, PeriodNormBackward,
+    SpatialNormForward, SpatialNormBackward, AttentionForward, AttentionBackward, GraphConvForward,
+    GraphConvBackward, GraphPropagate, ScanForward, ScanBackward, CellForward, CellBackward,
+    ScnnForward, ScnnBackward, LinearForward, LinearBackward, MixForward, MixBackward, GinarForward,
+    GinarBackward, HeadForward, HeadBackward, SimilarityForward, SimilarityBackward,
+    EdgeAttentionForward, EdgeAttentionBackward, EdgeConvForward, EdgeConvBackward, EdgeNormForward,
+    EdgeNormBackward, EdgePropagateForward, EdgePropagateBackward, EdgeMixForward, EdgeMixBackward>;
 
 }  // namespace torch_ginar::kernels

@@ -45,6 +45,41 @@ struct EdgeAttentionBackward {
   void* grad_graph;  // optional
 };
 
+// The first half of a GinAR layer on edges.
+struct EdgeMixInputs {
+  EdgeAttentionInputs attention;
+  EdgeList adjacency_edges;  // with `adjacency`
+  std::int64_t hubs;
+  bool keep_masked;
+  const void* to_hubs;    // [nodes, hubs]
+  const void* from_hubs;  // [nodes, hubs]
+  const void* adjacency;  // optional, by number, and already normalised
+};
+
+struct EdgeMixForward {
+  EdgeMixInputs in;
+  void* restored;
+  void* fixed;
+  void* adaptive;
+  void* attended;  // wide
+};
+
+struct EdgeMixBackward {
+  EdgeMixInputs in;
+  const void* restored;
+  const void* attended;
+  const void* grad_restored;
+  const void* grad_fixed;
+  const void* grad_adaptive;
+  void* grad_x;
+  void* grad_weight;
+  void* grad_score;
+  void* grad_graph;
+  void* grad_to_hubs;
+  void* grad_from_hubs;
+  void* grad_adjacency;  // optional
+};
+
 struct EdgeConvInputs {
   EdgeList edges;
   std::int64_t samples, channels, features;

@@ -28,7 +28,7 @@ BROKEN = {
     "text": (lambda path: path.write_text("time,a,b\n1,2,3\n"), "is not a torch_ginar checkpoint"),
     "state dict": (lambda path: torch.save({"w": torch.ones(2)}, path), "is not a torch_ginar"),
     "pickled code": (lambda path: torch.save(RunsCode(path), path), "is not a torch_ginar"),
-    "newer": (edited(lambda record: record.update(version=2)), "newer format version 2"),
+    "newer": (edited(lambda record: record.update(version=3)), "newer format version 3"),
     "shape": (
         edited(lambda record: record["tensors"].update(embedding=torch.ones(7, 16))),
         "mismatched shape: embedding is [7, 16], but its configuration needs [6, 16]",

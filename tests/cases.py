@@ -37,7 +37,7 @@ class Case:
         return {
             name: tensor
             for name, tensor in self.tensors.items()
-            if not name.endswith(("mask", "edge_index"))
+            if not name.endswith(("mask", "_index"))
         }
 
     def replacing(self, **tensors):
@@ -257,6 +257,18 @@ def scnn_block(size, channels=5, batch=(2,), steps=7, cycle=2, recent=3, horizon
     return Case("scnn_block", tensors, {"cycle": cycle} | options)
 
 
+def edge_mix(size, channels=5, batch=(2,), hubs=3, **options):
+    tensors = edge_attention(size, channels, batch).tensors
+    adjacency_index = random_edges(size, 4)
+    tensors |= {name: rand(size, hubs) / 2 for name in ("to_hubs", "from_hubs")}
+    tensors |= {"adjacency_index": adjacency_index, "adjacency": rand(adjacency_index.shape[1])}
+    return Case("ginar_mix_on_edges", tensors, options)
+
+
+def edge_scnn_block(*sizes, **options):
+    return on_edges(scnn_block(*sizes, **options))
+
+
 ON_EDGES = [edge_attention, edge_graph_conv, edge_spatial_norm, edge_propagate]
 BUILDERS = [
     local_softmax,
@@ -276,6 +288,8 @@ BUILDERS = [
     ginar_head,
     similarity_graph,
     *ON_EDGES,
+    edge_mix,
+    edge_scnn_block,
 ]
 
 WITH_CPU_KERNELS = [

@@ -177,6 +177,20 @@ def graph_propagate_on_edges(x, graph, edge_index):
     return graph_propagate(x, dense(graph, edge_index, x))
 
 
+def ginar_mix_on_edges(
+    x, to_hubs, from_hubs, adjacency_index=None, adjacency=None, keep_masked=False, **attention
+):
+    mask = attention.get("mask")
+    own = x if mask is None or keep_masked else x.where(mask[..., None], 0)
+    restored = own + interposition_attention_on_edges(x, **attention)
+    fixed = 0 if adjacency is None else dense(adjacency, adjacency_index, x) @ restored
+    return restored, restored + fixed, restored + from_hubs @ to_hubs.T @ restored
+
+
+def scnn_block_on_edges(x, graph, edge_index, **others):
+    return scnn_block(x, dense(graph, edge_index, x), **others)
+
+
 def scnn_fusion(periodic, weight, mix, mix_bias, recent, **parts):
     now = torch.cat(list(parts.values()), -1)
     before = torch.cat([0 * now[:, :1], now[:, :-1]], 1)

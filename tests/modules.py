@@ -5,6 +5,10 @@ from cases import as_tuple
 
 from torch_ginar import models, nn
 
+# Variable 0 has no source, and the edges into 4 are listed twice.
+EDGES = torch.tensor(
+    [[0, 2, 5, 0, 1, 3, 4, 1, 1, 2, 2, 0, 3], [1, 1, 1, 2, 2, 2, 3, 4, 4, 4, 4, 5, 5]]
+)
 MODULES = {
     "LocalSoftMax": lambda **_: nn.LocalSoftMax(dim=1, group_size=5),
     "PeriodNorm": lambda **_: nn.PeriodNorm(4, dim=1, sliding=True),
@@ -16,6 +20,10 @@ MODULES = {
     "AdaptiveGraphConv": lambda **where: nn.AdaptiveGraphConv(6, 8, **where),
     "GinARLayer": lambda **where: nn.GinARLayer(6, 8, **where),
     "SCNNLayer": lambda **where: nn.SCNNLayer(6, 3, cycle=4, short_period=3, **where),
+    "GinAROnEdges": lambda **where: models.GinAR(
+        6, 3, adjacency=torch.ones(6, 6).triu(), edge_index=EDGES, hubs=2, patch=3, **where
+    ),
+    "SCNNOnEdges": lambda **where: models.SCNN(6, 12, 3, cycle=4, edge_index=EDGES, **where),
     "GinAR": lambda **where: models.GinAR(6, 3, adjacency=torch.ones(6, 6).triu(), **where),
     "SCNN": lambda **where: models.SCNN(
         6, 12, 3, cycle=4, probabilistic=True, regulariser=True, **where
@@ -24,7 +32,8 @@ MODULES = {
 
 
 def inputs(name, batch=2, dtype=torch.float32, device="cpu"):
-    features = () if name in ("LocalSoftMax", "PeriodNorm", "GinAR", "SCNN") else (8,)
+    without_channels = ("LocalSoftMax", "PeriodNorm", "GinAR", "SCNN")
+    features = () if name.removesuffix("OnEdges") in without_channels else (8,)
     x = torch.randn(batch, 12, 6, *features).to(device, dtype).requires_grad_()
     mask = torch.rand(batch, 12, 6).to(device) < 0.8
     return (x,) if name == "AdaptiveGraphConv" else (x, mask)

@@ -21,7 +21,7 @@ class Target:
     is_variant: bool = False
 
     def suits(self, build):
-        """A composition calls kernels that have their own cases, so one target of a kind will do."""
+        """A composition calls kernels that have their own cases, so one target of a kind does."""
         if self.backend == "cpu":
             return build in WITH_CPU_KERNELS or self.name == torch_ginar.instruction_sets()[0]
         return has_gpu_kernel(build) or self.name in ("reference", "opencl", "cuda")

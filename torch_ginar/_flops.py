@@ -53,6 +53,13 @@ def _mix(x: Size, source: Size, conv_weight: Size, adjacency: Size | None = None
     return attention + adaptive + (0 if adjacency is None else _propagate(x))
 
 
+def _mix_on_edges(
+    x: Size, weight: Size, edge_index: Size, to_hubs: Size, adjacency_index: Size | None = None
+) -> int:
+    fixed = 0 if adjacency_index is None else _propagate(x, adjacency_index)
+    return _attention(x, weight, edge_index) + 2 * prod(x) * to_hubs[1] + fixed
+
+
 def _ginar_block(
     x: Size,
     source: Size,
@@ -74,12 +81,20 @@ def _scnn_fusion(x: Size, weight: Size, mix: Size) -> int:
     return _linear(x, weight) + _linear(x, mix)
 
 
-def _scnn_block(x: Size, extrapolation: Size, weight: Size, mix: Size | None = None) -> int:
+def _scnn_block(
+    x: Size,
+    extrapolation: Size,
+    weight: Size,
+    mix: Size | None = None,
+    edge_index: Size | None = None,
+) -> int:
     batch, _, nodes, channels = x
     future = batch * nodes * (prod(extrapolation) + extrapolation[1] * prod(weight))
     if mix is None:  # only the steps that the future is made from
-        return future + _spatial_norm(Size([batch, extrapolation[3] // channels, nodes, channels]))
-    return future + _spatial_norm(x) + _scnn_fusion(x, weight, mix)
+        return future + _spatial_norm(
+            Size([batch, extrapolation[3] // channels, nodes, channels]), edge_index
+        )
+    return future + _spatial_norm(x, edge_index) + _scnn_fusion(x, weight, mix)
 
 
 _MULTIPLY_ADDS: dict[str, Callable[..., int]] = {
@@ -94,11 +109,13 @@ _MULTIPLY_ADDS: dict[str, Callable[..., int]] = {
     "node_linear": _linear,
     "ginar_cell": _linear,
     "ginar_mix": _mix,
+    "ginar_mix_on_edges": _mix_on_edges,
     "_ginar_block": _ginar_block,
     "_ginar_head": _ginar_head,
     "_similarity_graph": _similarity,
     "scnn_fusion": _scnn_fusion,
     "scnn_block": _scnn_block,
+    "scnn_block_on_edges": _scnn_block,
 }
 
 

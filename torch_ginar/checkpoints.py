@@ -11,10 +11,11 @@ from typing import Any
 
 import torch
 
+from ._edges import Edges
 from .models import SCNN, GinAR
 
 FORMAT = "torch_ginar"
-VERSION = 1
+VERSION = 2
 
 AnyPath = str | os.PathLike[str]
 Record = dict[str, Any]
@@ -24,7 +25,7 @@ _MODELS: dict[str, type[GinAR] | type[SCNN]] = {"GinAR": GinAR, "SCNN": SCNN}
 _CONFIG: dict[str, dict[str, type]] = {
     "GinAR": {
         **dict.fromkeys(("num_nodes", "horizon", "in_channels", "channels", "layers"), int),
-        **dict.fromkeys(("graph_size", "head_size"), int),
+        **dict.fromkeys(("graph_size", "head_size", "hubs", "patch"), int),
         **{"gate": str, "replace_missing": bool, "dropout": float},
     },
     "SCNN": {
@@ -53,7 +54,8 @@ def model_record(model: torch.nn.Module) -> Record:
     kind = next((name for name, known in _MODELS.items() if isinstance(model, known)), None)
     if kind is None:
         raise TypeError(f"model must be a GinAR or an SCNN, got {type(model).__name__}")
-    values = vars(model) | {"layers": len(model.layers)}  # type: ignore[arg-type]
+    values = {name: getattr(model, name) for name in _CONFIG[kind]}
+    values["layers"] = len(values["layers"])
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -72,7 +74,11 @@ def model_from_record(record: Record, path: AnyPath) -> GinAR | SCNN:
         tensors, config = record["tensors"], dict(record["config"])
         if config["layers"] > len(tensors):
             raise ValueError("it has too few tensors")
-        if "adjacency" in tensors:
+        config["edge_index"] = tensors.get("layers.0.edge_index")
+        if "adjacency_index" in tensors:
+            given = Edges(tensors["adjacency_index"], tensors["adjacency"], config["num_nodes"])
+            config["adjacency"] = given.as_matrix()
+        elif "adjacency" in tensors:
             config["adjacency"] = tensors["adjacency"]
         # On the meta device, a wrong size in the file allocates nothing.
         model = _MODELS[record["model"]](**config, device="meta")

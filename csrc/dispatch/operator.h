@@ -18,7 +18,7 @@ using Names = std::vector<std::string>;
 // The dtype of an input that is not floating.
 inline std::optional<at::ScalarType> discrete_type(std::string_view input) {
   if (input.ends_with("mask")) return at::kBool;
-  return input == "edge_index" ? std::optional(at::kLong) : std::nullopt;
+  return input.ends_with("_index") ? std::optional(at::kLong) : std::nullopt;
 }
 
 // Gives these schemas, each with a last option `str backend="auto"`:

@@ -16,12 +16,12 @@ namespace fs = std::filesystem;
 using Record = c10::impl::GenericDict;
 
 constexpr const char* kFormat = "torch_ginar";
-constexpr int64_t kVersion = 1;
+constexpr int64_t kVersion = 2;
 
 Record empty_record() { return Record(c10::StringType::get(), c10::AnyType::get()); }
 
 // Calls `visit(name, field)` for each saved option, in both directions.
-void for_each_option(models::GinAROptions& options, const auto& visit) {
+void for_each_option(models::GinAROptions& options, int64_t version, const auto& visit) {
   visit("num_nodes", options.num_nodes());
   visit("horizon", options.horizon());
   visit("in_channels", options.in_channels());
@@ -32,9 +32,12 @@ void for_each_option(models::GinAROptions& options, const auto& visit) {
   visit("gate", options.gate());
   visit("replace_missing", options.replace_missing());
   visit("dropout", options.dropout());
+  if (version < 2) return;  // the defaults are what version 1 had
+  visit("hubs", options.hubs());
+  visit("patch", options.patch());
 }
 
-void for_each_option(models::SCNNOptions& options, const auto& visit) {
+void for_each_option(models::SCNNOptions& options, int64_t /*version*/, const auto& visit) {
   visit("num_nodes", options.num_nodes());
   visit("input_len", options.input_len());
   visit("horizon", options.horizon());
@@ -97,7 +100,7 @@ template <class Model>
 void save_model(const Model& model, const char* kind, const fs::path& path) {
   Record config = empty_record();
   auto options = model->options;
-  for_each_option(options,
+  for_each_option(options, kVersion,
                   [&](const char* name, const auto& value) { config.insert(name, value); });
   Record tensors = empty_record();
   for (const auto& item : named_tensors(*model)) {
@@ -130,13 +133,25 @@ class Checkpoint {
     return tensors.contains(name) ? OptionalTensor(field<at::Tensor>(tensors, name)) : std::nullopt;
   }
 
+  // As the constructor takes it: [N, N], and sparse if it was saved by edges.
+  [[nodiscard]] OptionalTensor adjacency() const {
+    const OptionalTensor weights = tensor("adjacency");
+    const OptionalTensor index = tensor("adjacency_index");
+    if (!weights || !index) return weights;
+    const auto nodes = field<int64_t>(field<Record>(record_, "config"), "num_nodes");
+    TORCH_CHECK(index->dim() == 2 && ((*index >= 0) & (*index < nodes)).all().item<bool>(), path_,
+                " is damaged: adjacency_index is no list of edges among its variables");
+    return at::sparse_coo_tensor(index->flip(0), *weights, {nodes, nodes});
+  }
+
   template <class Model>
   [[nodiscard]] Model restore(auto options) const {
     const auto config = field<Record>(record_, "config");
     const auto saved = field<Record>(record_, "tensors");
-    for_each_option(options, [&]<class Value>(const char* name, Value& value) {
-      value = field<Value>(config, name);
-    });
+    options.edge_index(tensor("layers.0.edge_index"));
+    for_each_option(
+        options, field<int64_t>(record_, "version"),
+        [&]<class Value>(const char* name, Value& value) { value = field<Value>(config, name); });
     TORCH_CHECK(std::cmp_less_equal(options.layers(), saved.size()), path_,
                 " is damaged: it has too few tensors");
     Model model(options);
@@ -195,7 +210,7 @@ void save(const models::SCNN& model, const fs::path& path) { save_model(model, "
 models::GinAR load_ginar(const fs::path& path) {
   const Checkpoint checkpoint(path, "GinAR");
   return checkpoint.restore<models::GinAR>(
-      models::GinAROptions(0, 0).adjacency(checkpoint.tensor("adjacency")));
+      models::GinAROptions(0, 0).adjacency(checkpoint.adjacency()));
 }
 
 models::SCNN load_scnn(const fs::path& path) {

@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "csrc/ops/edges/edge_index.h"
 #include "torch_ginar/ops.h"
 
 namespace torch_ginar::nn {
@@ -35,6 +36,21 @@ inline void init_linear(const at::Tensor& weight, const at::Tensor& bias = {}) {
 inline at::Tensor graph_embedding(torch::nn::Module& owner, int64_t num_nodes, int64_t size) {
   return num_nodes >= 3 ? owner.register_parameter("embedding", torch::empty({num_nodes, size}))
                         : at::Tensor();
+}
+
+inline constexpr int64_t kDefaultGraphSize = 16, kDefaultHubs = 8;
+
+// Registers a checked copy of the edges, and a score for each. Returns (edge_index, edge_scores).
+inline std::pair<at::Tensor, at::Tensor> scored_edges(torch::nn::Module& owner,
+                                                      const at::Tensor& edge_index,
+                                                      int64_t num_nodes, int64_t graph_size) {
+  TORCH_CHECK(
+      edge_index.scalar_type() == at::kLong && edge_index.dim() == 2 && edge_index.size(0) == 2,
+      "edge_index must be int64 [2, E], got ", edge_index.dtype(), " ", edge_index.sizes());
+  check_edge_range("options", "edge_index", edge_index, num_nodes);
+  if (graph_size != kDefaultGraphSize) TORCH_WARN("graph_size has no effect with edge_index");
+  return {owner.register_buffer("edge_index", edge_index.cpu().clone(at::MemoryFormat::Contiguous)),
+          owner.register_parameter("edge_scores", torch::zeros({edge_index.size(1)}))};
 }
 
 inline void init_graph_embedding(const at::Tensor& embedding) {

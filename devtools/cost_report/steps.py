@@ -116,7 +116,8 @@ def benchmark_tasks() -> list[Task]:
     names = ["gated_scan", "local_softmax", "grouped_softmax", "period_norm", "contiguous_norm"]
     names += ["sliding_norm", "spatial_norm", "interposition_attention"]
     names += ["adaptive_graph_conv", "ginar_cell", "edge_attention", "edge_spatial_norm"]
-    return [*model_tasks(), *map(task, names)]
+    on_edges = [task("edge_ginar"), task("edge_scnn", batch=2, steps=48, channels=8)]
+    return [*model_tasks(), *map(task, names), *on_edges]
 
 
 def step_of(row: Task) -> Callable[[], object]:

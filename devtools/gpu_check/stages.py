@@ -26,7 +26,7 @@ _SMALL_OPERATORS = [
     *("masked_softmax", "grouped_softmax", "period_norm", "contiguous_norm", "sliding_norm"),
 ]
 _PAIR_OPERATORS = ["interposition_attention", "adaptive_graph_conv", "spatial_norm"]
-_EDGE_OPERATORS = ["edge_attention", "edge_graph_conv", "edge_spatial_norm", "edge_propagate"]
+_ON_EDGES = ["edge_ginar", "edge_scnn", "edge_attention", "edge_graph_conv", "edge_spatial_norm"]
 
 
 @dataclass
@@ -83,7 +83,7 @@ class Plan:
             "forecaster": self.forecaster,
             "large": lambda: self.against_all([Bench(["ginar"], (2070,), (16, 64))], "float32"),
             "operators": self.operators,
-            "edges": lambda: self.against_all([Bench(_EDGE_OPERATORS)], "float32"),
+            "edges": lambda: self.against_all([Bench(_ON_EDGES)], "float32"),
             "tf32": lambda: self.against_all(_STEPS, "tf32"),
             "bfloat16": lambda: self.against_all(_STEPS, "bfloat16"),
         }

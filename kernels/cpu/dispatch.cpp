@@ -7,6 +7,7 @@
 #include "kernels/cpu/edges/spatial_norm.h"
 #include "kernels/cpu/ginar/cell.h"
 #include "kernels/cpu/ginar/mix.h"
+#include "kernels/cpu/ginar/mix_on_edges.h"
 #include "kernels/cpu/ops/adaptive_graph_conv.h"
 #include "kernels/cpu/ops/attention/attention.h"
 #include "kernels/cpu/ops/gated_scan.h"

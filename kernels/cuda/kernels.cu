@@ -76,11 +76,13 @@ Table::mapped_type starter(void (*kernel)(Parameters...)) {
 #include "kernels/gpu/ginar/cell.cl"
 #include "kernels/gpu/ginar/variables_backward.cl"
 #include "kernels/gpu/ginar/head.cl"
+#include "kernels/gpu/ginar/mix_on_edges.cl"
 #include "kernels/gpu/scnn/graph.cl"
 #include "kernels/gpu/scnn/parts.cl"
 #include "kernels/gpu/scnn/forward.cl"
 #include "kernels/gpu/scnn/backward.cl"
 #include "kernels/gpu/scnn/temporal_backward.cl"
+#include "kernels/gpu/scnn/on_edges.cl"
 // clang-format on
 
 static_assert(kParts == kScnnParts && kVaryingParts == kernels::kVaryingParts &&
@@ -118,6 +120,9 @@ Table general_kernels() {
           ENTRY(edge_norm_terms),
           ENTRY(edge_norm_backward_values),
           ENTRY(edge_norm_backward_weights),
+          ENTRY(edge_mix_restore),
+          ENTRY(edge_mix_spread),
+          ENTRY(edge_mix_upstream),
           ENTRY(ginar_prepare),
           ENTRY(ginar_restore),
           ENTRY(ginar_variables_backward),
@@ -132,6 +137,8 @@ Table general_kernels() {
           ENTRY(similarity_backward),
           ENTRY(scnn_periodic),
           ENTRY(scnn_short_term),
+          ENTRY(scnn_edge_moments),
+          ENTRY(scnn_edge_weights_backward),
           ENTRY(scnn_tails),
           ENTRY(scnn_gates),
           ENTRY(scnn_gates_backward),

@@ -6,6 +6,7 @@
 #include "kernels/gpu/ginar/cell.h"
 #include "kernels/gpu/ginar/head.h"
 #include "kernels/gpu/ginar/layer.h"
+#include "kernels/gpu/ginar/mix_on_edges.h"
 #include "kernels/gpu/ops/adaptive_graph_conv.h"
 #include "kernels/gpu/ops/gated_scan.h"
 #include "kernels/gpu/ops/interposition_attention.h"

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, Mock
 
 import pytest
 import torch
 from stalls import CallLog
 from tools import require
 
+from torch_ginar._edges import Edges
 from torch_ginar.bench import contenders, measure, options
 from torch_ginar.bench.comparison import Comparison
 from torch_ginar.bench.propagation import Propagation
@@ -29,8 +30,8 @@ def as_on_cuda(*words):
 def test_no_baseline_reads_a_value_or_uses_a_host_tensor(name, monkeypatch):
     row = replace(task(name, **SMALL), device=torch.device("meta"))
     # The sparse form is made once, from values, before anything is timed.
-    parts = [torch.empty(size, device="meta") for size in (6, 9, 9)]
-    monkeypatch.setattr("torch_ginar.bench.propagation._compressed_rows", lambda _: parts)
+    listed = Edges(torch.empty(2, 9, device="meta").long(), torch.empty(9, device="meta"), 5)
+    monkeypatch.setattr("torch_ginar.bench.propagation.Edges", Mock(of_matrix=lambda _: listed))
     work = WORKLOADS[name].build(row)
     run = Runner(work, row)
     run.optimizer = None

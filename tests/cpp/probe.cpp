@@ -104,6 +104,18 @@ void run_modules(const std::string& input, const std::string& output) {
                                 module->loss(x, x.slice(1, 0, 3), mask),
                                 module->decompose(x, mask).seasonal);
             });
+  const torch::Tensor edges = probe.given("GinAROnEdges/layers.0.edge_index");
+  const models::GinAR on_edges(models::GinAROptions(6, 3)
+                                   .adjacency(torch::ones({6, 6}).triu())
+                                   .edge_index(edges)
+                                   .hubs(2)
+                                   .patch(3));
+  on_edges->to(torch::kFloat);  // which must leave the edges as integers
+  probe.run("GinAROnEdges", on_edges, masked);
+  TORCH_CHECK(on_edges->adjacency_index.scalar_type() == torch::kLong &&
+              on_edges->named_buffers()["layers.0.edge_index"].scalar_type() == torch::kLong);
+  probe.run("SCNNOnEdges", models::SCNN(models::SCNNOptions(6, 12, 3, 4).edge_index(edges)),
+            masked);
   probe.write(output);
 }
 
@@ -114,7 +126,7 @@ int main(int count, char** arguments) {
     const std::vector<std::string> words(arguments, arguments + count);
     if (words.at(1) == "modules") {
       run_modules(words.at(2), words.at(3));
-    } else if (words.at(2) == "GinAR") {
+    } else if (words.at(2).starts_with("GinAR")) {
       torch_ginar::save(torch_ginar::load_ginar(words.at(3)), words.at(4));
     } else {
       torch_ginar::save(torch_ginar::load_scnn(words.at(3)), words.at(4));

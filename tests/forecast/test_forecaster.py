@@ -195,7 +195,7 @@ def test_bad_settings_are_named(name, value):
         (sensors() * np.nan, "no observed value"),
         (sensors().iloc[[0, 1, 1, 2]], "repeats 2024-01-01 01:00"),
         (sensors().iloc[:, [0, 0]], "more than one column named 's0'"),
-        (np.zeros((30, 5001)), "5,001 variables; the limit is 5,000"),
+        (np.zeros((30, 100_001)), "100,001 variables; the limit is 100,000"),
         ("speeds.csv", "frame must be a DataFrame"),
     ],
 )

@@ -34,6 +34,8 @@ for build in (cases.interposition_attention, cases.adaptive_graph_conv):
 work += [(cases.interposition_attention(8, 68, (1,), in_channels=4), torch.float32)]
 work += [(cases.adaptive_graph_conv(8, 68, (1,), features=4), torch.float32)]
 work += [(build(9, 5), torch.float32) for build in cases.ON_EDGES]
+work += [(cases.edge_mix(9, 5, (1,)), torch.float32)]
+work += [(cases.edge_scnn_block(5, 1, (1,), steps=2, cycle=1, recent=2, horizon=1), torch.float32)]
 sharp = cases.adaptive_graph_conv(17, 17, (1,))
 work += [(sharp.replacing(embedding=10 * sharp.tensors["embedding"]), torch.float64)]
 faint = cases.interposition_attention(5)

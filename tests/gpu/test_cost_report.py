@@ -38,8 +38,8 @@ def test_threads_that_read_down_a_column_take_a_sector_each():
     embedding = torch.randn(64, 8)
     call = partial(operators._similarity_graph, embedding, backend="metered")
     (launch,) = launches(call).values()
-    # A warp's requests: 8 factors of its columns, 8 of its row, and 6 passes along that row: to write
-    # the scores, to sum them, and two each to scale and to copy them.
+    # A warp's requests: 8 factors of its columns, 8 of its row, and 6 passes along that row: to
+    # write the scores, to sum them, and two each to scale and to copy them.
     warps = 2 * 64
     assert launch.sectors == warps * (8 * 32 + 8 * 1 + 6 * 4)
     assert launch.least_sectors == warps * (8 * 4 + 8 * 1 + 6 * 4)

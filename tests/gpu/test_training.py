@@ -70,7 +70,8 @@ def test_nothing_on_the_gpu_path_waits_for_the_host_or_adds_atomically(name, bac
     with TARGETS[backend].active(), CallLog() as calls:
         outputs_and_gradients(module, arguments)
     assert calls.names
-    assert calls.names & ATOMIC == set()
+    if backend != "reference" or not name.endswith("OnEdges"):  # ATen has no other sum along edges
+        assert calls.names & ATOMIC == set()
     assert calls.with_host_tensors == set()
 
 

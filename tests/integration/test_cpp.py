@@ -68,7 +68,7 @@ def test_same_names_outputs_and_gradients(both_sides, name):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("name", ["GinAR", "SCNN"])
+@pytest.mark.parametrize("name", ["GinAR", "SCNN", "GinAROnEdges", "SCNNOnEdges"])
 def test_checkpoints_travel_both_ways(probe, tmp_path, name, dtype):
     model = MODULES[name](dtype=dtype)
     torch_ginar.save(model, tmp_path / "python")
@@ -78,9 +78,11 @@ def test_checkpoints_travel_both_ways(probe, tmp_path, name, dtype):
     assert torch.equal(returned(*arguments), model(*arguments))
 
 
-@pytest.mark.parametrize(("name", "file"), [("GinAR", "forecaster"), ("SCNN", "scnn")])
-def test_version_1_files_load(probe, tmp_path, name, file):
-    path = ROOT / "tests" / "data" / f"{file}-v1.ginar"
+@pytest.mark.parametrize(
+    ("name", "file"), [("GinAR", "forecaster-v1"), ("SCNN", "scnn-v1"), ("GinAR", "forecaster-v2")]
+)
+def test_saved_files_of_every_version_load(probe, tmp_path, name, file):
+    path = ROOT / "tests" / "data" / f"{file}.ginar"
     assert run(probe, "copy", name, path, tmp_path / "cpp") == ""
     torch.testing.assert_close(
         *(torch_ginar.load(p).state_dict() for p in (path, tmp_path / "cpp"))

@@ -102,13 +102,16 @@ def test_other_dtypes(name, dtype):
     module, (x, *mask) = MODULES[name]().to(dtype), inputs(name, dtype=dtype)
     if name == "SpatialNorm":
         module.eps = 0.01  # with one neighbour and the default, the true gradient exceeds float16
-    if name == "SCNN":  # its four normalisations magnify the rounding of a layer's input
+    if name in (
+        "SCNN",
+        "SCNNOnEdges",
+    ):  # its four normalisations magnify the rounding of a layer's input
         for layer in module.layers:
             layer.register_forward_pre_hook(repeating_first_input())
     results = outputs_and_gradients(module, (x, *mask))
     assert {result.dtype for result in results} == {dtype}
     expected = outputs_and_gradients(module.float(), (widened(x), *mask))
-    if name == "SCNN":
+    if name in ("SCNN", "SCNNOnEdges"):
         # They also undo most of the input map, whose gradient is then a small sum of large terms.
         results, expected = with_input_map_joined(results), with_input_map_joined(expected)
     assert_roughly_equal(results, expected)
@@ -116,7 +119,8 @@ def test_other_dtypes(name, dtype):
 
 def test_device_and_dtype_arguments(name):
     module = MODULES[name](device="meta", dtype=torch.float64)
-    assert all(t.is_meta and t.dtype == torch.float64 for t in module.state_dict().values())
+    assert all(t.is_meta for t in module.state_dict().values())
+    assert {t.dtype for t in module.state_dict().values()} <= {torch.float64, torch.int64}
     for each in (module, MODULES[name]().double().to("meta")):
         assert as_tuple(each(*inputs(name, dtype=torch.float64, device="meta")))[0].is_meta
 

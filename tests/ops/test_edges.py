@@ -16,7 +16,12 @@ DENSE = [
 ]
 each_operator = pytest.mark.parametrize("dense", DENSE, ids=lambda build: build.__name__)
 each_weighted = pytest.mark.parametrize(
-    ("build", "name"), [(cases.edge_attention, "graph"), (cases.edge_spatial_norm, "weights")]
+    ("build", "name"),
+    [
+        (cases.edge_attention, "graph"),
+        (cases.edge_spatial_norm, "weights"),
+        (cases.edge_scnn_block, "graph"),
+    ],
 )
 
 
@@ -110,6 +115,33 @@ def test_attention_with_other_slopes_and_widths(target, slope):
     assert_matches_formula(
         cases.edge_attention(30, 3, in_channels=40, negative_slope=slope), target
     )
+
+
+@pytest.mark.parametrize(
+    ("options", "absent"),
+    [
+        ({"keep_masked": True}, []),
+        ({"hubs": 19, "negative_slope": 0.3}, ["mask"]),
+        ({"hubs": 0}, []),
+        ({}, ["adjacency", "adjacency_index"]),
+    ],
+    ids=str,
+)
+def test_the_options_of_ginars_mix(target, options, absent):
+    case = cases.edge_mix(21, **options).replacing(**dict.fromkeys(absent))
+    assert_matches_formula(case, target)
+
+
+def test_scnns_last_layer(target):
+    assert_matches_formula(cases.edge_scnn_block(21).replacing(mix=None, mix_bias=None), target)
+
+
+@pytest.mark.targets("portable", "reference", "opencl", "cuda")
+def test_an_adjacency_index_out_of_range_is_named(target):
+    case = cases.edge_mix(6).to(torch.float32, target.device)
+    case.tensors["adjacency_index"][1, 2] = 6
+    with pytest.raises(RuntimeError, match=r"adjacency_index\[1, 2\] is 6"):
+        case.call()
 
 
 def test_scores_of_200(target):

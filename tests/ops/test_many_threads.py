@@ -14,8 +14,18 @@ from tools import run_python
         lambda: cases.ginar_mix(1700, 2, (6,)).replacing(adjacency=None),
         lambda: cases.spatial_norm(1700, 33, (5,)),
         lambda: cases.scnn_block(1700, 1, (3,), steps=9),
+        lambda: cases.edge_scnn_block(1700, 1, (3,), steps=9),
+        lambda: cases.edge_mix(1700, 2, (6,)),
     ],
-    ids=["attention", "one sample", "ginar_mix", "spatial_norm", "scnn_block"],
+    ids=[
+        "attention",
+        "one sample",
+        "ginar_mix",
+        "spatial_norm",
+        "scnn_block",
+        "on edges",
+        "mix on edges",
+    ],
 )
 def test_the_result_is_that_of_one_thread_and_repeats(build, threads):
     case = build().to(torch.float64)  # 23 MB a copy, so that five threads get two

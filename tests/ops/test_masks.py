@@ -27,7 +27,7 @@ def test_a_wholly_masked_sample(build, target, size):
     assert_matches_formula(case, target)
     case = case.to(torch.float32, target.device)
     outputs = case.call()
-    if build is cases.scnn_block:  # all that is left is the same for every variable
+    if case.name.startswith("scnn_block"):  # all that is left is the same for every variable
         torch.testing.assert_close(outputs[0][0], outputs[0][0, :, :1].expand_as(outputs[0][0]))
     elif build is not cases.ginar_block:  # which still has each variable's state
         assert not outputs[0][0].any()

@@ -261,6 +261,7 @@ void ginar_mix(Trial& trial, const Shape& shape) {
 }
 
 // Without its optional buffers it is a model's last layer, which returns no history.
+template <bool IsOnEdges>
 void scnn_block(Trial& trial, const Shape& shape) {
   constexpr Index kSteps = 11;
   constexpr Index kShortPeriod = 3;
@@ -272,6 +273,8 @@ void scnn_block(Trial& trial, const Shape& shape) {
   const Index taps = 2 * kScnnParts * channels;
   const Index rows =
       scnn_statistics_rows(optional ? kSteps : kShortPeriod, kShortPeriod, kHorizon, channels);
+  const EdgeList edges = IsOnEdges ? trial.edges(nodes) : EdgeList{};
+  const Index pairs = IsOnEdges ? edges.count : nodes * nodes;
   const ScnnInputs in{.batch = batch,
                       .steps = kSteps,
                       .nodes = nodes,
@@ -281,14 +284,15 @@ void scnn_block(Trial& trial, const Shape& shape) {
                       .horizon = kHorizon,
                       .keep_masked = false,
                       .x = trial.uniform(past),
-                      .graph = trial.uniform(nodes * nodes, 0.1, 1),
+                      .graph = trial.uniform(pairs, 0.1, 1),
                       .extrapolation = weights(trial, maps, kShortPeriod * channels),
                       .extrapolation_bias = trial.uniform(maps),
                       .weight = weights(trial, 2 * channels, taps),
                       .bias = trial.uniform(2 * channels),
                       .out_weight = optional ? weights(trial, channels, channels) : nullptr,
                       .out_bias = optional ? trial.uniform(channels) : nullptr,
-                      .mask = optional ? trial.mask(kSteps * shape.rows()) : nullptr};
+                      .mask = optional ? trial.mask(kSteps * shape.rows()) : nullptr,
+                      .edges = edges};
   const ScnnForward forward{
       .in = in,
       .history = optional ? trial.output(past) : nullptr,
@@ -300,7 +304,7 @@ void scnn_block(Trial& trial, const Shape& shape) {
                          .grad_history = optional ? trial.uniform(past) : nullptr,
                          .grad_future = trial.uniform(future),
                          .grad_x = trial.output(past),
-                         .grad_graph = optional ? trial.output(nodes * nodes) : nullptr,
+                         .grad_graph = optional ? trial.output(pairs) : nullptr,
                          .grad_extrapolation = trial.output(maps * kShortPeriod * channels),
                          .grad_extrapolation_bias = trial.output(maps),
                          .grad_weight = trial.output(2 * channels * taps),
@@ -321,17 +325,13 @@ void add_cases_over_variables(std::vector<Case>& cases, bool optional) {
     void (*run)(Trial&, const Shape&);
     Index threaded_samples;
   };
-  const Kernel kernels[] = {{"spatial_norm", spatial_norm, 9},
-                            {"attention", attention<1>, 7},
-                            {"wide attention", attention<60>, 7},
-                            {"graph_conv", graph_conv<1>, 7},
-                            {"sharp graph_conv", graph_conv<12>, 7},
-                            {"graph_propagate", graph_propagate, 40},
-                            {"node_linear", node_linear, 40},
-                            {"gated_scan", gated_scan, 20},
-                            {"ginar_cell", ginar_cell, 5},
-                            {"ginar_mix", ginar_mix, 7},
-                            {"scnn_block", scnn_block, 3}};
+  const Kernel kernels[] = {
+      {"spatial_norm", spatial_norm, 9},       {"attention", attention<1>, 7},
+      {"wide attention", attention<60>, 7},    {"graph_conv", graph_conv<1>, 7},
+      {"sharp graph_conv", graph_conv<12>, 7}, {"graph_propagate", graph_propagate, 40},
+      {"node_linear", node_linear, 40},        {"gated_scan", gated_scan, 20},
+      {"ginar_cell", ginar_cell, 5},           {"ginar_mix", ginar_mix, 7},
+      {"scnn_block", scnn_block<false>, 3},    {"scnn_block on edges", scnn_block<true>, 3}};
   for (const Kernel& kernel : kernels) {
     const auto add = [&](Index samples, Index nodes, Index channels, bool must_use_threads) {
       const Shape shape{samples, nodes, channels, optional};

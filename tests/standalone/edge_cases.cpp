@@ -13,20 +13,23 @@ struct EdgeShape {
   [[nodiscard]] Index items() const { return rows() * channels; }
 };
 
-void attention_on_edges(Trial& trial, const EdgeShape& shape) {
+EdgeAttentionInputs attention_inputs(Trial& trial, const EdgeShape& shape, Index inputs) {
   const EdgeList edges = trial.edges(shape.nodes);
+  return {.edges = edges,
+          .samples = shape.samples,
+          .in_channels = inputs,
+          .channels = shape.channels,
+          .negative_slope = 0.2,
+          .x = trial.uniform(shape.rows() * inputs),
+          .weight = trial.uniform(shape.channels * inputs, -0.3, 0.3),
+          .score = trial.uniform(2 * shape.channels),
+          .graph = shape.optional ? trial.uniform(edges.count, 0.1, 1) : nullptr,
+          .mask = shape.optional ? trial.mask(shape.rows()) : nullptr};
+}
+
+void attention_on_edges(Trial& trial, const EdgeShape& shape) {
   const Index inputs = shape.channels + 1;
-  const EdgeAttentionInputs in{
-      .edges = edges,
-      .samples = shape.samples,
-      .in_channels = inputs,
-      .channels = shape.channels,
-      .negative_slope = 0.2,
-      .x = trial.uniform(shape.rows() * inputs),
-      .weight = trial.uniform(shape.channels * inputs, -0.3, 0.3),
-      .score = trial.uniform(2 * shape.channels),
-      .graph = shape.optional ? trial.uniform(edges.count, 0.1, 1) : nullptr,
-      .mask = shape.optional ? trial.mask(shape.rows()) : nullptr};
+  const EdgeAttentionInputs in = attention_inputs(trial, shape, inputs);
   const EdgeAttentionForward forward{.in = in, .out = trial.output(shape.items())};
   trial.run(forward);
   trial.run(
@@ -36,7 +39,41 @@ void attention_on_edges(Trial& trial, const EdgeShape& shape) {
                             .grad_x = trial.output(shape.rows() * inputs),
                             .grad_weight = trial.output(shape.channels * inputs),
                             .grad_score = trial.output(2 * shape.channels),
-                            .grad_graph = shape.optional ? trial.output(edges.count) : nullptr});
+                            .grad_graph = shape.optional ? trial.output(in.edges.count) : nullptr});
+}
+
+void mix_on_edges(Trial& trial, const EdgeShape& shape) {
+  const Index hubs = shape.optional ? 8 : 3;
+  const Index items = shape.items();
+  const EdgeList given = shape.optional ? trial.edges(shape.nodes) : EdgeList{};
+  const EdgeMixInputs in{
+      .attention = attention_inputs(trial, shape, shape.channels),
+      .adjacency_edges = given,
+      .hubs = hubs,
+      .keep_masked = false,
+      .to_hubs = trial.uniform(shape.nodes * hubs, 0, 0.1),
+      .from_hubs = trial.uniform(shape.nodes * hubs, 0, 0.1),
+      .adjacency = shape.optional ? trial.uniform(given.count, 0, 0.1) : nullptr};
+  const EdgeMixForward forward{.in = in,
+                               .restored = trial.output(items),
+                               .fixed = trial.output(items),
+                               .adaptive = trial.output(items),
+                               .attended = trial.output(items)};
+  trial.run(forward);
+  trial.run(
+      EdgeMixBackward{.in = in,
+                      .restored = forward.restored,
+                      .attended = forward.attended,
+                      .grad_restored = trial.uniform(items),
+                      .grad_fixed = trial.uniform(items),
+                      .grad_adaptive = trial.uniform(items),
+                      .grad_x = trial.output(items),
+                      .grad_weight = trial.output(shape.channels * shape.channels),
+                      .grad_score = trial.output(2 * shape.channels),
+                      .grad_graph = trial.output(in.attention.edges.count),
+                      .grad_to_hubs = trial.output(shape.nodes * hubs),
+                      .grad_from_hubs = trial.output(shape.nodes * hubs),
+                      .grad_adjacency = shape.optional ? trial.output(given.count) : nullptr});
 }
 
 void graph_conv_on_edges(Trial& trial, const EdgeShape& shape) {
@@ -94,10 +131,11 @@ void propagate_on_edges(Trial& trial, const EdgeShape& shape) {
 void add_cases_over_edges(std::vector<Case>& cases, bool optional) {
   const std::pair<const char*, void (*)(Trial&, const EdgeShape&)> kernels[] = {
       {"attention", attention_on_edges},
+      {"ginar_mix", mix_on_edges},
       {"graph_conv", graph_conv_on_edges},
       {"spatial_norm", spatial_norm_on_edges},
       {"propagate", propagate_on_edges}};
-  // Threads split the last two, by sample and within one.
+  // Threads split the last two, by sample and, but for the mix, within one.
   const EdgeShape shapes[] = {{1, 1, 1, optional},
                               {2, 6, 3, optional},
                               {2, 17, 35, optional},
@@ -107,7 +145,8 @@ void add_cases_over_edges(std::vector<Case>& cases, bool optional) {
     for (const EdgeShape& shape : shapes) {
       cases.push_back({std::string(kernel.first) + " on edges of " + std::to_string(shape.nodes) +
                            (optional ? " with every buffer" : ""),
-                       [=](Trial& trial) { kernel.second(trial, shape); }, shape.nodes >= 70});
+                       [=](Trial& trial) { kernel.second(trial, shape); },
+                       shape.nodes >= 70 && (shape.samples > 1 || kernel.second != mix_on_edges)});
     }
   }
 }

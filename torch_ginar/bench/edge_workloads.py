@@ -1,16 +1,14 @@
-"""The operators on edge lists, with gathered and sparse products as their baselines.
-
-The baselines put the variables first, so that each edge moves one long contiguous row.
-"""
+"""The operators and models on edge lists, with gathered and sparse products as their baselines."""
 
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from .. import ops
-from .propagation import Propagation
+from .. import graphs, ops
+from ..models import SCNN, GinAR
+from . import model_workloads, plain_edges, plain_models, plain_ops
+from .propagation import LearnedPropagation, Propagation
 from .tasks import Function, Shape, Task, Workload
 
 EDGES_EACH = 32
@@ -20,49 +18,6 @@ def random_edges(nodes: int) -> Tensor:
     """To any variables at all, since users' columns come in no spatial order."""
     sources = torch.randint(nodes, (nodes * EDGES_EACH,))
     return torch.stack([sources, torch.arange(nodes).repeat_interleave(EDGES_EACH)])
-
-
-def _by_node(x: Tensor) -> Tensor:
-    return x.movedim(-2, 0).contiguous()
-
-
-def _summed(terms: Tensor, targets: Tensor, nodes: int) -> Tensor:
-    return terms.new_zeros(nodes, *terms.shape[1:]).index_add_(0, targets, terms)
-
-
-def _softmax_mean(scores: Tensor, weights: Tensor | float, values: Tensor, edges: Tensor) -> Tensor:
-    """Shifted by each sample's top score, which is cheaper than by each variable's."""
-    shares = weights * (scores - scores.detach().amax(0)).exp()
-    mixed = _summed(shares * values.index_select(0, edges[0]), edges[1], len(values))
-    return mixed / _summed(shares, edges[1], len(values))
-
-
-def plain_attention(
-    x: Tensor, weight: Tensor, score: Tensor, graph: Tensor, edges: Tensor
-) -> Tensor:
-    h = F.linear(_by_node(x), weight)
-    query, key = F.linear(h, score).chunk(2, -1)
-    scores = F.leaky_relu(query.index_select(0, edges[1]) + key.index_select(0, edges[0]))
-    return F.leaky_relu(_softmax_mean(scores, graph.view(-1, 1, 1, 1), h, edges)).movedim(0, -2)
-
-
-def plain_graph_conv(x: Tensor, embedding: Tensor, edges: Tensor) -> Tensor:
-    rows = _by_node(embedding)
-    products = rows.index_select(0, edges[0]) * rows.index_select(0, edges[1])
-    scores = products.sum(-1, keepdim=True).relu()
-    return x + _softmax_mean(scores, 1, _by_node(x), edges).movedim(0, -2)
-
-
-def plain_propagate(x: Tensor, graph: Tensor, edges: Tensor) -> Tensor:
-    terms = graph.view(-1, 1, 1, 1) * _by_node(x).index_select(0, edges[0])
-    return _summed(terms, edges[1], x.shape[-2]).movedim(0, -2)
-
-
-def plain_spatial_norm(x: Tensor, weights: Tensor, edges: Tensor) -> tuple[Tensor, ...]:
-    shares = weights / _summed(weights, edges[1], x.shape[-2]).index_select(0, edges[1])
-    mean, square = plain_propagate(torch.cat([x, x * x], -1), shares, edges).chunk(2, -1)
-    std = (square - mean * mean + 1e-2).sqrt()
-    return (x - mean) / std, mean, std
 
 
 def _on_edges(operator: Function, *arguments: Tensor) -> Tensor:
@@ -91,28 +46,75 @@ def attention(task: Task) -> Workload:
     shape = task.shape
     maps = [torch.randn(rows, shape.channels) / shape.channels**0.5 for rows in (shape.channels, 2)]
     inputs = [shape.features(), *maps, _edge_weights(shape)]
-    return _workload(shape, inputs, ops.interposition_attention, plain_attention, 1)
+    return _workload(shape, inputs, ops.interposition_attention, plain_edges.attention, 1)
 
 
 def graph_conv(task: Task) -> Workload:
     shape = task.shape
     inputs = [shape.features(), shape.features() / shape.channels**0.25]
-    return _workload(shape, inputs, ops.adaptive_graph_conv, plain_graph_conv, 2)
+    return _workload(shape, inputs, ops.adaptive_graph_conv, plain_edges.graph_conv, 2)
 
 
 def spatial_norm(task: Task) -> Workload:
     inputs = [task.shape.features(), _edge_weights(task.shape)]
-    return _workload(task.shape, inputs, partial(ops.spatial_norm, eps=1e-2), plain_spatial_norm, 2)
+    return _workload(
+        task.shape, inputs, partial(ops.spatial_norm, eps=1e-2), plain_edges.spatial_norm, 2
+    )
 
 
 def propagate(task: Task) -> Workload:
     """On fixed weights, so that a sparse product needs no gradient for its matrix."""
     shape = task.shape
-    work = _workload(shape, [shape.features()], ops.graph_propagate, plain_propagate, 1)
+    work = _workload(shape, [shape.features()], ops.graph_propagate, plain_edges.propagate, 1)
     weights, edges = _edge_weights(shape), work.constants[0]
     work.constants = [weights, edges]
     matrix = torch.zeros(shape.nodes, shape.nodes).index_put_((edges[1], edges[0]), weights, True)
     product = Propagation(task.placed(matrix))
     if "sparse" in product.methods():
         work.baselines["sparse"] = lambda x, *_: product.by("sparse", x)
+    return work
+
+
+def _distinct_edges(nodes: int) -> Tensor:
+    """Sorted by target and then by source, as a compressed sparse matrix has them."""
+    return random_edges(nodes).flip(0).unique(dim=1).flip(0)
+
+
+def ginar(task: Task) -> Workload:
+    shape = task.shape
+    adjacency = graphs.coordinate_graph(torch.rand(shape.nodes, 2), sparse=True)
+    model = GinAR(
+        shape.nodes,
+        model_workloads.GINAR_HORIZON,
+        in_channels=3,
+        channels=shape.channels,
+        adjacency=adjacency,
+        edge_index=random_edges(shape.nodes),
+    )
+    x = model_workloads.half_hidden(torch.randn(shape.batch, shape.steps, shape.nodes, 3))
+    fixed = Propagation(task.placed(plain_ops.propagation_matrix(adjacency)))
+    mix = partial(plain_edges.ginar_mix, fixed)
+    edge_items = shape.rows * EDGES_EACH * shape.channels
+    hub_products = 2 * model.hubs * shape.rows * shape.channels
+    return Workload(
+        [],
+        model,
+        {"gathered": partial(plain_models.ginar_around, mix, model)},
+        model,
+        2 * (edge_items + hub_products) + 14 * shape.rows * shape.channels**2,
+        [x],
+        baseline_items=6 * edge_items + 70 * shape.rows * shape.channels,
+    )
+
+
+def scnn(task: Task) -> Workload:
+    shape, edges = task.shape, _distinct_edges(task.shape.nodes)
+    sizes = (shape.nodes, shape.steps, model_workloads.SCNN_HORIZON)
+    model = SCNN(*sizes, cycle=shape.cycle, channels=shape.channels, edge_index=edges)
+    x = torch.randn(shape.batch, shape.steps, shape.nodes)
+    work = model_workloads.scnn_workload(task, model, [x])
+    averages = partial(
+        plain_edges.scnn_averages, LearnedPropagation(task.placed(edges), shape.nodes)
+    )
+    work.baselines = {"sparse": partial(plain_models.scnn, model, averages=averages)}
     return work

@@ -54,17 +54,22 @@ def ginar(task: Task) -> Workload:
     )
     if learned:
         learned.load_into(model)
-    missing = torch.rand(shape.batch, 1, shape.nodes) < 0.5
+    return ginar_workload(task, model, [half_hidden(x)])
+
+
+def half_hidden(x: Tensor) -> Tensor:
+    missing = torch.rand(len(x), 1, x.shape[2]) < 0.5
     missing[..., 0] = False  # the baselines are spared a sample with nothing in it
     x[..., 0].masked_fill_(missing, torch.nan)
-    return ginar_workload(task, model, [x])
+    return x
 
 
 def scnn_multiply_adds(shape: Shape, layer: SCNNLayer) -> int:
     """Of the neighbours' moments, the extrapolation and the convolution."""
     kept = layer.short_period if layer.last else shape.steps
     convolved = layer.horizon + (0 if layer.last else shape.steps)
-    per_channel = 2 * kept * shape.nodes + shape.channels * (
+    neighbours = len(layer.edge_scores) // shape.nodes if layer.is_on_edges else shape.nodes
+    per_channel = 2 * kept * neighbours + shape.channels * (
         8 * layer.short_period * layer.horizon + 36 * convolved
     )
     return shape.batch * shape.nodes * shape.channels * per_channel

@@ -1,6 +1,7 @@
 """The models in plain PyTorch, parallel over time, on the parameters of our own modules."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from . import plain_ops
 
+Averages = Callable[[Any, Tensor], Tensor]  # (layer, x [..., N]) -> the neighbours' means, on edges
+
 
 def ginar(
     model: Any,
@@ -16,16 +19,25 @@ def ginar(
     x: Tensor,
     **formulation: Callable[..., Tensor],
 ) -> Tensor:
+    def mix(layer: Any, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        conv = layer.graph_conv
+        inputs = [x, *layer.attention.parameters()]  # weight, score, source and target
+        inputs += [conv.weight, F.linear(conv.embedding, conv.embedding_weight, conv.bias)]
+        return plain_ops.ginar_mix(propagate, inputs, mask, **formulation)
+
+    return ginar_around(mix, model, x)
+
+
+def ginar_around(
+    mix: Callable[..., tuple[Tensor, Tensor, Tensor]], model: Any, x: Tensor
+) -> Tensor:
     """x [B, T, N, in_channels], with NaN in channel 0 where a value is missing."""
     seen = ~x[..., 0].isnan()
     features = torch.cat([x[..., :1].nan_to_num(0), seen[..., None], x[..., 1:]], -1)
     x = F.linear(features, model.input_weight) + model.embedding
     last = []
     for index, layer in enumerate(model.layers):
-        attention, conv = layer.attention, layer.graph_conv
-        inputs = [x, *attention.parameters()]  # weight, score, source and target
-        inputs += [conv.weight, F.linear(conv.embedding, conv.embedding_weight, conv.bias)]
-        mixed = plain_ops.ginar_mix(propagate, inputs, seen if index == 0 else None, **formulation)
+        mixed = mix(layer, x, seen if index == 0 else None)
         x, _ = plain_ops.ginar_cell(
             *mixed, layer.weight, layer.bias, layer.norm_weight, layer.norm_bias
         )
@@ -34,7 +46,7 @@ def ginar(
     return F.linear(hidden, model.output_weight, model.output_bias).transpose(1, 2)
 
 
-def scnn_layer(layer: Any, x: Tensor) -> tuple[Tensor, Tensor]:
+def scnn_layer(layer: Any, x: Tensor, averages: Averages | None = None) -> tuple[Tensor, Tensor]:
     """x [B, T, C, N]. It takes the algebraic short cuts that our own layer takes."""
     channels, cycle, recent, horizon = (
         layer.channels,
@@ -50,13 +62,16 @@ def scnn_layer(layer: Any, x: Tensor) -> tuple[Tensor, Tensor]:
     if layer.last:
         seasonal_y = seasonal_y[:, 1 - 2 * recent :]
     short_y, short_mean, short_std = plain_ops.sliding_norm(seasonal_y, recent, 1e-2)
-    scores = layer.embedding @ layer.embedding.T
-    itself = torch.eye(len(scores), dtype=torch.bool, device=x.device)
-    spatial_y, spatial_mean, spatial_std = plain_ops.spatial_norm(
-        short_y[:, -recent:] if layer.last else short_y,
-        scores.masked_fill(itself, -torch.inf).softmax(-1),
-        1e-2,
-    )
+    kept = short_y[:, -recent:] if layer.last else short_y
+    if averages is None:
+        scores = layer.embedding @ layer.embedding.T
+        itself = torch.eye(len(scores), dtype=torch.bool, device=x.device)
+        spatial = plain_ops.spatial_norm(
+            kept, scores.masked_fill(itself, -torch.inf).softmax(-1), 1e-2
+        )
+    else:
+        spatial = plain_ops.around_averages(kept, partial(averages, layer), 1e-2)
+    spatial_y, spatial_mean, spatial_std = spatial
     parts = [x, long_y, seasonal_y, short_y, spatial_y]
     parts += [short_mean, short_std, spatial_mean, spatial_std]
 
@@ -91,13 +106,13 @@ def scnn_layer(layer: Any, x: Tensor) -> tuple[Tensor, Tensor]:
     return x + mapped(layer.mix, left * right) + layer.mix_bias[:, None], future
 
 
-def scnn(model: Any, x: Tensor) -> Tensor:
+def scnn(model: Any, x: Tensor, averages: Averages | None = None) -> Tensor:
     """x [B, T, N] without gaps, and T a multiple of the cycle: less general than our model."""
     y, mean, std = plain_ops.period_norm(x, None, 1, model.eps)
     x = torch.addcmul(model.input_bias[:, None], y[:, :, None], model.input_weight[:, None])
     futures = []
     for layer in model.layers:
-        x, future = scnn_layer(layer, x)
+        x, future = scnn_layer(layer, x, averages)
         futures.append(future)
     heads = (sum(futures) * model.output_weight[0, :, :, None]).sum(2) + model.output_bias[
         0, :, None

@@ -90,9 +90,11 @@ def ginar_mix(
 
 
 def propagation_matrix(adjacency: Tensor) -> Tensor:
-    scale = adjacency.sum(-1).clamp_min(1e-12).rsqrt()
-    identity = torch.eye(len(scale), dtype=scale.dtype, device=scale.device)
-    return identity + scale[:, None] * adjacency * scale
+    """Dense or sparse, as `adjacency` is."""
+    scale = adjacency.sum(-1).to_dense().clamp_min(1e-12).rsqrt()
+    diagonal = torch.arange(len(scale), device=scale.device).expand(2, -1)
+    identity = torch.sparse_coo_tensor(diagonal, torch.ones_like(scale), check_invariants=True)
+    return adjacency * scale[:, None] * scale + identity
 
 
 def ginar_cell(
@@ -160,4 +162,10 @@ def sliding_norm(x: Tensor, period: int, eps: float) -> tuple[Tensor, Tensor, Te
 
 def spatial_norm(x: Tensor, shares: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
     """x [..., N], with the variables last so that each moment is one product. Rows sum to 1."""
-    return _from_moments(x, F.linear(x, shares), F.linear(x.square(), shares), eps)
+    return around_averages(x, lambda rows: F.linear(rows, shares), eps)
+
+
+def around_averages(
+    x: Tensor, averages: Callable[[Tensor], Tensor], eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    return _from_moments(x, averages(x), averages(x.square()), eps)

@@ -38,6 +38,8 @@ WORKLOADS = {
     "edge_graph_conv": Entry(edges.graph_conv, _LARGE),
     "edge_spatial_norm": Entry(edges.spatial_norm, _LARGE),
     "edge_propagate": Entry(edges.propagate, _LARGE),
+    "edge_ginar": Entry(edges.ginar, _LARGE),
+    "edge_scnn": Entry(edges.scnn, _LARGE),
     "scnn": Entry(models.scnn, _SCNN, has_trained_weights=True),
     "period_norm": Entry(operators.period_norm, _SCNN),
     "contiguous_norm": Entry(operators.contiguous_norm, _SCNN),

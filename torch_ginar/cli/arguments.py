@@ -6,6 +6,11 @@ from typing import Any, NoReturn
 
 _YES_OR_NO = argparse.BooleanOptionalAction
 
+
+def neighbours(text: str) -> int | str:
+    return text.lower() if text.lower() in ("auto", "all") else int(text)
+
+
 _TRAINING: dict[str, dict[str, Any]] = {
     "model": {
         "choices": ["ginar", "scnn"],
@@ -20,6 +25,12 @@ _TRAINING: dict[str, dict[str, Any]] = {
     "seed": {"type": int},
     "channels": {"type": int},
     "layers": {"type": int},
+    "neighbours": {
+        "type": neighbours,
+        "metavar": "COUNT",
+        "help": "edges into each variable, or 'all' (default 'auto': 32 above 500 variables)",
+    },
+    "patch": {"type": int, "help": "ginar: rows folded into one step (default: by --input-len)"},
     "changes": {"action": _YES_OR_NO, "help": "model changes, as for prices (default: detected)"},
     "cycle": {"type": int, "help": "scnn: rows per cycle (default: estimated)"},
     "probabilistic": {"action": _YES_OR_NO, "help": "scnn: learn prediction intervals"},
@@ -83,8 +94,8 @@ def build_parser() -> argparse.ArgumentParser:
         "--holdout", metavar="SHARE", type=float, default=0, help="last rows to leave for evaluate"
     )
     graph = fit.add_mutually_exclusive_group()
-    graph.add_argument("--adjacency", metavar="FILE", type=Path, help="ginar: an N x N matrix")
-    graph.add_argument("--coordinates", metavar="FILE", type=Path, help="ginar: a row per variable")
+    graph.add_argument("--adjacency", metavar="FILE", type=Path, help="an N x N matrix")
+    graph.add_argument("--coordinates", metavar="FILE", type=Path, help="a row per variable")
     _add_flags(fit, "training", _TRAINING)
 
     update = verb("update", "Train further on newly arrived rows.")

@@ -19,6 +19,7 @@ import torch_ginar
 from ..checkpoints import replace_file
 from ..forecast import plots
 from ..forecast.forecaster import Forecaster
+from ..forecast.pipeline.neighbours import edges_per_variable
 from ..forecast.tables import as_csv, read_table, write_table
 from ..forecast.tables.options import ReadOptions
 from ..forecast.tables.reshape import listed
@@ -67,7 +68,11 @@ def _graph(arguments: argparse.Namespace, table: pd.DataFrame) -> Any:
     degrees = [name for start in ("lat", "lon") for name in places if str(name).startswith(start)]
     is_geographic = len(degrees) == 2
     points = places.loc[table.columns.map(str), degrees if is_geographic else places.columns]
-    return torch_ginar.graphs.coordinate_graph(points, geographic=is_geographic)
+    count = edges_per_variable(arguments.neighbours or "auto", len(points))
+    nearest = {} if count is None else {"neighbours": count}
+    return torch_ginar.graphs.coordinate_graph(
+        points, **nearest, geographic=is_geographic, sparse=True
+    )
 
 
 def fit(arguments: argparse.Namespace) -> int:

@@ -20,6 +20,12 @@ from .learning import preparation, splits
 from .learning.capture import check_capture
 from .learning.fitted import Fitted
 from .learning.trainer import Settings, State, join_process_group, rank_and_world
+from .pipeline.neighbours import (
+    Neighbours,
+    check_neighbours,
+    default_batch_size,
+    edges_per_variable,
+)
 from .pipeline.networks import NETWORKS
 from .pipeline.pipeline import Pipeline
 from .pipeline.windows import Batch, Windows
@@ -30,7 +36,10 @@ from .tables.reshape import listed
 from .time.calendars import infer_calendar
 from .time.grid import conformed
 
-_SET_FROM_DATA = {"num_nodes", "input_len", "horizon", "in_channels", "adjacency", "device"}
+_SET_FROM_DATA = {
+    *("num_nodes", "input_len", "horizon", "in_channels"),
+    *("adjacency", "edge_index", "device"),
+}
 _UPDATE_RATE = 0.1  # of the learning rate
 
 
@@ -39,6 +48,10 @@ class Forecaster:
 
     docs/forecasting.md describes every argument. Further keywords go to the model.
     """
+
+    # Forecasters pickled by release 0.1.0 lack their own.
+    neighbours: Neighbours = "auto"
+    _is_batch_size_given = True
 
     def __init__(
         self,
@@ -54,6 +67,7 @@ class Forecaster:
         patience: int | None = None,
         max_hidden: float | None = None,
         changes: bool | None = None,
+        neighbours: Neighbours = "auto",
         device: str | torch.device = "cpu",
         backend: str | None = None,
         progress: bool = True,
@@ -66,8 +80,12 @@ class Forecaster:
         known = inspect.signature(network_class.model_class).parameters.keys() - _SET_FROM_DATA
         if unknown := model_options.keys() - known:
             raise TypeError(f"model {model!r} has no option {listed(sorted(unknown))}")
-        if adjacency is not None and model != "ginar":
-            raise ValueError(f"adjacency is for model 'ginar'; {model!r} learns its own graph")
+        check_neighbours(neighbours)
+        if adjacency is not None and model != "ginar" and neighbours in ("auto", "all", None):
+            raise ValueError(
+                f"adjacency is for model 'ginar'; {model!r} learns its own graph, "
+                "unless neighbours is a count"
+            )
         given = {
             "input_len": input_len,
             "batch_size": batch_size,
@@ -80,6 +98,7 @@ class Forecaster:
         require_counts(input_len=self.input_len, horizon=horizon)
         self.model_name, self.horizon = model, horizon
         self.adjacency, self.changes, self.model_options = adjacency, changes, model_options
+        self.neighbours, self._is_batch_size_given = neighbours, batch_size is not None
         self.settings = Settings(
             epochs=epochs,
             patience=patience,
@@ -126,7 +145,8 @@ class Forecaster:
     def arguments(self) -> dict[str, Any]:
         """The constructor's arguments that a checkpoint keeps."""
         shape = {"model": self.model_name, "input_len": self.input_len, "horizon": self.horizon}
-        everything = shape | {"changes": self.changes} | asdict(self.settings) | self.model_options
+        choices = {"changes": self.changes, "neighbours": self.neighbours}
+        everything = shape | choices | asdict(self.settings) | self.model_options
         return {k: v for k, v in everything.items() if k not in ("progress", "cuda_graph", "dtype")}
 
     def fit(
@@ -149,7 +169,7 @@ class Forecaster:
                 rows = splits.as_before(self.prepare(frame), validation, fitted)
             else:
                 table = as_wide(frame, "frame")
-                limits.check_batch(self.settings.batch_size, self._window, table.shape[1])
+                self._settle_batch_size(table.shape[1])
                 calendar = infer_calendar(table.index)
                 rows = splits.divide(table, validation, calendar, self.input_len, self.horizon)
                 fitted = preparation.start(self, rows, calendar)
@@ -295,6 +315,14 @@ class Forecaster:
     @property
     def _window(self) -> int:
         return self.input_len + self.horizon
+
+    def _settle_batch_size(self, variables: int) -> None:
+        is_on_edges = edges_per_variable(self.neighbours, variables) is not None
+        if not self._is_batch_size_given:
+            usual = NETWORKS[self.model_name].defaults["batch_size"]
+            size = default_batch_size(usual, variables) if is_on_edges else usual
+            self.settings = replace(self.settings, batch_size=size)
+        limits.check_batch(self.settings.batch_size, self._window, variables)
 
     def _last_batch(self, history: History) -> Batch:
         values, times, latest = history.window(self.input_len, self.fitted.network.scaling)

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from .._checks import require_counts
 from .._native import operators
 from ..backends import current_backend
-from ..graphs import checked_adjacency
+from ..graphs import adjacency_edges, checked_adjacency
 from ..nn import GinARLayer
-from ..nn._module import Device, Module, ParameterFactory, init_linear
+from ..nn._module import DEFAULT_HUBS, Device, Module, ParameterFactory, init_linear
 
 
 class GinAR(Module):
@@ -18,10 +18,16 @@ class GinAR(Module):
     target; the others are covariates, known even where it is not. The mask defaults to "not NaN".
     `adjacency` [N, N] is dense or sparse. `gate="gelu"` and `replace_missing=True` are the
     paper's choices.
+
+    With `edge_index` [2, E] the attention runs on those edges, and `hubs` carry what lies beyond
+    them. Nothing is then of size N x N, and `adjacency` is kept as [E] beside `adjacency_index`.
+    `patch` steps at a time are folded into one before the layers.
     """
 
     _shown = ("num_nodes", "horizon", "in_channels", "channels", "head_size")
+    is_on_edges, hubs, patch = False, DEFAULT_HUBS, 1  # models pickled by release 0.1.0 lack these
     adjacency: Tensor | None
+    adjacency_index: Tensor | None
 
     def __init__(
         self,
@@ -37,11 +43,16 @@ class GinAR(Module):
         gate: str = "sigmoid",
         replace_missing: bool = False,
         dropout: float = 0.0,
+        edge_index: Any = None,
+        hubs: int = DEFAULT_HUBS,
+        patch: int = 1,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         require_counts(horizon=horizon, in_channels=in_channels, layers=layers, head_size=head_size)
+        require_counts(patch=patch)
+        self.is_on_edges, self.hubs, self.patch = edge_index is not None, hubs, patch
         self.num_nodes, self.horizon, self.in_channels = num_nodes, horizon, in_channels
         self.channels, self.graph_size, self.head_size = channels, graph_size, head_size
         self.gate, self.replace_missing, self.dropout = gate, replace_missing, dropout
@@ -54,21 +65,30 @@ class GinAR(Module):
                 replace_missing=replace_missing,
                 keep_masked=True,
                 dropout=dropout,
+                edge_index=edge_index,
+                hubs=hubs,
                 device=device,
                 dtype=dtype,
             )
             for _ in range(layers)
         )
         parameter = ParameterFactory(device, dtype)
-        self.input_weight = parameter(channels, in_channels + 1)
+        self.input_weight = parameter(channels, in_channels - 1 + 2 * patch)
         self.embedding = parameter(num_nodes, channels)
         self.hidden_weight = parameter(head_size, layers * channels)
         self.hidden_bias = parameter(head_size)
         self.output_weight = parameter(horizon, head_size)
         self.output_bias = parameter(horizon)
-        if adjacency is not None:
+        index = None
+        if adjacency is not None and self.is_on_edges:
+            given = adjacency_edges(adjacency, num_nodes)
+            adjacency = given.weights.to(self.embedding, copy=True)
+            index = given.index.to(self.embedding.device)
+        elif adjacency is not None:
             adjacency = checked_adjacency(adjacency, num_nodes).to(self.embedding, copy=True)
         self.register_buffer("adjacency", adjacency)
+        if self.is_on_edges:
+            self.register_buffer("adjacency_index", index)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -87,18 +107,25 @@ class GinAR(Module):
     ) -> tuple[Tensor, Tensor]:
         """Continues from `state` [layers, B, N, channels]; returns the forecast and the new state.
 
-        Feeding a sequence piece by piece gives the forecast of one call on all of it.
+        Feeding a sequence piece by piece gives the forecast of one call on all of it. Every piece
+        but the first must hold whole patches.
         """
         if state is not None and (state.dim() != 4 or len(state) != len(self.layers)):
             raise ValueError(
                 f"state must be [layers={len(self.layers)}, B, N, C], got {list(state.shape)}"
             )
-        x, mask = operators._ginar_encode(
-            x, mask, self.input_weight, self.embedding, current_backend()
+        if state is not None and x.dim() > 1 and x.shape[1] % self.patch != 0:
+            raise ValueError(
+                f"with a state, x must hold whole patches of {self.patch} steps, got {x.shape[1]}"
+            )
+        x, mask = operators._ginar_encode.in_patches(
+            x, mask, self.input_weight, self.embedding, self.patch, current_backend()
         )
+        on_edges = {"adjacency_index": self.adjacency_index} if self.is_on_edges else {}
         hidden, states = [], []
         for index, layer in enumerate(self.layers):
-            x, last = layer(x, mask, None if state is None else state[index], self.adjacency)
+            first = None if state is None else state[index]
+            x, last = layer(x, mask, first, self.adjacency, **on_edges)
             hidden.append(x)
             states.append(last)
             mask = None  # the first layer has rebuilt every variable

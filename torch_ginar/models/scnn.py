@@ -18,7 +18,8 @@ class SCNN(Module):
 
     x [B, input_len, N], mask [B, input_len, N] -> [B, horizon, N]. The mask defaults to "not
     NaN". `probabilistic` adds a Gaussian scale. `regulariser` is the weight of the structural
-    term in `loss`; True means 0.5. `eps` is added to each window's variance.
+    term in `loss`; True means 0.5. `eps` is added to each window's variance. With `edge_index`
+    [2, E] the graph has those edges alone, and nothing is of size N x N.
     """
 
     _shown = ("num_nodes", "input_len", "horizon", "cycle", "probabilistic", "regulariser")
@@ -37,6 +38,7 @@ class SCNN(Module):
         probabilistic: bool = False,
         regulariser: bool | float = False,
         eps: float = 1e-20,
+        edge_index: Any = None,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -61,6 +63,7 @@ class SCNN(Module):
                 graph_size=graph_size,
                 last=index == layers - 1,
                 keep_masked=True,
+                edge_index=edge_index,
                 device=device,
                 dtype=dtype,
             )
@@ -126,10 +129,14 @@ class SCNN(Module):
 
     def decompose(self, x: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
         """The first layer's view of x, as five [B, input_len, N] parts that add up to it."""
-        parts = operators._scnn_decompose(
+        first = cast(SCNNLayer, self.layers[0])
+        split = (
+            operators._scnn_decompose_on_edges if first.is_on_edges else operators._scnn_decompose
+        )
+        parts = split(
             x,
             mask,
-            self.layers[0].embedding,
+            *first._graph_parameters(),
             self.num_nodes,
             self.input_len,
             self.cycle,

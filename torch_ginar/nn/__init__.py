@@ -1,6 +1,6 @@
 """Layers, as torch.nn modules."""
 
-from .ginar import AdaptiveGraphConv, GinARLayer, InterpositionAttention
+from .ginar import AdaptiveGraphConv, GinARLayer, HubConv, InterpositionAttention
 from .norms import PeriodNorm, SpatialNorm
 from .scnn import SCNNLayer
 from .softmax import LocalSoftMax
@@ -8,6 +8,7 @@ from .softmax import LocalSoftMax
 __all__ = [
     "AdaptiveGraphConv",
     "GinARLayer",
+    "HubConv",
     "InterpositionAttention",
     "LocalSoftMax",
     "PeriodNorm",

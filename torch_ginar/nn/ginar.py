@@ -1,12 +1,23 @@
 """GinAR's layers. Their arithmetic is in csrc/layers/ginar."""
 
+import warnings
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from .._checks import require_choice, require_counts, require_integers, require_numbers
 from .._native import operators
 from ..backends import current_backend
-from ._module import Device, Module, ParameterFactory, init_linear, may_be_bypassed
+from ._module import (
+    DEFAULT_HUBS,
+    Device,
+    GraphLayer,
+    Module,
+    ParameterFactory,
+    init_linear,
+    may_be_bypassed,
+)
 
 
 class InterpositionAttention(Module):
@@ -90,8 +101,8 @@ class InterpositionAttention(Module):
         """Either keyword takes the learned graph's place.
 
         `graph[i, j]` >= 0 is how much variable i may take from j. It is [N, N], or has the first of
-        the samples' axes in front, as in [B, N, N]. With `edge_index` [2, E], sources above targets,
-        it is [E] and defaults to ones.
+        the samples' axes in front, as in [B, N, N]. With `edge_index` [2, E], sources above
+        targets, it is [E] and defaults to ones.
         """
         return operators._interposition_attention_layer.named(
             x, mask, graph, edge_index, **self._arguments()
@@ -107,8 +118,8 @@ class InterpositionAttention(Module):
     ) -> Tensor:
         """The share that each variable takes from each other, for the arguments of `forward`.
 
-        [..., heads, N, N], or [..., heads, E] in the order of `edge_index`; `...` are the other axes
-        of x. A variable's shares add up to 1, or to 0 if it reaches no observed one.
+        [..., heads, N, N], or [..., heads, E] in the order of `edge_index`; `...` are the other
+        axes of x. A variable's shares add up to 1, or to 0 if it reaches no observed one.
         """
         return operators._interposition_attention_weights(
             x, mask, graph, edge_index, **self._arguments()
@@ -122,8 +133,7 @@ class InterpositionAttention(Module):
 
     @property
     def _fits_fused_layer(self) -> bool:
-        layout = (self.heads, self.node_dim, self.channel_dim)
-        return layout == (1, -2, -1) and self.source is not None
+        return (self.heads, self.node_dim, self.channel_dim) == (1, -2, -1)
 
 
 class AdaptiveGraphConv(Module):
@@ -163,11 +173,47 @@ class AdaptiveGraphConv(Module):
         return operators._adaptive_graph_conv_layer(x, *parameters, current_backend())
 
 
-class GinARLayer(Module):
+class HubConv(Module):
+    """Mixes the variables through a few hubs, in time that is linear in their number.
+
+    x [..., N, C] -> [..., N, C]. Each hub takes a learned average of the variables, and each
+    variable adds a learned average of the hubs.
+    """
+
+    _shown = ("num_nodes", "hubs")
+
+    def __init__(
+        self,
+        num_nodes: int,
+        hubs: int = DEFAULT_HUBS,
+        *,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        require_counts(num_nodes=num_nodes)
+        require_counts(hubs=hubs, least=0)
+        self.num_nodes, self.hubs = num_nodes, hubs
+        parameter = ParameterFactory(device, dtype)
+        self.to_hubs = parameter(num_nodes, hubs)
+        self.from_hubs = parameter(num_nodes, hubs)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.to_hubs)
+        nn.init.normal_(self.from_hubs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return operators._hub_conv_layer(x, self.to_hubs, self.from_hubs, current_backend())
+
+
+class GinARLayer(GraphLayer):
     """Attention, two graph convolutions and a gated recurrence, for all time steps at once.
 
     `gate="gelu"` and `replace_missing=True` are the paper's choices. Masked rows of x count as
     zeros, unless `keep_masked` says that they hold usable features such as covariates.
+    With `edge_index` [2, E] the attention runs on those edges, and a HubConv with `hubs` takes the
+    place of the AdaptiveGraphConv.
     """
 
     _shown = ("num_nodes", "channels", "gate", "replace_missing", "keep_masked", "dropout")
@@ -182,6 +228,8 @@ class GinARLayer(Module):
         replace_missing: bool = False,
         keep_masked: bool = False,
         dropout: float = 0.0,
+        edge_index: Any = None,
+        hubs: int = DEFAULT_HUBS,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -190,13 +238,19 @@ class GinARLayer(Module):
         require_numbers(dropout=dropout, most=1)
         self.num_nodes, self.channels, self.gate, self.dropout = num_nodes, channels, gate, dropout
         self.replace_missing, self.keep_masked = replace_missing, keep_masked
-        self.attention = InterpositionAttention(
-            num_nodes, channels, graph_size=graph_size, device=device, dtype=dtype
-        )
-        self.graph_conv = AdaptiveGraphConv(
-            num_nodes, channels, graph_size=graph_size, device=device, dtype=dtype
-        )
         parameter = ParameterFactory(device, dtype)
+        where: dict[str, Any] = {"device": device, "dtype": dtype}
+        if edge_index is None:
+            if hubs != DEFAULT_HUBS:
+                warnings.warn("hubs has no effect on a model that is not on edges", stacklevel=2)
+            self.attention = InterpositionAttention(
+                num_nodes, channels, graph_size=graph_size, **where
+            )
+            self.graph_conv = AdaptiveGraphConv(num_nodes, channels, graph_size=graph_size, **where)
+        else:
+            self.attention = InterpositionAttention(None, channels, **where)
+            self.hub_conv = HubConv(num_nodes, hubs, **where)
+            self._add_edges(edge_index, num_nodes, graph_size, parameter)
         self.weight = parameter(3 * channels, 2 * channels)
         self.bias = parameter(3 * channels)
         self.norm_weight = parameter(3 * channels)
@@ -205,7 +259,11 @@ class GinARLayer(Module):
 
     def reset_parameters(self) -> None:
         self.attention.reset_parameters()
-        self.graph_conv.reset_parameters()
+        if self.is_on_edges:
+            self.hub_conv.reset_parameters()
+            nn.init.zeros_(self.edge_scores)
+        else:
+            self.graph_conv.reset_parameters()
         init_linear(self.weight, self.bias)
         nn.init.ones_(self.norm_weight)
         nn.init.zeros_(self.norm_bias)
@@ -216,40 +274,75 @@ class GinARLayer(Module):
         mask: Tensor | None = None,
         state: Tensor | None = None,
         adjacency: Tensor | None = None,
+        *,
+        adjacency_index: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """x [B, T, N, C], mask [B, T, N], state [B, N, C], adjacency [N, N] -> (hidden, state)."""
+        """x [B, T, N, C], mask [B, T, N], state [B, N, C], adjacency [N, N] -> (hidden, state).
+
+        A layer on edges also takes `adjacency` as [E] beside `adjacency_index` [2, E], which spares
+        it listing and sorting the matrix's entries in every call.
+        """
+        if self.is_on_edges:
+            return self._on_edges(x, mask, state, adjacency, adjacency_index)
+        if adjacency_index is not None:
+            raise ValueError("adjacency_index is for a layer built with edge_index")
         attention, conv = self.attention, self.graph_conv
-        cell = {
-            name: getattr(self, name) for name in ("weight", "bias", "norm_weight", "norm_bias")
-        }
-        restoring = {"replace_missing": self.replace_missing, "keep_masked": self.keep_masked}
-        dropout, backend = self.dropout if self.training else 0.0, current_backend()
-        if (
-            may_be_bypassed(attention, InterpositionAttention)
-            and attention._fits_fused_layer
-            and may_be_bypassed(conv, AdaptiveGraphConv)
-        ):
+        if self._may_fuse(conv, AdaptiveGraphConv) and attention.source is not None:
             return operators._ginar_layer.named(
                 *(x, mask, state, adjacency),
-                attention_weight=attention.weight,
-                score=attention.score,
                 source=attention.source,
                 target=attention.target,
-                negative_slope=attention.negative_slope,
                 conv_weight=conv.weight,
                 embedding=conv.embedding,
                 embedding_weight=conv.embedding_weight,
                 conv_bias=conv.bias,
-                **cell,
-                **restoring,
-                dropout=dropout,
-                gate=self.gate,
-                backend=backend,
+                **self._fused_arguments(),
             )
-        # Only Python can run a hook, so here it calls the composition's own steps one by one.
-        x = operators._ginar_restore(
-            x, torch.dropout(attention(x, mask), dropout, True), mask, **restoring
+        x = self._restored(x, attention(x, mask), mask)
+        return operators._ginar_recur(x, conv(x), adjacency, state, **self._cell_arguments())
+
+    def _on_edges(
+        self, x: Tensor, mask: Tensor | None, state: Tensor | None, *adjacency: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        conv = self.hub_conv
+        if self._may_fuse(conv, HubConv):
+            return operators._ginar_layer_on_edges(
+                *(x, mask, state, *adjacency),
+                edge_scores=self.edge_scores,
+                edge_index=self.edge_index,
+                to_hubs=conv.to_hubs,
+                from_hubs=conv.from_hubs,
+                **self._fused_arguments(),
+            )
+        attended = self.attention(x, mask, graph=self.edge_scores.exp(), edge_index=self.edge_index)
+        x = self._restored(x, attended, mask)
+        return operators._ginar_recur_on_edges(
+            x, conv(x), *adjacency, state, **self._cell_arguments()
         )
-        return operators._ginar_recur(
-            x, conv(x), adjacency, state, **cell, gate=self.gate, backend=backend
+
+    def _may_fuse(self, conv: nn.Module, kind: type[nn.Module]) -> bool:
+        """Only Python can run a hook, so with one it calls the composition's steps one by one."""
+        return (
+            may_be_bypassed(self.attention, InterpositionAttention)
+            and self.attention._fits_fused_layer
+            and may_be_bypassed(conv, kind)
         )
+
+    def _restored(self, x: Tensor, attended: Tensor, mask: Tensor | None) -> Tensor:
+        attended = torch.dropout(attended, self.dropout, self.training)
+        return operators._ginar_restore(x, attended, mask, self.replace_missing, self.keep_masked)
+
+    def _cell_arguments(self) -> dict[str, object]:
+        names = ("weight", "bias", "norm_weight", "norm_bias", "gate")
+        return {**{name: getattr(self, name) for name in names}, "backend": current_backend()}
+
+    def _fused_arguments(self) -> dict[str, object]:
+        return {
+            "attention_weight": self.attention.weight,
+            "score": self.attention.score,
+            "negative_slope": self.attention.negative_slope,
+            "replace_missing": self.replace_missing,
+            "keep_masked": self.keep_masked,
+            "dropout": self.dropout if self.training else 0.0,
+            **self._cell_arguments(),
+        }

@@ -1,20 +1,23 @@
 """SCNN's layer. Its arithmetic is in csrc/layers/scnn."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from .._checks import require_counts
 from .._native import native, operators
 from ..backends import current_backend
-from ._module import Device, Module, ParameterFactory, init_linear
+from ._module import Device, GraphLayer, ParameterFactory, init_linear
 from .norms import graph_embedding, init_graph_embedding
 
 
-class SCNNLayer(Module):
+class SCNNLayer(GraphLayer):
     """Splits its input into components, extends each by `horizon`, and fuses them.
 
     A `last` layer skips the history output, which nothing would read, and returns x in its place.
     Masked rows of x count as zeros, unless `keep_masked` says that they hold usable features.
+    With `edge_index` [2, E], each variable is normalised against its sources alone.
     """
 
     _shown = ("num_nodes", "horizon", "cycle", "short_period", "channels", "last", "keep_masked")
@@ -33,6 +36,7 @@ class SCNNLayer(Module):
         graph_size: int = 16,
         last: bool = False,
         keep_masked: bool = False,
+        edge_index: Any = None,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -43,7 +47,11 @@ class SCNNLayer(Module):
         self.short_period, self.channels = short_period, channels
         self.last, self.keep_masked = last, keep_masked
         parameter = ParameterFactory(device, dtype)
-        self.register_parameter("embedding", graph_embedding(parameter, num_nodes, graph_size))
+        if edge_index is None:
+            self.register_parameter("embedding", graph_embedding(parameter, num_nodes, graph_size))
+        else:
+            self.register_parameter("embedding", None)
+            self._add_edges(edge_index, num_nodes, graph_size, parameter)
         self.extrapolation = parameter(
             native.extrapolated_parts, horizon, channels, short_period * channels
         )
@@ -56,6 +64,8 @@ class SCNNLayer(Module):
 
     def reset_parameters(self) -> None:
         init_graph_embedding(self.embedding)
+        if self.is_on_edges:
+            nn.init.zeros_(self.edge_scores)
         init_linear(self.extrapolation, self.extrapolation_bias)
         init_linear(self.weight, self.bias)
         # One factor of the product starts near 1, so that the layer starts out linear.
@@ -70,10 +80,11 @@ class SCNNLayer(Module):
 
         With `structured_only`, the fusion sees the means and deviations alone.
         """
-        return operators._scnn_layer(
+        layer = operators._scnn_layer_on_edges if self.is_on_edges else operators._scnn_layer
+        return layer(
             x,
             mask,
-            self.embedding,
+            *self._graph_parameters(),
             self.extrapolation,
             self.extrapolation_bias,
             self.weight,
@@ -86,3 +97,6 @@ class SCNNLayer(Module):
             self.keep_masked,
             current_backend(),
         )
+
+    def _graph_parameters(self) -> tuple[Tensor | None, ...]:
+        return (self.edge_scores, self.edge_index) if self.is_on_edges else (self.embedding,)

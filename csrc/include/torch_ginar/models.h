@@ -7,7 +7,7 @@
 
 namespace torch_ginar::models {
 
-class GinARImpl : public torch::nn::Cloneable<GinARImpl> {
+class GinARImpl : public nn::ModuleWithEdges<GinARImpl> {
  public:
   explicit GinARImpl(GinAROptions given);
   GinARImpl(int64_t num_nodes, int64_t horizon) : GinARImpl(GinAROptions(num_nodes, horizon)) {}
@@ -24,7 +24,9 @@ class GinARImpl : public torch::nn::Cloneable<GinARImpl> {
   GinAROptions options;
   torch::nn::ModuleList layers{nullptr};
   at::Tensor input_weight, embedding, hidden_weight, hidden_bias, output_weight, output_bias;
-  at::Tensor adjacency;  // a buffer; undefined without a graph
+  // Buffers, undefined without a graph. On edges they are [E] and [2, E], and otherwise the first
+  // alone is there, as [N, N].
+  at::Tensor adjacency, adjacency_index;
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())})

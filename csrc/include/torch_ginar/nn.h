@@ -10,6 +10,31 @@
 
 namespace torch_ginar::nn {
 
+// torch::nn::Module::to casts every buffer to the new dtype, which would spoil an edge list.
+template <class Derived>
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): as Cloneable itself.
+class ModuleWithEdges : public torch::nn::Cloneable<Derived> {
+ public:
+  void to(torch::Device device, torch::Dtype dtype, bool non_blocking = false) override {
+    keeping_indices([&] { torch::nn::Module::to(device, dtype, non_blocking); });
+  }
+  void to(torch::Dtype dtype, bool non_blocking = false) override {
+    keeping_indices([&] { torch::nn::Module::to(dtype, non_blocking); });
+  }
+  using torch::nn::Module::to;
+
+ private:
+  template <class Cast>
+  void keeping_indices(const Cast& cast) {
+    std::vector<std::pair<at::Tensor, at::Tensor>> kept;
+    for (const at::Tensor& buffer : this->buffers(/*recurse=*/false)) {
+      if (buffer.scalar_type() == at::kLong) kept.emplace_back(buffer, buffer.detach());
+    }
+    cast();
+    for (const auto& [buffer, before] : kept) buffer.set_data(before.to(buffer.device()));
+  }
+};
+
 class LocalSoftMaxImpl : public torch::nn::Cloneable<LocalSoftMaxImpl> {
  public:
   explicit LocalSoftMaxImpl(const LocalSoftMaxOptions& given = {});
@@ -93,7 +118,20 @@ class AdaptiveGraphConvImpl : public torch::nn::Cloneable<AdaptiveGraphConvImpl>
 };
 TORCH_MODULE(AdaptiveGraphConv);
 
-class GinARLayerImpl : public torch::nn::Cloneable<GinARLayerImpl> {
+class HubConvImpl : public torch::nn::Cloneable<HubConvImpl> {
+ public:
+  explicit HubConvImpl(const HubConvOptions& given);
+  void reset() override;
+  void reset_parameters();
+  // x [..., N, C]
+  [[nodiscard]] at::Tensor forward(const at::Tensor& x);
+
+  HubConvOptions options;
+  at::Tensor to_hubs, from_hubs;
+};
+TORCH_MODULE(HubConv);
+
+class GinARLayerImpl : public ModuleWithEdges<GinARLayerImpl> {
  public:
   explicit GinARLayerImpl(GinARLayerOptions given);
   void reset() override;
@@ -103,11 +141,20 @@ class GinARLayerImpl : public torch::nn::Cloneable<GinARLayerImpl> {
                                                            const OptionalTensor& mask = {},
                                                            const OptionalTensor& state = {},
                                                            const OptionalTensor& adjacency = {});
+  // For a layer on edges, `adjacency` may also be [E] beside adjacency_index [2, E].
+  [[nodiscard]] std::tuple<at::Tensor, at::Tensor> on_graph(const at::Tensor& x,
+                                                            const OptionalTensor& mask,
+                                                            const OptionalTensor& state,
+                                                            const OptionalTensor& adjacency,
+                                                            const OptionalTensor& adjacency_index);
 
   GinARLayerOptions options;
   InterpositionAttention attention{nullptr};
   AdaptiveGraphConv graph_conv{nullptr};
   at::Tensor weight, bias, norm_weight, norm_bias;
+  // On edges, these take the place of graph_conv and of the attention's learned graph.
+  HubConv hub_conv{nullptr};
+  at::Tensor edge_index, edge_scores;
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())},
@@ -116,7 +163,7 @@ class GinARLayerImpl : public torch::nn::Cloneable<GinARLayerImpl> {
 };
 TORCH_MODULE(GinARLayer);
 
-class SCNNLayerImpl : public torch::nn::Cloneable<SCNNLayerImpl> {
+class SCNNLayerImpl : public ModuleWithEdges<SCNNLayerImpl> {
  public:
   explicit SCNNLayerImpl(const SCNNLayerOptions& given);
   void reset() override;
@@ -128,6 +175,7 @@ class SCNNLayerImpl : public torch::nn::Cloneable<SCNNLayerImpl> {
 
   SCNNLayerOptions options;
   at::Tensor embedding, extrapolation, extrapolation_bias, weight, bias, mix, mix_bias;
+  at::Tensor edge_index, edge_scores;  // on edges, in the embedding's place
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())},

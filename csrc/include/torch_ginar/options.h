@@ -58,6 +58,12 @@ struct AdaptiveGraphConvOptions {
   TORCH_ARG(int64_t, graph_size) = 16;
 };
 
+struct HubConvOptions {
+  explicit HubConvOptions(int64_t num_nodes) : num_nodes_(num_nodes) {}
+  TORCH_ARG(int64_t, num_nodes);
+  TORCH_ARG(int64_t, hubs) = 8;
+};
+
 struct GinARLayerOptions {
   GinARLayerOptions(int64_t num_nodes, int64_t channels)
       : num_nodes_(num_nodes), channels_(channels) {}
@@ -68,6 +74,8 @@ struct GinARLayerOptions {
   TORCH_ARG(bool, replace_missing) = false;
   TORCH_ARG(bool, keep_masked) = false;
   TORCH_ARG(double, dropout) = 0;
+  TORCH_ARG(OptionalTensor, edge_index);
+  TORCH_ARG(int64_t, hubs) = 8;
 };
 
 struct SCNNLayerOptions {
@@ -81,6 +89,7 @@ struct SCNNLayerOptions {
   TORCH_ARG(int64_t, graph_size) = 16;
   TORCH_ARG(bool, last) = false;
   TORCH_ARG(bool, keep_masked) = false;
+  TORCH_ARG(OptionalTensor, edge_index);
 };
 
 }  // namespace torch_ginar::nn
@@ -100,6 +109,9 @@ struct GinAROptions {
   TORCH_ARG(std::string, gate) = "sigmoid";
   TORCH_ARG(bool, replace_missing) = false;
   TORCH_ARG(double, dropout) = 0;
+  TORCH_ARG(OptionalTensor, edge_index);
+  TORCH_ARG(int64_t, hubs) = 8;
+  TORCH_ARG(int64_t, patch) = 1;
 };
 
 struct SCNNOptions {
@@ -116,6 +128,7 @@ struct SCNNOptions {
   TORCH_ARG(bool, probabilistic) = false;
   TORCH_ARG(double, regulariser) = 0;
   TORCH_ARG(double, eps) = 1e-20;
+  TORCH_ARG(OptionalTensor, edge_index);
 };
 
 }  // namespace torch_ginar::models

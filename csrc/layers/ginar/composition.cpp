@@ -12,15 +12,12 @@ CellOperands composed_mix(const at::Tensor& x, const OptionalTensor& mask,
                           const OptionalTensor& adjacency, const AttentionWeights& attention,
                           const EmbeddingMap& embedding, const MixOptions& options,
                           std::string_view backend) {
-  at::Tensor attended =
+  const at::Tensor attended =
       interposition_attention(x, attention.weight, attention.score,
                               learned_graph(attention.source, attention.target, backend), mask,
                               options.negative_slope, backend);
-  if (options.dropout_mask)
-    attended =
-        attended * options.dropout_mask->to(attended.scalar_type()).mul_(options.dropout_scale);
-  const at::Tensor restored =
-      restore(x, attended, mask, options.replace_missing, options.keep_masked);
+  const at::Tensor restored = restore(x, after_dropout(attended, options), mask,
+                                      options.replace_missing, options.keep_masked);
   return {.restored = restored,
           .fixed = propagate(restored, adjacency, backend),
           .adaptive = convolve(restored, embedding, backend)};
@@ -33,6 +30,11 @@ at::Tensor learned_graph(const at::Tensor& source, const at::Tensor& target,
   at::Tensor identity = at::eye_symint(source.sym_size(0), source.options());
   // In place spares a square, but vmap cannot add a batch to a single tensor.
   return at::isTensorSubclassLike(shares) ? identity + shares : identity.add_(shares);
+}
+
+at::Tensor after_dropout(const at::Tensor& attended, const MixOptions& options) {
+  if (!options.dropout_mask) return attended;
+  return attended * options.dropout_mask->to(attended.scalar_type()).mul_(options.dropout_scale);
 }
 
 at::Tensor restore(const at::Tensor& x, const at::Tensor& attended, const OptionalTensor& mask,
@@ -50,14 +52,13 @@ at::Tensor convolve(const at::Tensor& x, const EmbeddingMap& embedding, std::str
 at::Tensor propagate(const at::Tensor& x, const OptionalTensor& adjacency,
                      std::string_view backend) {
   if (!adjacency) return x;
-  const at::Tensor scales = degree_scales(*adjacency);
+  const at::Tensor scales = degree_scales(adjacency->sum(-1));
   const at::Tensor matrix = scales.unsqueeze(-1) * *adjacency * scales;
   matrix.diagonal().add_(1);
   return graph_propagate(x, matrix, backend);
 }
 
-at::Tensor degree_scales(const at::Tensor& adjacency) {
-  const at::Tensor degree = adjacency.sum(-1);
+at::Tensor degree_scales(const at::Tensor& degree) {
   // The gradient of rsqrt cubes its result, which overflows for a small degree.
   return at::where(degree > 0, degree, std::numeric_limits<double>::infinity()).sqrt().reciprocal();
 }
@@ -69,7 +70,7 @@ at::Tensor adjacency_gradient(const at::Tensor& adjacency, const at::Tensor& x,
     return rows.to(wide).movedim(-2, 0).flatten(1);
   };
   const at::Tensor edges = adjacency.to(wide);
-  const at::Tensor scales = degree_scales(edges);
+  const at::Tensor scales = degree_scales(edges.sum(-1));
   const at::Tensor direct =
       scales.unsqueeze(-1) * by_node(grad_propagated).mm(by_node(x).t()) * scales;
   const at::Tensor shares = direct * edges;

@@ -44,6 +44,8 @@ CellOperands composed_mix(const at::Tensor& x, const OptionalTensor& mask,
 at::Tensor learned_graph(const at::Tensor& source, const at::Tensor& target,
                          std::string_view backend);
 
+at::Tensor after_dropout(const at::Tensor& attended, const MixOptions& options);
+
 at::Tensor restore(const at::Tensor& x, const at::Tensor& attended, const OptionalTensor& mask,
                    bool replace_missing, bool keep_masked);
 
@@ -54,7 +56,7 @@ at::Tensor propagate(const at::Tensor& x, const OptionalTensor& adjacency,
                      std::string_view backend);
 
 // D^-1/2, and 0 for a variable without neighbours.
-at::Tensor degree_scales(const at::Tensor& adjacency);
+at::Tensor degree_scales(const at::Tensor& degree);
 
 // From the gradient of `propagate`'s result, in the accumulation type. It is rarely wanted, and a
 // dense product whatever the graph.

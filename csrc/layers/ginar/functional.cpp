@@ -6,20 +6,10 @@
 namespace torch_ginar::functional {
 namespace {
 
-void check_sequences(const at::Tensor& x) {
-  TORCH_CHECK(x.dim() == 4, "GinARLayer: x must be [B, T, N, C], got shape ", x.sym_sizes());
-}
-
 OptionalTensor dense_adjacency(const OptionalTensor& adjacency, const at::Tensor& x,
                                at::ScalarType type) {
   if (!adjacency) return {};
-  const Shape square{x.sym_size(2), x.sym_size(2)};
-  TORCH_CHECK(adjacency->sym_sizes() == c10::SymIntArrayRef(square),
-              "GinARLayer: adjacency must have shape ", c10::SymIntArrayRef(square), ", got ",
-              adjacency->sym_sizes());
-  TORCH_CHECK(adjacency->device() == x.device(),
-              "GinARLayer: adjacency must be on the device of x, ", x.device(), ", got ",
-              adjacency->device());
+  check_adjacency(*adjacency, x);
   return (adjacency->layout() == at::kStrided ? *adjacency : adjacency->to_dense()).to(type);
 }
 
@@ -87,7 +77,46 @@ at::Tensor ginar_decode_in_aten(at::TensorList hidden, const at::Tensor& hidden_
                       training, kReference);
 }
 
+// And this one.
+TensorPair ginar_encode_each_step(const at::Tensor& x, const OptionalTensor& mask,
+                                  const at::Tensor& weight, const at::Tensor& embedding,
+                                  std::string_view backend) {
+  return ginar_encode(x, mask, weight, embedding, 1, backend);
+}
+
+// From [B, T, N, ...] to [B, T / patch, N, ..., patch]. Zeros fill the front of the first patch.
+at::Tensor in_patches(const at::Tensor& steps, int64_t patch) {
+  const c10::SymInt patches = (steps.sym_size(1) + patch - 1) / patch;
+  Shape padding(2 * (steps.dim() - 1), 0);
+  padding[padding.size() - 2] = patches * patch - steps.sym_size(1);
+  const at::Tensor whole =
+      padding[padding.size() - 2] == 0 ? steps : at::constant_pad_nd_symint(steps, padding);
+  return whole.unflatten_symint(1, {patches, patch}).movedim(2, -1);
+}
+
 }  // namespace
+
+void check_sequences(const at::Tensor& x) {
+  TORCH_CHECK(x.dim() == 4, "GinARLayer: x must be [B, T, N, C], got shape ", x.sym_sizes());
+}
+
+void check_adjacency(const at::Tensor& adjacency, const at::Tensor& x) {
+  const Shape square{x.sym_size(2), x.sym_size(2)};
+  TORCH_CHECK(adjacency.sym_sizes() == c10::SymIntArrayRef(square),
+              "GinARLayer: adjacency must have shape ", c10::SymIntArrayRef(square), ", got ",
+              adjacency.sym_sizes());
+  TORCH_CHECK(adjacency.device() == x.device(),
+              "GinARLayer: adjacency must be on the device of x, ", x.device(), ", got ",
+              adjacency.device());
+}
+
+ginar::MixOptions with_dropout(ginar::MixOptions options, const at::Tensor& x, double dropout) {
+  if (dropout > 0) {
+    options.dropout_mask = at::empty_like(x, at::kBool).bernoulli_(1 - dropout);
+    options.dropout_scale = dropout < 1 ? 1 / (1 - dropout) : 0;
+  }
+  return options;
+}
 
 at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
                                      const at::Tensor& embedding,
@@ -107,16 +136,14 @@ TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const Op
   check_features("GinARLayer", x, attention.source.sym_size(0), attention.weight.sym_size(1));
   check_input("GinARLayer", x, attention.weight);
   const OptionalTensor dense = dense_adjacency(adjacency, x, layer.cell.weight.scalar_type());
-  if (dropout > 0) {
-    layer.options.dropout_mask = at::empty_like(x, at::kBool).bernoulli_(1 - dropout);
-    layer.options.dropout_scale = dropout < 1 ? 1 / (1 - dropout) : 0;
-  }
+  layer.options = with_dropout(layer.options, x, dropout);
   return ginar::block(x, mask, state, dense, layer, backend);
 }
 
 TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
-                        const at::Tensor& embedding, std::string_view backend) {
-  const c10::SymInt in_channels = weight.sym_size(1) - 1;
+                        const at::Tensor& embedding, int64_t patch, std::string_view backend) {
+  TORCH_CHECK(patch >= 1, "GinAR: patch must be at least 1, got ", patch);
+  const c10::SymInt in_channels = weight.sym_size(1) - 2 * patch + 1;
   const at::Tensor series = x.dim() == 3 ? x.unsqueeze(-1) : x;
   TORCH_CHECK(series.dim() == 4 && series.sym_size(1) > 0 &&
                   series.sym_size(2) == embedding.sym_size(0) && series.sym_size(3) == in_channels,
@@ -126,10 +153,17 @@ TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const a
   check_input("GinAR", x, weight);
   const at::Tensor values = series.select(-1, 0);
   const at::Tensor seen = observed("GinAR", values, mask);
-  const at::Tensor features = at::cat({zero_where_masked(values, seen).unsqueeze(-1),
-                                       seen.to(x.scalar_type()).unsqueeze(-1), series.slice(-1, 1)},
+  const at::Tensor seen_in_patch = in_patches(seen, patch);
+  at::Tensor covariates = series.slice(-1, 1);
+  if (patch > 1) {
+    const at::Tensor steps = in_patches(x.new_ones_symint({1, x.sym_size(1), 1, 1}), patch).sum(-1);
+    covariates = in_patches(covariates, patch).sum(-1) / steps;
+  }
+  const at::Tensor features = at::cat({in_patches(zero_where_masked(values, seen), patch),
+                                       seen_in_patch.to(x.scalar_type()), covariates},
                                       -1);
-  return {node_linear(features, weight, embedding, backend), seen};
+  return {node_linear(features, weight, embedding, backend),
+          patch > 1 ? seen_in_patch.any(-1) : seen};
 }
 
 at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
@@ -179,6 +213,10 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
   define_composite(library, "_ginar_encode",
                    "(Tensor x, Tensor? mask, Tensor weight, Tensor embedding, "
                    "str backend=\"auto\") -> (Tensor, Tensor)",
+                   ginar_encode_each_step);
+  define_composite(library, "_ginar_encode.in_patches",
+                   "(Tensor x, Tensor? mask, Tensor weight, Tensor embedding, int patch, "
+                   "str backend) -> (Tensor, Tensor)",
                    ginar_encode);
   define_composite(library, "_ginar_decode",
                    "(Tensor[] hidden, Tensor hidden_weight, Tensor hidden_bias, "

@@ -6,19 +6,25 @@
 
 namespace torch_ginar::functional {
 
+void check_sequences(const at::Tensor& x);
+void check_adjacency(const at::Tensor& adjacency, const at::Tensor& x);
+
+// Draws the dropout's mask.
+ginar::MixOptions with_dropout(ginar::MixOptions options, const at::Tensor& x, double dropout);
+
 at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
                                      const at::Tensor& embedding,
                                      const at::Tensor& embedding_weight, const at::Tensor& bias,
                                      std::string_view backend);
 
-// Returns (hidden, state). It draws the dropout's mask itself.
+// Returns (hidden, state).
 TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const OptionalTensor& state,
                        const OptionalTensor& adjacency, ginar::Layer layer, double dropout,
                        std::string_view backend);
 
-// Returns (features [B, T, N, C], mask [B, T, N]).
+// Returns (features [B, T / patch, N, C], mask [B, T / patch, N]), with the quotient rounded up.
 TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
-                        const at::Tensor& embedding, std::string_view backend);
+                        const at::Tensor& embedding, int64_t patch, std::string_view backend);
 
 // From every layer's hidden sequence to the forecast [B, horizon, N].
 at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,

@@ -1,5 +1,6 @@
 #include "csrc/layers/attention.h"
 #include "csrc/layers/ginar/functional.h"
+#include "csrc/layers/ginar/functional_on_edges.h"
 #include "csrc/layers/parameters.h"
 #include "torch_ginar/models.h"
 
@@ -101,6 +102,26 @@ at::Tensor AdaptiveGraphConvImpl::forward(const at::Tensor& x) {
                                                current_backend());
 }
 
+HubConvImpl::HubConvImpl(const HubConvOptions& given) : options(given) { HubConvImpl::reset(); }
+
+void HubConvImpl::reset() {
+  require_counts({{"num_nodes", options.num_nodes()}});
+  TORCH_CHECK(options.hubs() >= 0, "hubs must be at least 0, got ", options.hubs());
+  to_hubs = register_parameter("to_hubs", torch::empty({options.num_nodes(), options.hubs()}));
+  from_hubs = register_parameter("from_hubs", torch::empty({options.num_nodes(), options.hubs()}));
+  reset_parameters();
+}
+
+void HubConvImpl::reset_parameters() {
+  torch::nn::init::normal_(to_hubs);
+  torch::nn::init::normal_(from_hubs);
+}
+
+at::Tensor HubConvImpl::forward(const at::Tensor& x) {
+  return functional::hub_conv_layer(x, {.to_hubs = to_hubs, .from_hubs = from_hubs},
+                                    current_backend());
+}
+
 GinARLayerImpl::GinARLayerImpl(GinARLayerOptions given) : options(std::move(given)) {
   GinARLayerImpl::reset();
 }
@@ -111,14 +132,23 @@ void GinARLayerImpl::reset() {
   require_number("dropout", options.dropout(), 1);
   const int64_t nodes = options.num_nodes();
   const int64_t channels = options.channels();
-  attention = register_module(
-      "attention",
-      InterpositionAttention(
-          InterpositionAttentionOptions(nodes, channels).graph_size(options.graph_size())));
-  graph_conv = register_module(
-      "graph_conv",
-      AdaptiveGraphConv(
-          AdaptiveGraphConvOptions(nodes, channels).graph_size(options.graph_size())));
+  if (const OptionalTensor& edges = options.edge_index()) {
+    attention = register_module(
+        "attention",
+        InterpositionAttention(InterpositionAttentionOptions::for_any_nodes(channels)));
+    hub_conv = register_module("hub_conv", HubConv(HubConvOptions(nodes).hubs(options.hubs())));
+    std::tie(edge_index, edge_scores) = scored_edges(*this, *edges, nodes, options.graph_size());
+  } else {
+    if (options.hubs() != kDefaultHubs) TORCH_WARN("hubs has no effect without edge_index");
+    attention = register_module(
+        "attention",
+        InterpositionAttention(
+            InterpositionAttentionOptions(nodes, channels).graph_size(options.graph_size())));
+    graph_conv = register_module(
+        "graph_conv",
+        AdaptiveGraphConv(
+            AdaptiveGraphConvOptions(nodes, channels).graph_size(options.graph_size())));
+  }
   weight = register_parameter("weight", torch::empty({3 * channels, 2 * channels}));
   bias = register_parameter("bias", torch::empty({3 * channels}));
   norm_weight = register_parameter("norm_weight", torch::empty({3 * channels}));
@@ -128,7 +158,12 @@ void GinARLayerImpl::reset() {
 
 void GinARLayerImpl::reset_parameters() {
   attention->reset_parameters();
-  graph_conv->reset_parameters();
+  if (edge_index.defined()) {
+    hub_conv->reset_parameters();
+    torch::nn::init::zeros_(edge_scores);
+  } else {
+    graph_conv->reset_parameters();
+  }
   init_linear(weight, bias);
   torch::nn::init::ones_(norm_weight);
   torch::nn::init::zeros_(norm_bias);
@@ -137,26 +172,50 @@ void GinARLayerImpl::reset_parameters() {
 functional::TensorPair GinARLayerImpl::forward(const at::Tensor& x, const OptionalTensor& mask,
                                                const OptionalTensor& state,
                                                const OptionalTensor& adjacency) {
+  return on_graph(x, mask, state, adjacency, {});
+}
+
+functional::TensorPair GinARLayerImpl::on_graph(const at::Tensor& x, const OptionalTensor& mask,
+                                                const OptionalTensor& state,
+                                                const OptionalTensor& adjacency,
+                                                const OptionalTensor& adjacency_index) {
   const InterpositionAttentionOptions& form = attention->options;
-  TORCH_CHECK(
-      form.heads() == 1 && form.learns_graph() && form.node_dim() == -2 && form.channel_dim() == -1,
-      "GinARLayer: attention must have one head, a learned graph and the default dimensions");
-  return functional::ginar_layer(
-      x, mask, state, adjacency,
-      {.attention = {.weight = attention->weight,
-                     .score = attention->score,
-                     .source = attention->source,
-                     .target = attention->target},
-       .conv = {.weight = graph_conv->weight,
-                .embedding = graph_conv->embedding,
-                .embedding_weight = graph_conv->embedding_weight,
-                .bias = graph_conv->bias},
-       .cell = {.weight = weight, .bias = bias, .norm_weight = norm_weight, .norm_bias = norm_bias},
-       .options = {.negative_slope = attention->options.negative_slope(),
-                   .replace_missing = options.replace_missing(),
-                   .keep_masked = options.keep_masked()},
-       .gate = options.gate()},
-      is_training() ? options.dropout() : 0, current_backend());
+  TORCH_CHECK(form.heads() == 1 && form.node_dim() == -2 && form.channel_dim() == -1,
+              "GinARLayer: attention must have one head and the default dimensions");
+  const ginar::CellWeights cell{
+      .weight = weight, .bias = bias, .norm_weight = norm_weight, .norm_bias = norm_bias};
+  const ginar::MixOptions mixing{.negative_slope = form.negative_slope(),
+                                 .replace_missing = options.replace_missing(),
+                                 .keep_masked = options.keep_masked()};
+  const double dropout = is_training() ? options.dropout() : 0;
+  if (edge_index.defined()) {
+    return functional::ginar_layer_on_edges(
+        x, mask, state, adjacency, adjacency_index,
+        {.attention_weight = attention->weight,
+         .score = attention->score,
+         .edge_scores = edge_scores,
+         .edge_index = edge_index,
+         .hub_scores = {.to_hubs = hub_conv->to_hubs, .from_hubs = hub_conv->from_hubs},
+         .cell = cell,
+         .options = mixing,
+         .gate = options.gate()},
+        dropout, current_backend());
+  }
+  TORCH_CHECK(form.learns_graph(), "GinARLayer: attention must have a learned graph");
+  TORCH_CHECK(!adjacency_index, "GinARLayer: adjacency_index is for a layer built with edge_index");
+  return functional::ginar_layer(x, mask, state, adjacency,
+                                 {.attention = {.weight = attention->weight,
+                                                .score = attention->score,
+                                                .source = attention->source,
+                                                .target = attention->target},
+                                  .conv = {.weight = graph_conv->weight,
+                                           .embedding = graph_conv->embedding,
+                                           .embedding_weight = graph_conv->embedding_weight,
+                                           .bias = graph_conv->bias},
+                                  .cell = cell,
+                                  .options = mixing,
+                                  .gate = options.gate()},
+                                 dropout, current_backend());
 }
 
 }  // namespace torch_ginar::nn
@@ -169,7 +228,8 @@ void GinARImpl::reset() {
   nn::require_counts({{"horizon", options.horizon()},
                       {"in_channels", options.in_channels()},
                       {"layers", options.layers()},
-                      {"head_size", options.head_size()}});
+                      {"head_size", options.head_size()},
+                      {"patch", options.patch()}});
   const int64_t nodes = options.num_nodes();
   const int64_t channels = options.channels();
   const int64_t head = options.head_size();
@@ -180,10 +240,12 @@ void GinARImpl::reset() {
                                          .gate(options.gate())
                                          .replace_missing(options.replace_missing())
                                          .keep_masked(true)
-                                         .dropout(options.dropout())));
+                                         .dropout(options.dropout())
+                                         .edge_index(options.edge_index())
+                                         .hubs(options.hubs())));
   }
-  input_weight =
-      register_parameter("input_weight", torch::empty({channels, options.in_channels() + 1}));
+  input_weight = register_parameter(
+      "input_weight", torch::empty({channels, options.in_channels() - 1 + 2 * options.patch()}));
   embedding = register_parameter("embedding", torch::empty({nodes, channels}));
   hidden_weight =
       register_parameter("hidden_weight", torch::empty({head, options.layers() * channels}));
@@ -191,12 +253,14 @@ void GinARImpl::reset() {
   output_weight = register_parameter("output_weight", torch::empty({options.horizon(), head}));
   output_bias = register_parameter("output_bias", torch::empty({options.horizon()}));
   if (const OptionalTensor& given = options.adjacency()) {
-    const at::Tensor dense = given->detach().to_dense().to(embedding, false, /*copy=*/true);
-    TORCH_CHECK(dense.sizes() == at::IntArrayRef({nodes, nodes}), "adjacency must be [", nodes,
-                ", ", nodes, "], got ", dense.sizes());
-    TORCH_CHECK((dense.isfinite() & (dense >= 0)).all().item<bool>(),
+    TORCH_CHECK(given->sizes() == at::IntArrayRef({nodes, nodes}), "adjacency must be [", nodes,
+                ", ", nodes, "], got ", given->sizes());
+    const auto [weights, index] = options.edge_index() ? as_edges(given->detach())
+                                                       : WeightedGraph{given->detach().to_dense()};
+    adjacency = register_buffer("adjacency", weights.to(embedding, false, /*copy=*/true));
+    TORCH_CHECK((adjacency.isfinite() & (adjacency >= 0)).all().item<bool>(),
                 "adjacency must hold only finite, non-negative numbers");
-    adjacency = register_buffer("adjacency", dense);
+    if (index) adjacency_index = register_buffer("adjacency_index", index->cpu());
   }
   reset_parameters();
 }
@@ -218,16 +282,20 @@ functional::TensorPair GinARImpl::step(const at::Tensor& x, const OptionalTensor
   if (state) {
     TORCH_CHECK(state->dim() == 4 && state->size(0) == options.layers(),
                 "state must be [layers=", options.layers(), ", B, N, C], got ", state->sizes());
+    TORCH_CHECK(x.dim() < 2 || x.size(1) % options.patch() == 0,
+                "with a state, x must hold whole patches of ", options.patch(), " steps, got ",
+                x.size(1));
   }
-  auto [features, seen] =
-      functional::ginar_encode(x, mask, input_weight, embedding, current_backend());
+  auto [features, seen] = functional::ginar_encode(x, mask, input_weight, embedding,
+                                                   options.patch(), current_backend());
   std::vector<at::Tensor> hidden;
   std::vector<at::Tensor> states;
   for (int64_t index = 0; index < options.layers(); ++index) {
     // The first layer rebuilds every variable, so the others need no mask.
-    std::tie(features, states.emplace_back()) = layers->at<nn::GinARLayerImpl>(index).forward(
+    std::tie(features, states.emplace_back()) = layers->at<nn::GinARLayerImpl>(index).on_graph(
         features, index == 0 ? OptionalTensor(seen) : std::nullopt,
-        state ? OptionalTensor((*state)[index]) : std::nullopt, nn::if_defined(adjacency));
+        state ? OptionalTensor((*state)[index]) : std::nullopt, nn::if_defined(adjacency),
+        nn::if_defined(adjacency_index));
     hidden.push_back(features);
   }
   return {functional::ginar_decode(hidden, hidden_weight, hidden_bias, output_weight, output_bias,

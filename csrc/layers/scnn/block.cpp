@@ -1,5 +1,5 @@
-#include "csrc/dispatch/operator.h"
 #include "csrc/layers/scnn/composition.h"
+#include "csrc/ops/edges/edge_index.h"
 #include "csrc/ops/formulas.h"
 
 namespace torch_ginar {
@@ -7,16 +7,18 @@ namespace {
 
 class ScnnBlock final : public Operator {
  public:
-  ScnnBlock()
-      : Operator({.name = "scnn_block",
-                  .inputs =
-                      "Tensor x, Tensor graph, Tensor extrapolation, Tensor extrapolation_bias, "
-                      "Tensor weight, Tensor bias, Tensor? mix=None, Tensor? mix_bias=None, "
-                      "Tensor? mask=None",
+  explicit ScnnBlock(bool is_on_edges)
+      : Operator({.name = is_on_edges ? "scnn_block_on_edges" : "scnn_block",
+                  .inputs = std::string("Tensor x, Tensor graph, ") +
+                            (is_on_edges ? "Tensor edge_index, " : "") +
+                            "Tensor extrapolation, Tensor extrapolation_bias, "
+                            "Tensor weight, Tensor bias, Tensor? mix=None, Tensor? mix_bias=None, "
+                            "Tensor? mask=None",
                   .options = "int cycle=1, bool keep_masked=False",
                   .outputs = {"history", "future"},
                   .has_statistics = true,
-                  .costly_gradient = "graph"}) {}
+                  .costly_gradient = "graph"}),
+        is_on_edges_(is_on_edges) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
     const at::Tensor x = arguments.tensor("x");
@@ -33,7 +35,11 @@ class ScnnBlock final : public Operator {
                       steps, ", got shape ", maps.sym_sizes());
     const c10::SymInt horizon = maps.sym_size(1);
     const c10::SymInt short_period = maps.sym_size(3) / channels;
-    arguments.require_shape("graph", {nodes, nodes});
+    if (is_on_edges_) {
+      check_edge_shapes(arguments, "graph");
+    } else {
+      arguments.require_shape("graph", {nodes, nodes});
+    }
     arguments.require_shape(
         "extrapolation", {kernels::kExtrapolatedParts, horizon, channels, short_period * channels});
     arguments.require_shape("extrapolation_bias", {kernels::kExtrapolatedParts, horizon, channels});
@@ -57,7 +63,8 @@ class ScnnBlock final : public Operator {
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
-    return composed_block(arguments);
+    return composed_block(arguments,
+                          is_on_edges_ ? arguments.optional("edge_index") : std::nullopt);
   }
 
   void forward(Session& session, const Arguments& arguments,
@@ -95,7 +102,7 @@ class ScnnBlock final : public Operator {
     return address % 64 == 0 ? tensor : tensor.clone();
   }
 
-  static kernels::ScnnInputs inputs(Session& session, const Arguments& arguments) {
+  kernels::ScnnInputs inputs(Session& session, const Arguments& arguments) const {
     const at::Tensor x = arguments.tensor("x");
     const at::Tensor extrapolation = arguments.tensor("extrapolation");
     return {.batch = x.size(0),
@@ -114,23 +121,41 @@ class ScnnBlock final : public Operator {
             .bias = session.read(arguments.tensor("bias")),
             .out_weight = session.read(arguments.tensor("mix")),
             .out_bias = session.read(arguments.tensor("mix_bias")),
-            .mask = session.read(arguments.mask(shape_of(x, 1)))};
+            .mask = session.read(arguments.mask(shape_of(x, 1))),
+            .edges = is_on_edges_ ? read_edges(session, arguments) : kernels::EdgeList{}};
   }
+
+  bool is_on_edges_;
 };
 
-const c10::OperatorHandle kScnnBlock = register_operator(std::make_unique<ScnnBlock>());
+const c10::OperatorHandle kScnnBlock =
+    register_operator(std::make_unique<ScnnBlock>(/*is_on_edges=*/false));
+const c10::OperatorHandle kScnnBlockOnEdges =
+    register_operator(std::make_unique<ScnnBlock>(/*is_on_edges=*/true));
 
 }  // namespace
+
+std::tuple<at::Tensor, at::Tensor> scnn_block_on_graph(
+    const at::Tensor& x, const WeightedGraph& graph, const at::Tensor& extrapolation,
+    const at::Tensor& extrapolation_bias, const at::Tensor& weight, const at::Tensor& bias,
+    const OptionalTensor& mix, const OptionalTensor& mix_bias, const OptionalTensor& mask,
+    int64_t cycle, bool keep_masked, std::string_view backend) {
+  torch::jit::Stack stack{x,      graph.weights, extrapolation, extrapolation_bias,
+                          weight, bias,          mix,           mix_bias,
+                          mask,   cycle,         keep_masked,   backend};
+  if (graph.edge_index) stack.emplace(stack.begin() + 2, *graph.edge_index);
+  const Tensors results =
+      call_operator(graph.edge_index ? kScnnBlockOnEdges : kScnnBlock, std::move(stack));
+  return {results[0], results[1]};
+}
 
 std::tuple<at::Tensor, at::Tensor> scnn_block(
     const at::Tensor& x, const at::Tensor& graph, const at::Tensor& extrapolation,
     const at::Tensor& extrapolation_bias, const at::Tensor& weight, const at::Tensor& bias,
     const OptionalTensor& mix, const OptionalTensor& mix_bias, const OptionalTensor& mask,
     int64_t cycle, bool keep_masked, std::string_view backend) {
-  const Tensors results =
-      call_operator(kScnnBlock, {x, graph, extrapolation, extrapolation_bias, weight, bias, mix,
-                                 mix_bias, mask, cycle, keep_masked, backend});
-  return {results[0], results[1]};
+  return scnn_block_on_graph(x, {graph}, extrapolation, extrapolation_bias, weight, bias, mix,
+                             mix_bias, mask, cycle, keep_masked, backend);
 }
 
 }  // namespace torch_ginar

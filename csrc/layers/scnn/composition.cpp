@@ -57,7 +57,7 @@ at::Tensor by_phase(const at::Tensor& periodic, const c10::SymInt& first,
       .narrow_symint(1, phase, count);
 }
 
-Components::Components(const at::Tensor& x, OptionalTensor mask, const at::Tensor& graph,
+Components::Components(const at::Tensor& x, OptionalTensor mask, const WeightedGraph& graph,
                        int64_t cycle, int64_t short_period, bool tail_only,
                        std::string_view backend)
     : input(x) {
@@ -87,11 +87,15 @@ Components::Components(const at::Tensor& x, OptionalTensor mask, const at::Tenso
   short_term = Component(
       period_norm(seasonal.y, short_period, entries, 1, true, 1, kernels::kComponentEps, backend));
   if (mask) mask = keep(*mask, short_period);
-  spatial = Component(
-      spatial_norm(keep(short_term.y, short_period), graph, mask, kernels::kComponentEps, backend));
+  const at::Tensor residual = keep(short_term.y, short_period);
+  spatial =
+      Component(graph.edge_index
+                    ? spatial_norm_on_edges(residual, graph.weights, *graph.edge_index, mask,
+                                            kernels::kComponentEps, backend)
+                    : spatial_norm(residual, graph.weights, mask, kernels::kComponentEps, backend));
 }
 
-Tensors composed_block(const Arguments& arguments) {
+Tensors composed_block(const Arguments& arguments, const OptionalTensor& edge_index) {
   at::Tensor x = arguments.tensor("x");
   const at::Tensor extrapolation = arguments.tensor("extrapolation");
   const at::Tensor weight = arguments.tensor("weight");
@@ -102,8 +106,8 @@ Tensors composed_block(const Arguments& arguments) {
   if (arguments.optional("mask")) seen = arguments.mask(shape_of(x, 1));
   if (seen && !arguments["keep_masked"].toBool()) x = at::where(seen->unsqueeze(-1), x, 0);
 
-  const Components parts(x, seen, arguments.tensor("graph"), arguments["cycle"].toInt(),
-                         short_period, !mix, arguments.backend());
+  const Components parts(x, seen, {arguments.tensor("graph"), edge_index},
+                         arguments["cycle"].toInt(), short_period, !mix, arguments.backend());
   Tensors varying = parts.varying();
   const int64_t varying_columns = kernels::kVaryingParts * channels;
   const at::Tensor varying_weight = weight.slice(-1, 0, varying_columns);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "csrc/dispatch/arguments.h"
+#include "csrc/layers/weighted_graph.h"
 #include "kernels/scnn_parts.h"
 
 namespace torch_ginar {
@@ -20,7 +21,7 @@ struct Component {
 // The four normalisations in a chain. With `tail_only`, they keep only the steps that the
 // extrapolation reads.
 struct Components {
-  Components(const at::Tensor& x, OptionalTensor mask, const at::Tensor& graph, int64_t cycle,
+  Components(const at::Tensor& x, OptionalTensor mask, const WeightedGraph& graph, int64_t cycle,
              int64_t short_period, bool tail_only, std::string_view backend);
 
   // In the order of ScnnPart.
@@ -33,7 +34,14 @@ struct Components {
   Component long_term, seasonal, short_term, spatial;
 };
 
-// scnn_block's (history, future).
-Tensors composed_block(const Arguments& arguments);
+// scnn_block or scnn_block_on_edges, whichever the graph needs.
+std::tuple<at::Tensor, at::Tensor> scnn_block_on_graph(
+    const at::Tensor& x, const WeightedGraph& graph, const at::Tensor& extrapolation,
+    const at::Tensor& extrapolation_bias, const at::Tensor& weight, const at::Tensor& bias,
+    const OptionalTensor& mix, const OptionalTensor& mix_bias, const OptionalTensor& mask,
+    int64_t cycle, bool keep_masked, std::string_view backend);
+
+// Their (history, future).
+Tensors composed_block(const Arguments& arguments, const OptionalTensor& edge_index);
 
 }  // namespace torch_ginar

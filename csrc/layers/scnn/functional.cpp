@@ -42,6 +42,41 @@ at::Tensor scnn_errors(const at::Tensor& target, const at::Tensor& mean,
   return target_errors(target, mean, scale, /*absolute=*/false);
 }
 
+WeightedGraph graph_of(const GraphParameters& given, const at::Tensor& x, int64_t nodes,
+                       std::string_view backend) {
+  if (given.edge_scores) return {given.edge_scores->exp(), given.edge_index};
+  return {coevolving_graph(given.embedding, x, nodes, backend)};
+}
+
+// The dispatcher's forms of a function that takes GraphParameters after x and the mask.
+template <auto Function>
+struct Forms;
+
+template <class Result, class... Rest,
+          Result (*Function)(const at::Tensor&, const OptionalTensor&, const GraphParameters&,
+                             Rest...)>
+struct Forms<Function> {
+  static Result dense(const at::Tensor& x, const OptionalTensor& mask,
+                      const OptionalTensor& embedding, Rest... rest) {
+    return Function(x, mask, {.embedding = embedding}, rest...);
+  }
+  static Result on_edges(const at::Tensor& x, const OptionalTensor& mask,
+                         const at::Tensor& edge_scores, const at::Tensor& edge_index,
+                         Rest... rest) {
+    return Function(
+        x, mask, {.embedding = {}, .edge_scores = edge_scores, .edge_index = edge_index}, rest...);
+  }
+};
+
+template <auto Function>
+void define_both_forms(torch::Library& library, const std::string& name, const std::string& rest) {
+  define_composite(library, name, "(Tensor x, Tensor? mask, Tensor? embedding, " + rest,
+                   Forms<Function>::dense);
+  define_composite(library, name + "_on_edges",
+                   "(Tensor x, Tensor? mask, Tensor edge_scores, Tensor edge_index, " + rest,
+                   Forms<Function>::on_edges);
+}
+
 }  // namespace
 
 Normalised spatial_norm_layer(const at::Tensor& x, const OptionalTensor& mask,
@@ -53,10 +88,9 @@ Normalised spatial_norm_layer(const at::Tensor& x, const OptionalTensor& mask,
   return spatial_norm(x, coevolving_graph(embedding, x, nodes, backend), mask, eps, backend);
 }
 
-TensorPair scnn_layer(const at::Tensor& x, const OptionalTensor& mask,
-                      const OptionalTensor& embedding, const at::Tensor& extrapolation,
-                      const at::Tensor& extrapolation_bias, const at::Tensor& weight,
-                      const at::Tensor& bias, const OptionalTensor& mix,
+TensorPair scnn_layer(const at::Tensor& x, const OptionalTensor& mask, const GraphParameters& graph,
+                      const at::Tensor& extrapolation, const at::Tensor& extrapolation_bias,
+                      const at::Tensor& weight, const at::Tensor& bias, const OptionalTensor& mix,
                       const OptionalTensor& mix_bias, int64_t nodes, int64_t cycle,
                       bool structured_only, bool keep_masked, std::string_view backend) {
   const int64_t channels = extrapolation.sym_size(2).guard_int(__FILE__, __LINE__);
@@ -69,8 +103,8 @@ TensorPair scnn_layer(const at::Tensor& x, const OptionalTensor& mask,
   OptionalTensor seen;
   if (mask) seen = checked_mask("SCNNLayer", *mask, shape_of(x, 1), x.device());
   const int64_t raw = kernels::kUnstructuredParts * channels;
-  const auto [history, future] = scnn_block(
-      x, coevolving_graph(embedding, x, nodes, backend), extrapolation, extrapolation_bias,
+  const auto [history, future] = scnn_block_on_graph(
+      x, graph_of(graph, x, nodes, backend), extrapolation, extrapolation_bias,
       structured_only ? at::constant_pad_nd(weight.slice(-1, raw), {raw, 0}) : weight, bias, mix,
       mix_bias, seen, cycle, keep_masked, backend);
   if (mix) return {history, future};
@@ -122,13 +156,12 @@ at::Tensor scnn_loss(const at::Tensor& target, at::TensorList forecast, at::Tens
 }
 
 std::vector<at::Tensor> scnn_decompose(const at::Tensor& x, const OptionalTensor& mask,
-                                       const OptionalTensor& embedding, int64_t nodes,
+                                       const GraphParameters& graph, int64_t nodes,
                                        int64_t input_len, int64_t cycle, int64_t short_period,
                                        double eps, std::string_view backend) {
   const Standardised window = standardise(x, mask, nodes, input_len, eps, backend);
-  const Components parts(window.y.unsqueeze(-1), window.seen,
-                         coevolving_graph(embedding, x, nodes, backend), cycle, short_period, false,
-                         backend);
+  const Components parts(window.y.unsqueeze(-1), window.seen, graph_of(graph, x, nodes, backend),
+                         cycle, short_period, false, backend);
   // Undoing the chain turns each mean into an additive part, scaled by the deviations before it.
   at::Tensor unit = window.std.unsqueeze(-1);
   Tensors added;
@@ -150,12 +183,12 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
                    "(Tensor x, Tensor? mask, Tensor? embedding, int nodes, float eps, str backend) "
                    "-> (Tensor, Tensor, Tensor)",
                    spatial_norm_layer);
-  define_composite(library, "_scnn_layer",
-                   "(Tensor x, Tensor? mask, Tensor? embedding, Tensor extrapolation, "
-                   "Tensor extrapolation_bias, Tensor weight, Tensor bias, Tensor? mix, "
-                   "Tensor? mix_bias, int nodes, int cycle, bool structured_only, "
-                   "bool keep_masked, str backend) -> (Tensor, Tensor)",
-                   scnn_layer);
+  define_both_forms<scnn_layer>(
+      library, "_scnn_layer",
+      "Tensor extrapolation, "
+      "Tensor extrapolation_bias, Tensor weight, Tensor bias, Tensor? mix, "
+      "Tensor? mix_bias, int nodes, int cycle, bool structured_only, "
+      "bool keep_masked, str backend) -> (Tensor, Tensor)");
   define_composite(library, "_scnn_encode",
                    "(Tensor x, Tensor? mask, Tensor weight, Tensor bias, int nodes, int input_len, "
                    "float eps, str backend) -> (Tensor, Tensor, Tensor, Tensor)",
@@ -174,10 +207,10 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
                    "(Tensor target, Tensor[] forecast, Tensor[] structured, float regulariser) "
                    "-> Tensor",
                    scnn_loss);
-  define_composite(library, "_scnn_decompose",
-                   "(Tensor x, Tensor? mask, Tensor? embedding, int nodes, int input_len, "
-                   "int cycle, int short_period, float eps, str backend) -> Tensor[]",
-                   scnn_decompose);
+  define_both_forms<scnn_decompose>(
+      library, "_scnn_decompose",
+      "int nodes, int input_len, "
+      "int cycle, int short_period, float eps, str backend) -> Tensor[]");
 }
 
 }  // namespace torch_ginar::functional

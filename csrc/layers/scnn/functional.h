@@ -10,11 +10,15 @@ Normalised spatial_norm_layer(const at::Tensor& x, const OptionalTensor& mask,
                               const OptionalTensor& embedding, int64_t nodes, double eps,
                               std::string_view backend);
 
+// What a layer's graph is made from: an embedding, or edges with a score each, or neither.
+struct GraphParameters {
+  OptionalTensor embedding, edge_scores = {}, edge_index = {};
+};
+
 // Returns (history, future). Without `mix`, the history is x itself and is not computed.
-TensorPair scnn_layer(const at::Tensor& x, const OptionalTensor& mask,
-                      const OptionalTensor& embedding, const at::Tensor& extrapolation,
-                      const at::Tensor& extrapolation_bias, const at::Tensor& weight,
-                      const at::Tensor& bias, const OptionalTensor& mix,
+TensorPair scnn_layer(const at::Tensor& x, const OptionalTensor& mask, const GraphParameters& graph,
+                      const at::Tensor& extrapolation, const at::Tensor& extrapolation_bias,
+                      const at::Tensor& weight, const at::Tensor& bias, const OptionalTensor& mix,
                       const OptionalTensor& mix_bias, int64_t nodes, int64_t cycle,
                       bool structured_only, bool keep_masked, std::string_view backend);
 
@@ -40,7 +44,7 @@ at::Tensor scnn_loss(const at::Tensor& target, at::TensorList forecast, at::Tens
 
 // Long-term, seasonal, short-term, co-evolving and residual parts that add up to x [B, T, N].
 std::vector<at::Tensor> scnn_decompose(const at::Tensor& x, const OptionalTensor& mask,
-                                       const OptionalTensor& embedding, int64_t nodes,
+                                       const GraphParameters& graph, int64_t nodes,
                                        int64_t input_len, int64_t cycle, int64_t short_period,
                                        double eps, std::string_view backend);
 

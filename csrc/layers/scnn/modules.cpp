@@ -4,6 +4,16 @@
 
 namespace torch_ginar::nn {
 
+namespace {
+
+functional::GraphParameters graph_parameters(const SCNNLayerImpl& layer) {
+  return {.embedding = if_defined(layer.embedding),
+          .edge_scores = if_defined(layer.edge_scores),
+          .edge_index = if_defined(layer.edge_index)};
+}
+
+}  // namespace
+
 SCNNLayerImpl::SCNNLayerImpl(const SCNNLayerOptions& given) : options(given) {
   SCNNLayerImpl::reset();
 }
@@ -17,7 +27,12 @@ void SCNNLayerImpl::reset() {
                   {"channels", channels},
                   {"graph_size", options.graph_size()}});
   const int64_t parts = kernels::kScnnParts;
-  embedding = graph_embedding(*this, options.num_nodes(), options.graph_size());
+  if (const OptionalTensor& edges = options.edge_index()) {
+    std::tie(edge_index, edge_scores) =
+        scored_edges(*this, *edges, options.num_nodes(), options.graph_size());
+  } else {
+    embedding = graph_embedding(*this, options.num_nodes(), options.graph_size());
+  }
   extrapolation = register_parameter(
       "extrapolation", torch::empty({kernels::kExtrapolatedParts, options.horizon(), channels,
                                      options.short_period() * channels}));
@@ -35,6 +50,7 @@ void SCNNLayerImpl::reset() {
 
 void SCNNLayerImpl::reset_parameters() {
   init_graph_embedding(embedding);
+  if (edge_scores.defined()) torch::nn::init::zeros_(edge_scores);
   init_linear(extrapolation, extrapolation_bias);
   init_linear(weight, bias);
   // One factor of the product starts near 1, so that the layer starts out linear.
@@ -44,7 +60,7 @@ void SCNNLayerImpl::reset_parameters() {
 
 functional::TensorPair SCNNLayerImpl::forward(const at::Tensor& x, const OptionalTensor& mask,
                                               bool structured_only) {
-  return functional::scnn_layer(x, mask, if_defined(embedding), extrapolation, extrapolation_bias,
+  return functional::scnn_layer(x, mask, graph_parameters(*this), extrapolation, extrapolation_bias,
                                 weight, bias, if_defined(mix), if_defined(mix_bias),
                                 options.num_nodes(), options.cycle(), structured_only,
                                 options.keep_masked(), current_backend());
@@ -71,7 +87,8 @@ void SCNNImpl::reset() {
                           .channels(options.channels())
                           .graph_size(options.graph_size())
                           .last(index == options.layers() - 1)
-                          .keep_masked(true)));
+                          .keep_masked(true)
+                          .edge_index(options.edge_index())));
   }
   const int64_t outputs = options.probabilistic() ? 2 : 1;
   input_weight = register_parameter("input_weight", torch::empty({options.channels()}));
@@ -123,10 +140,10 @@ at::Tensor SCNNImpl::loss(const at::Tensor& x, const at::Tensor& target,
 }
 
 Components SCNNImpl::decompose(const at::Tensor& x, const OptionalTensor& mask) {
-  const std::vector<at::Tensor> parts = functional::scnn_decompose(
-      x, mask, nn::if_defined(layers->at<nn::SCNNLayerImpl>(0).embedding), options.num_nodes(),
-      options.input_len(), options.cycle(), options.short_period(), options.eps(),
-      current_backend());
+  const std::vector<at::Tensor> parts =
+      functional::scnn_decompose(x, mask, nn::graph_parameters(layers->at<nn::SCNNLayerImpl>(0)),
+                                 options.num_nodes(), options.input_len(), options.cycle(),
+                                 options.short_period(), options.eps(), current_backend());
   return {parts[0], parts[1], parts[2], parts[3], parts[4]};
 }
 

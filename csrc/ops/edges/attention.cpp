@@ -31,14 +31,14 @@ class AttentionOnEdges final : public Operator {
 
   void forward(Session& session, const Arguments& arguments,
                const Targets& results) const override {
-    session.run(kernels::EdgeAttentionForward{.in = inputs(session, arguments),
+    session.run(kernels::EdgeAttentionForward{.in = read_edge_attention(session, arguments),
                                               .out = session.write(results["out"])});
   }
 
   void backward(Session& session, const Arguments& arguments,
                 const Targets& gradients) const override {
     session.run(
-        kernels::EdgeAttentionBackward{.in = inputs(session, arguments),
+        kernels::EdgeAttentionBackward{.in = read_edge_attention(session, arguments),
                                        .out = session.read(arguments.tensor("out")),
                                        .grad_out = session.read(arguments.tensor("grad_out")),
                                        .grad_x = session.write(gradients["x"]),
@@ -46,27 +46,26 @@ class AttentionOnEdges final : public Operator {
                                        .grad_score = session.write(gradients["score"]),
                                        .grad_graph = session.write(gradients["graph"])});
   }
-
- private:
-  static kernels::EdgeAttentionInputs inputs(Session& session, const Arguments& arguments) {
-    const at::Tensor x = arguments.tensor("x");
-    return {.edges = read_edges(session, arguments),
-            .samples = x.numel() / (x.size(-2) * x.size(-1)),
-            .in_channels = x.size(-1),
-            .channels = arguments.tensor("weight").size(0),
-            .negative_slope = arguments["negative_slope"].toDouble(),
-            .x = session.read(x),
-            .weight = session.read(arguments.tensor("weight")),
-            .score = session.read(arguments.tensor("score")),
-            .graph = session.read(arguments.tensor("graph")),
-            .mask = session.read(arguments.mask(shape_of(x, 1)))};
-  }
 };
 
 const c10::OperatorHandle kAttentionOnEdges =
     register_operator(std::make_unique<AttentionOnEdges>());
 
 }  // namespace
+
+kernels::EdgeAttentionInputs read_edge_attention(Session& session, const Arguments& arguments) {
+  const at::Tensor x = arguments.tensor("x");
+  return {.edges = read_edges(session, arguments),
+          .samples = x.numel() / (x.size(-2) * x.size(-1)),
+          .in_channels = x.size(-1),
+          .channels = arguments.tensor("weight").size(0),
+          .negative_slope = arguments["negative_slope"].toDouble(),
+          .x = session.read(x),
+          .weight = session.read(arguments.tensor("weight")),
+          .score = session.read(arguments.tensor("score")),
+          .graph = session.read(arguments.tensor("graph")),
+          .mask = session.read(arguments.mask(shape_of(x, 1)))};
+}
 
 at::Tensor interposition_attention_on_edges(const at::Tensor& x, const at::Tensor& weight,
                                             const at::Tensor& score, const at::Tensor& edge_index,

@@ -10,17 +10,6 @@
 namespace torch_ginar {
 namespace {
 
-void check_range(std::string_view caller, const at::Tensor& edge_index, int64_t nodes) {
-  const at::Tensor is_outside = (edge_index < 0) | (edge_index >= nodes);
-  if (!is_outside.any().item<bool>()) return;
-  const at::Tensor place = is_outside.nonzero()[0];
-  const auto row = place[0].item<int64_t>();
-  const auto column = place[1].item<int64_t>();
-  TORCH_CHECK(false, caller, ": edge_index[", row, ", ", column, "] is ",
-              edge_index[row][column].item<int64_t>(), ", but x has ", nodes,
-              " variables, numbered from 0");
-}
-
 // In the layout of kernels::EdgeList.
 at::Tensor sorted_indices(const at::Tensor& edge_index, int64_t nodes) {
   const auto stably_sorted = [](const at::Tensor& keys) {
@@ -37,7 +26,8 @@ at::Tensor sorted_indices(const at::Tensor& edge_index, int64_t nodes) {
 
 class SortedEdges {
  public:
-  at::Tensor indices_of(std::string_view caller, const at::Tensor& edge_index, int64_t nodes) {
+  at::Tensor indices_of(std::string_view caller, std::string_view name,
+                        const at::Tensor& edge_index, int64_t nodes) {
     const Key key{edge_index.storage().unsafeGetStorageImpl(),
                   edge_index.storage_offset(),
                   edge_index.size(1),
@@ -51,7 +41,7 @@ class SortedEdges {
                 .copy = edge_index.clone(),
                 .indices = sorted_indices(edge_index, nodes)};
     // Last, since it waits for the device: any other stream may use the entry at once.
-    check_range(caller, entry.copy, nodes);
+    check_edge_range(caller, name, entry.copy, nodes);
     const std::scoped_lock lock(mutex_);
     std::erase_if(entries_, [](const auto& item) { return item.second.storage.expired(); });
     return entries_.insert_or_assign(key, std::move(entry)).first->second.indices;
@@ -91,18 +81,31 @@ class SortedEdges {
 
 }  // namespace
 
-void check_edge_shapes(const Arguments& arguments, std::string_view weights) {
+void check_edge_shapes(const Arguments& arguments, std::string_view weights,
+                       std::string_view name) {
   arguments.require_dims("x", 2, "[..., N, C]");
-  const at::Tensor edge_index = arguments.tensor("edge_index");
-  arguments.require(edge_index.dim() == 2 && edge_index.sym_size(0) == 2,
-                    "edge_index must be [2, E], got shape ", edge_index.sym_sizes());
+  const at::Tensor edge_index = arguments.tensor(name);
+  arguments.require(edge_index.dim() == 2 && edge_index.sym_size(0) == 2, name,
+                    " must be [2, E], got shape ", edge_index.sym_sizes());
   if (!weights.empty()) arguments.require_shape(weights, {edge_index.sym_size(1)});
+}
+
+void check_edge_range(std::string_view caller, std::string_view name, const at::Tensor& edge_index,
+                      const c10::SymInt& nodes) {
+  if (at::isTensorSubclassLike(edge_index) || edge_index.is_meta()) return;
+  const at::Tensor is_outside = (edge_index < 0) | (edge_index >= nodes.expect_int());
+  if (!is_outside.any().item<bool>()) return;
+  const at::Tensor place = is_outside.nonzero()[0];
+  const auto row = place[0].item<int64_t>();
+  const auto column = place[1].item<int64_t>();
+  TORCH_CHECK(false, caller, ": ", name, "[", row, ", ", column, "] is ",
+              edge_index[row][column].item<int64_t>(), ", but x has ", nodes,
+              " variables, numbered from 0");
 }
 
 EdgeIndex::EdgeIndex(std::string_view caller, const at::Tensor& edge_index, c10::SymInt nodes)
     : sources_(edge_index[0]), targets_(edge_index[1]), nodes_(std::move(nodes)) {
-  if (!at::isTensorSubclassLike(edge_index) && !edge_index.is_meta())
-    check_range(caller, edge_index, nodes_.expect_int());
+  check_edge_range(caller, "edge_index", edge_index, nodes_);
 }
 
 at::Tensor EdgeIndex::sum_into_targets(const at::Tensor& terms) const {
@@ -118,18 +121,19 @@ at::Tensor EdgeIndex::softmax_shift(const at::Tensor& scores) const {
   return at_targets(at::where(tops == kMinusInfinity, 0, tops));
 }
 
-kernels::EdgeList read_edges(Session& session, const Arguments& arguments) {
+kernels::EdgeList read_edges(Session& session, const Arguments& arguments, std::string_view name) {
   // Never destroyed: its tensors may not outlive their device's allocator.
   static auto* const known = new SortedEdges;
-  const at::Tensor edge_index = arguments.tensor("edge_index");
+  const at::Tensor edge_index = arguments.tensor(name);
   const int64_t nodes = arguments.tensor("x").size(-2);
   const int64_t count = edge_index.size(1);
   constexpr int64_t kMost = int64_t{1} << 30U;
-  arguments.require(std::max(nodes, count) <= kMost, "edge_index may have up to ", kMost,
+  arguments.require(std::max(nodes, count) <= kMost, name, " may have up to ", kMost,
                     " edges among as many variables, got ", count, " among ", nodes);
   return {.nodes = nodes,
           .count = count,
-          .indices = session.read(known->indices_of(arguments.schema().name(), edge_index, nodes))};
+          .indices =
+              session.read(known->indices_of(arguments.schema().name(), name, edge_index, nodes))};
 }
 
 }  // namespace torch_ginar

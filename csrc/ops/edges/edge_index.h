@@ -6,12 +6,17 @@
 namespace torch_ginar {
 
 // Checks the shapes of x, edge_index and, if it is named, the input with a weight for each edge.
-void check_edge_shapes(const Arguments& arguments, std::string_view weights = {});
+void check_edge_shapes(const Arguments& arguments, std::string_view weights = {},
+                       std::string_view name = "edge_index");
+
+// Throws for an index out of range, unless the tensor is only being traced.
+void check_edge_range(std::string_view caller, std::string_view name, const at::Tensor& edge_index,
+                      const c10::SymInt& nodes);
 
 // Row 0 has the sources, and row 1 the targets.
 class EdgeIndex {
  public:
-  // Throws for an index out of range, unless the tensor is only being traced.
+  // It checks their range.
   EdgeIndex(std::string_view caller, const at::Tensor& edge_index, c10::SymInt nodes);
   explicit EdgeIndex(const Arguments& arguments)
       : EdgeIndex(arguments.schema().name(), arguments.tensor("edge_index"),
@@ -36,6 +41,10 @@ class EdgeIndex {
 
 // The edges as the kernels take them. They are checked and sorted when a tensor is first seen or
 // has changed, and kept for as long as it lives.
-kernels::EdgeList read_edges(Session& session, const Arguments& arguments);
+kernels::EdgeList read_edges(Session& session, const Arguments& arguments,
+                             std::string_view name = "edge_index");
+
+// From the arguments of interposition_attention_on_edges, which other operators have too.
+kernels::EdgeAttentionInputs read_edge_attention(Session& session, const Arguments& arguments);
 
 }  // namespace torch_ginar

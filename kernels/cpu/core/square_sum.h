@@ -1,4 +1,4 @@
-// An [N, N] gradient that every task adds to. Each task has its own copy while those are small.
+// A graph's gradient, which every task adds to. Each task has its own copy while those are small.
 // Otherwise several share one: it is cut into as many bands of rows, and they move round the bands
 // in step. So the order of the terms is fixed either way.
 #pragma once

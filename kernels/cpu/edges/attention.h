@@ -75,6 +75,13 @@ class AttentionSample {
     return normalise(edges, shares.data());
   }
 
+  // Calls `take(column, a vector of the variable's output)` along its row.
+  TORCH_GINAR_INLINE void attend(Index row, const Incoming edges, const auto& take) const {
+    weigh(row, edges);
+    for (Index c = 0; c < in_.channels; c += kLanes<T>)
+      take(c, leaky_relu(gather<T>(edges, shares, rows_of(values), c), slope));
+  }
+
   T slope;
   ObservedRows<T> inputs;
   Rows<const T> x{};
@@ -92,17 +99,22 @@ class AttentionSample {
 template <class T>
 class AttentionBackward {
  public:
-  AttentionBackward(const EdgeAttentionBackward& call, const Graph& graph,
-                    const Weights<T>& weights)
-      : call_(call), graph_(graph), sample_(in_, graph, weights) {}
+  AttentionBackward(const EdgeAttentionInputs& in, const Graph& graph, const Weights<T>& weights)
+      : in_(in), graph_(graph), sample_(in, graph, weights) {}
 
-  void run(const Share& share, Index task, const WeightGradient<T>& grad_graph, T* grad_x) {
+  // One sample's output, and the gradient for it.
+  struct Upstream {
+    Rows<const T> out, grad_out;
+  };
+
+  void run(const Share& share, Index task, const Upstream& upstream,
+           const WeightGradient<T>& grad_graph, T* grad_x) {
     sample_.project(share.sample);
     grad_values_.clear();
     grad_scores_.clear();
     for (Index row = share.first_row; row < share.end_row; ++row) {
       const Incoming edges = graph_.into(row);
-      through_row(share.sample, row, edges,
+      through_row(upstream, row, edges,
                   grad_graph.is_wanted() ? grad_graph.of(task, edges) : nullptr);
     }
     through_projection(grad_x);
@@ -115,14 +127,14 @@ class AttentionBackward {
   }
 
  private:
-  [[gnu::noinline]] void through_row(Index sample, Index row, const Incoming edges, T* grad_graph) {
+  [[gnu::noinline]] void through_row(const Upstream& upstream, Index row, const Incoming edges,
+                                     T* grad_graph) {
     const T total = sample_.weigh(row, edges);
     if (total == 0) return;
     const T slope = sample_.slope;
-    const Index at = (sample * graph_.nodes + row) * in_.channels;
     for_each_vector<T>(in_.channels, [&](Index c, Index count) {
-      const Vec<T> grad = load(as<T>(call_.grad_out) + at + c, count);
-      store(upstream_ + c, load(as<T>(call_.out) + at + c, count) > 0 ? grad : grad * slope);
+      const Vec<T> grad = load(upstream.grad_out.from(row).data + c, count);
+      store(upstream_ + c, load(upstream.out.from(row).data + c, count) > 0 ? grad : grad * slope);
     });
     dot_with_sources<T>(edges, upstream_, rows_of(sample_.values), in_.channels, grads_);
     centre<T>(edges, sample_.shares, grads_);
@@ -164,8 +176,7 @@ class AttentionBackward {
     });
   }
 
-  const EdgeAttentionBackward& call_;
-  const EdgeAttentionInputs& in_ = call_.in;
+  const EdgeAttentionInputs& in_;
   const Graph& graph_;
   AttentionSample<T> sample_;
   Scratch<T> upstream_{padded<T>(in_.channels)}, grads_{padded<T>(graph_.most_edges)};
@@ -189,13 +200,9 @@ void compute(const EdgeAttentionForward& call, const ThreadPool& pool) {
       const edges::Share share = graph.share(item);
       sample.project(share.sample);
       for (Index row = share.first_row; row < share.end_row; ++row) {
-        const edges::Incoming edges = graph.into(row);
-        sample.weigh(row, edges);
         T* out = as<T>(call.out) + (share.sample * graph.nodes + row) * in.channels;
-        for (Index c = 0; c < in.channels; c += kLanes<T>) {
-          const Vec<T> mixed = edges::gather<T>(edges, sample.shares, rows_of(sample.values), c);
-          store(out + c, leaky_relu(mixed, sample.slope), in.channels - c);
-        }
+        sample.attend(row, graph.into(row),
+                      [&](Index c, Vec<T> found) { store(out + c, found, in.channels - c); });
       }
     });
   });
@@ -211,10 +218,14 @@ void compute(const EdgeAttentionBackward& call, const ThreadPool& pool) {
   const SummedOutput<T> weight(call.grad_weight, in.channels * in.in_channels, graph.work.tasks());
   const SummedOutput<T> score(call.grad_score, 2 * in.channels, graph.work.tasks());
   graph.work.run([&](Index task, Index begin, Index end) {
-    edges::AttentionBackward<T> backward(call, graph, weights);
+    edges::AttentionBackward<T> backward(in, graph, weights);
     for (Index item = begin; item < end; ++item) {
       const edges::Share share = graph.share(item);
-      backward.run(share, task, grad_graph, grad_x.of(share));
+      const auto of_sample = [&](const void* rows) -> Rows<const T> {
+        return {as<T>(rows) + share.sample * graph.nodes * in.channels, in.channels};
+      };
+      backward.run(share, task, {.out = of_sample(call.out), .grad_out = of_sample(call.grad_out)},
+                   grad_graph, grad_x.of(share));
     }
     backward.store_parameter_gradients(weight.part(task), score.part(task));
   });

@@ -23,10 +23,12 @@ struct Share {
 class Graph {
  public:
   // `cost` is a rough count of scalar operations for each edge and each variable.
-  Graph(const EdgeList& list, Index samples, Index cost, const ThreadPool& pool)
+  Graph(const EdgeList& list, Index samples, Index cost, const ThreadPool& pool,
+        bool splits_samples = true)
       : nodes(list.nodes),
         count(list.count),
-        parts(parts_per_sample(pool, samples, 1 + (count + nodes) * cost / 200'000)),
+        parts(splits_samples ? parts_per_sample(pool, samples, 1 + (count + nodes) * cost / 200'000)
+                             : 1),
         work(pool, samples * parts, (count + nodes) * cost / parts),
         starts_(as<std::int32_t>(list.indices)),
         sources_(starts_ + nodes + 1) {
@@ -80,9 +82,12 @@ template <class T>
 class WeightGradient {
  public:
   WeightGradient(const Graph& graph, void* target)
+      : WeightGradient(graph, target, graph.work.tasks()) {}
+  WeightGradient(const Graph& graph, void* target, Index tasks)
       : graph_(graph),
         target_(as<T>(target)),
-        sums_(target != nullptr ? graph.work.tasks() : 0, graph.count + kLanes<T>) {}
+        tasks_(tasks),
+        sums_(target != nullptr ? tasks : 0, graph.count + kLanes<T>) {}
 
   [[nodiscard]] bool is_wanted() const { return target_ != nullptr; }
   // Whole vectors may be added to, with zeros past the last edge.
@@ -90,13 +95,14 @@ class WeightGradient {
 
   void finish() const {
     if (!is_wanted()) return;
-    sum_parts(sums_[0], graph_.work.tasks(), sums_.stride(), graph_.count, sums_[0]);
+    sum_parts(sums_[0], tasks_, sums_.stride(), graph_.count, sums_[0]);
     for (Index k = 0; k < graph_.count; ++k) target_[graph_.number(k)] = sums_[0][k];
   }
 
  private:
   const Graph& graph_;
   T* target_;
+  Index tasks_;
   Matrix<T> sums_;
 };
 

@@ -1,9 +1,6 @@
 // Redoes the neighbours' sums of a variable whose observed weights are faint, with lifted weights.
-// The lift is negative: it cancels in the moments, and leaves a negative inverse total as the mark
-// by which the backward pass knows these variables.
 #pragma once
 
-#include "kernels/cpu/core/faint.h"
 #include "kernels/cpu/scnn/layer.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
@@ -45,20 +42,18 @@ class FaintRows {
       Vec<T> grad{};
       for (Index row = 0; row <= 2 * layer_.channels; ++row)
         grad += coefficients[row * stride] * load(features.from(row).data + j, count);
-      store(grad_weights + j, load(grad_weights + j, count) + saturated(grad * kLift, limit),
-            count);
+      store(grad_weights + j,
+            load(grad_weights + j, count) + saturated(grad * kFaintLift<T>, limit), count);
     });
   }
 
  private:
-  static constexpr T kLift = -Limits<T>::kLift;
-
   // A larger weight leads to a variable that is not observed, and must only stay finite.
   void lift_weights(Index node) const {
     const T* row = as<T>(layer_.graph) + node * layer_.nodes;
     for_each_vector<T>(layer_.nodes, [&](Index j, Index count) {
       const Vec<T> weight = load(row + j, count);
-      store(weights_ + j, weight > Limits<T>::kFaint ? Vec<T>{} : weight * kLift);
+      store(weights_ + j, weight > Limits<T>::kFaint ? Vec<T>{} : weight * kFaintLift<T>);
     });
   }
 

@@ -1,6 +1,7 @@
 // What all phases of an SCNN layer need: its sizes, the order of its parts, and its statistics.
 #pragma once
 
+#include "kernels/cpu/core/faint.h"
 #include "kernels/cpu/scnn/tracks.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA::scnn {
@@ -90,6 +91,12 @@ struct Layer : ScnnInputs {
   Index tail;         // the values of one part that its extrapolation reads
 };
 
+// The sums of a variable whose observed weights are faint are redone with the weights times this.
+// It is negative: it cancels in the moments, and leaves a negative inverse total as the mark by
+// which the backward pass knows these variables.
+template <class T>
+inline constexpr T kFaintLift = -Limits<T>::kLift;
+
 // One group's statistics.
 template <class T>
 struct Saved {
@@ -107,13 +114,14 @@ struct Saved {
         gates(std + layer.channels * layer.kept),
         tails(gates + 2 * layer.channels * (layer.kept + layer.horizon)) {}
 
-  Group<T>* observed;       // [kept]
-  Group<T>* inverse_total;  // [kept]: one over the weight of the observed neighbours; see FaintRows
-  Group<T>* short_y;        // [channels][kept]
-  Group<T>* mean;           // [channels][kept], over the neighbours
-  Group<T>* std;            // [channels][kept]
-  Group<T>* gates;          // [2 channels][kept + horizon]
-  Group<T>* tails;          // [8 parts][short_period][channels]
+  Group<T>* observed;  // [kept]
+  Group<T>*
+      inverse_total;  // [kept]: one over the weight of the observed neighbours; see kFaintLift
+  Group<T>* short_y;  // [channels][kept]
+  Group<T>* mean;     // [channels][kept], over the neighbours
+  Group<T>* std;      // [channels][kept]
+  Group<T>* gates;    // [2 channels][kept + horizon]
+  Group<T>* tails;    // [8 parts][short_period][channels]
 };
 
 // A span of each track of a [tracks][length] array. The pieces are too short for the hardware.

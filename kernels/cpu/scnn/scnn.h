@@ -4,10 +4,10 @@
 // docs/kernels.md has the derivation.
 #pragma once
 
-#include "kernels/cpu/core/square_sum.h"
 #include "kernels/cpu/scnn/backward.h"
 #include "kernels/cpu/scnn/forward.h"
 #include "kernels/cpu/scnn/future_backward.h"
+#include "kernels/cpu/scnn/spatial_on_edges.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 namespace scnn {
@@ -35,9 +35,10 @@ class Waves {
   // Calls `on_group(task, sample, group)` for each group, then `on_spans(work, the Steps of an
   // item)` once, then `on_group_again` for each group.
   void run(const auto& on_group, const auto& on_spans, const auto& on_group_again) const {
-    const Index at_once = Neighbours<T>::steps_at_once(layer_);
+    const Index at_once = steps_at_once(layer_);
     const Index group_cost = 20 * kSeriesGroup * (layer_.steps + layer_.horizon) * layer_.channels;
-    const Index span_cost = at_once * layer_.channels * layer_.nodes * (layer_.nodes + 20);
+    const Index pairs = layer_.is_on_edges() ? 8 * layer_.edges.count : layer_.nodes * layer_.nodes;
+    const Index span_cost = at_once * layer_.channels * (pairs + 20 * layer_.nodes);
     for (Index first = 0; first < layer_.batch; first += size_) {
       phase(first, layer_.groups, group_cost, on_group);
       const Index spans = ceil_div(layer_.kept, at_once);
@@ -78,16 +79,14 @@ void zero(void* buffer, Index size) {
   if (buffer != nullptr) std::memset(buffer, 0, size * sizeof(T));
 }
 
-}  // namespace scnn
-
-template <class T>
-void compute(const ScnnForward& call, const ThreadPool& pool) {
-  const scnn::Layer layer(call.in);
-  const scnn::Taps<T> weight(layer);
-  const Strips<T> graph(as<T>(layer.graph), layer.nodes, layer.nodes, true);
-  const Workers<scnn::Forward<T>> groups(pool);
-  const Workers<scnn::Neighbours<T>> neighbours(pool);
-  scnn::Waves<T>(layer, pool, /*fixed_items=*/false)
+template <class T, class Neighbours>
+void run(const ScnnForward& call, const ThreadPool& pool) {
+  const Layer layer(call.in);
+  const Taps<T> weight(layer);
+  const typename Neighbours::Graph graph(layer, pool, /*is_forward=*/true);
+  const Workers<Forward<T>> groups(pool);
+  const Workers<Neighbours> neighbours(pool);
+  Waves<T>(layer, pool, /*fixed_items=*/false)
       .run([&](Index task, Index sample,
                Index group) { groups.of(task, call, layer, weight).normalise(sample, group); },
            [&](const Partition& work, const auto& steps_of) {
@@ -101,33 +100,32 @@ void compute(const ScnnForward& call, const ThreadPool& pool) {
            [&](Index task, Index sample, Index group) {
              groups.of(task, call, layer, weight).fuse(sample, group);
            });
-  scnn::forecast(call, scnn::FoldedMaps<T>(layer, pool));
+  forecast(call, FoldedMaps<T>(layer, pool));
 }
 
-template <class T>
-void compute(const ScnnBackward& call, const ThreadPool& pool) {
-  const scnn::Layer layer(call.in);
-  const scnn::Taps<T> weight(layer);
-  scnn::zero<T>(call.grad_weight, 4 * layer.channels * scnn::kParts * layer.channels);
-  scnn::zero<T>(call.grad_bias, 2 * layer.channels);
-  scnn::zero<T>(call.grad_out_weight, layer.channels * layer.channels);
-  scnn::zero<T>(call.grad_out_bias, layer.channels);
-  const Scratch<scnn::Group<T>> grad_tails(
-      layer.batch * layer.groups * kExtrapolatedParts * layer.tail, kUnset);
-  scnn::FutureGradient<T>(call, scnn::FoldedMaps<T>(layer, pool)).run(grad_tails);
+template <class T, class Neighbours>
+void run(const ScnnBackward& call, const ThreadPool& pool) {
+  const Layer layer(call.in);
+  const Taps<T> weight(layer);
+  zero<T>(call.grad_weight, 4 * layer.channels * kParts * layer.channels);
+  zero<T>(call.grad_bias, 2 * layer.channels);
+  zero<T>(call.grad_out_weight, layer.channels * layer.channels);
+  zero<T>(call.grad_out_bias, layer.channels);
+  const Scratch<Group<T>> grad_tails(layer.batch * layer.groups * kExtrapolatedParts * layer.tail,
+                                     kUnset);
+  FutureGradient<T>(call, FoldedMaps<T>(layer, pool)).run(grad_tails);
 
-  const Strips<T> graph(as<T>(layer.graph), layer.nodes, layer.nodes, false);
-  const Workers<scnn::Backward<T>> groups(pool);
-  const Workers<scnn::Neighbours<T>> neighbours(pool);
-  const scnn::Waves<T> waves(layer, pool, /*fixed_items=*/true);
-  const Index per_sample = layer.groups * scnn::Exchange<T>::rows(layer);
-  const Scratch<scnn::Group<T>> exchanges(waves.size() * per_sample, kUnset);
+  const typename Neighbours::Graph graph(layer, pool, /*is_forward=*/false);
+  const Workers<Backward<T>> groups(pool);
+  const Workers<Neighbours> neighbours(pool);
+  const Waves<T> waves(layer, pool, /*fixed_items=*/true);
+  const Index per_sample = layer.groups * Exchange<T>::rows(layer);
+  const Scratch<Group<T>> exchanges(waves.size() * per_sample, kUnset);
   const auto exchanges_of = [&](Index sample) {
     return exchanges + sample % waves.size() * per_sample;
   };
   const bool with_grad_graph = call.grad_graph != nullptr;
-  const SquareSum<T> grad_graph(pool, pool.threads, with_grad_graph ? layer.nodes : 0,
-                                unaliased<T>(layer.nodes));
+  const SquareSum<T> grad_graph = graph.new_gradient(pool, with_grad_graph);
   waves.run(
       [&](Index task, Index sample, Index group) {
         groups.of(task, call, layer, weight, grad_tails.data())
@@ -143,8 +141,8 @@ void compute(const ScnnBackward& call, const ThreadPool& pool) {
             },
             [&](Index task, Index item, Index begin, Index end) {
               const auto [sample, span] = steps_of(item);
-              neighbours[task].add_grad_graph(sample, span, exchanges_of(sample),
-                                              grad_graph.of(task), begin, end);
+              neighbours[task].through_targets(sample, span, exchanges_of(sample),
+                                               grad_graph.of(task), begin, end);
             },
             [&](Index task, Index item) {
               const auto [sample, span] = steps_of(item);
@@ -156,7 +154,16 @@ void compute(const ScnnBackward& call, const ThreadPool& pool) {
             .through_temporal(sample, group, {layer, exchanges_of(sample), group});
       });
   groups.for_each([](const auto& worker) { worker.add_fusion_gradients(); });
-  grad_graph.write_square(call.grad_graph);
+  graph.write_gradient(grad_graph, call.grad_graph);
+}
+
+}  // namespace scnn
+
+template <class T, class Call>
+  requires std::is_same_v<decltype(Call::in), ScnnInputs>
+void compute(const Call& call, const ThreadPool& pool) {
+  call.in.is_on_edges() ? scnn::run<T, scnn::EdgeNeighbours<T>>(call, pool)
+                        : scnn::run<T, scnn::DenseNeighbours<T>>(call, pool);
 }
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

@@ -3,6 +3,7 @@
 // sqrt(short_period) of zero, and kComponentEps bounds the variance from below.
 #pragma once
 
+#include "kernels/cpu/core/square_sum.h"
 #include "kernels/cpu/scnn/faint_rows.h"
 #include "kernels/cpu/scnn/temporal.h"
 
@@ -75,19 +76,32 @@ template <class T>
   }
 }
 
+// About a hundred rows repay each pass over the graph.
+inline Index steps_at_once(const Layer& layer) { return layer.channels <= 8 ? 8 : 4; }
+
 template <class T>
-class Neighbours {
+class DenseNeighbours {
  public:
   using G = Group<T>;
 
-  // About a hundred rows repay each pass over the graph.
-  static Index steps_at_once(const Layer& layer) { return layer.channels <= 8 ? 8 : 4; }
+  // What the tasks share. It is transposed for the forward pass.
+  struct Graph {
+    Graph(const Layer& layer, const ThreadPool& /*pool*/, bool is_forward)
+        : nodes(layer.nodes), strips(as<T>(layer.graph), nodes, nodes, is_forward) {}
 
-  // `graph` is transposed for the forward pass.
-  Neighbours(const Layer& layer, const void* statistics, const Strips<T>& graph)
+    [[nodiscard]] SquareSum<T> new_gradient(const ThreadPool& pool, bool is_wanted) const {
+      return {pool, pool.threads, is_wanted ? nodes : 0, unaliased<T>(nodes)};
+    }
+    void write_gradient(const SquareSum<T>& sum, void* target) const { sum.write_square(target); }
+
+    Index nodes;
+    Strips<T> strips;
+  };
+
+  DenseNeighbours(const Layer& layer, const void* statistics, const Graph& graph)
       : layer_(layer),
         statistics_(statistics),
-        graph_(graph),
+        graph_(graph.strips),
         features_((2 * layer.channels + 1) * steps_at_once(layer), layer.groups),
         sums_((2 * layer.channels + 1) * steps_at_once(layer), layer.groups),
         faint_(layer) {}
@@ -115,7 +129,7 @@ class Neighbours {
     }
   }
 
-  // The backward pass of a span is this, then add_grad_graph until each variable has had its turn,
+  // The backward pass of a span is this, then through_targets until each variable has had its turn,
   // then finish_backward. `exchanges` starts at this sample's first group.
   void start_backward(Index sample, Span span, G* exchanges, bool with_grad_graph) {
     const Index stride = sums_.stride();
@@ -137,8 +151,8 @@ class Neighbours {
     if (with_grad_graph) gather_features(sample, span);
   }
 
-  void add_grad_graph(Index sample, Span span, G* exchanges, Rows<T> grad_graph, Index begin,
-                      Index end) const {
+  void through_targets(Index sample, Span span, G* exchanges, Rows<T> grad_graph, Index begin,
+                       Index end) const {
     if (grad_graph.data == nullptr || begin == end) return;
     const Rows<T> coefficients = sums_.from(0);
     multiply<T>(end - begin, layer_.nodes, (2 * layer_.channels + 1) * span.count,

@@ -68,7 +68,7 @@ struct ScnnLayer {
   void *periodic, *short_term;
   const void* statistics;
   Index sums_start, batch, steps, nodes, channels, cycle, short_period, horizon, first_kept,
-      first_gated, node_stride, keeps_masked;
+      first_gated, node_stride, keeps_masked, is_centred;
 };
 
 // What WINDOW_PARAMETERS stands for.

@@ -30,17 +30,17 @@ struct EdgeSteps {
     Input x, weights;
     bool is_by_number = false;
     Index directions = kIncoming;
-    const void* addend = nullptr;
+    Input addend = kNoInput;
     double slope = 1;
-    void* out;
+    Output out;
   };
 
   void gather(Index channels, const Gather& call) const {
     kernel::edge_gather{.indices = edges.indices,
                         .x = call.x,
                         .weights = call.weights,
-                        .addend = narrow(call.addend, channels),
-                        .out = narrow(call.out, channels),
+                        .addend = call.addend,
+                        .out = call.out,
                         .slope = call.slope,
                         .is_by_number = call.is_by_number,
                         .directions = call.directions,
@@ -74,7 +74,7 @@ inline void plan(const EdgePropagateForward& call, Launcher& gpu) {
   EdgeSteps{gpu, in.edges, in.samples}.gather(in.channels, {.x = narrow(in.x, in.channels),
                                                             .weights = narrow(in.graph),
                                                             .is_by_number = true,
-                                                            .out = call.out});
+                                                            .out = narrow(call.out, in.channels)});
 }
 
 inline void plan(const EdgePropagateBackward& call, Launcher& gpu) {
@@ -85,7 +85,7 @@ inline void plan(const EdgePropagateBackward& call, Launcher& gpu) {
                              .weights = narrow(in.graph),
                              .is_by_number = true,
                              .directions = kOutgoing,
-                             .out = call.grad_x});
+                             .out = narrow(call.grad_x, in.channels)});
   if (call.grad_graph == nullptr) return;
   const void* terms =
       steps.dots(in.channels, grad_out, narrow(in.x, in.channels), /*is_by_number=*/true);

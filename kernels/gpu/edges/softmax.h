@@ -46,8 +46,8 @@ inline void plan(const EdgeConvForward& call, Launcher& gpu) {
   const EdgeSteps steps{gpu, in.edges, in.samples};
   steps.gather(in.channels, {.x = narrow(in.x, in.channels),
                              .weights = steps.plane(softmax_of(steps, in).launch(steps)),
-                             .addend = in.x,
-                             .out = call.out});
+                             .addend = narrow(in.x, in.channels),
+                             .out = narrow(call.out, in.channels)});
 }
 
 inline void plan(const EdgeConvBackward& call, Launcher& gpu) {
@@ -58,18 +58,19 @@ inline void plan(const EdgeConvBackward& call, Launcher& gpu) {
   steps.gather(in.channels, {.x = grad_out,
                              .weights = steps.plane(softmax_of(steps, in).launch(steps, grads)),
                              .directions = kOutgoing,
-                             .addend = call.grad_out,
-                             .out = call.grad_x});
+                             .addend = grad_out,
+                             .out = narrow(call.grad_x, in.channels)});
   steps.gather(in.features, {.x = narrow(in.embedding, in.features),
                              .weights = steps.plane(grads),
                              .directions = kIncoming | kOutgoing,
-                             .out = call.grad_embedding});
+                             .out = narrow(call.grad_embedding, in.features)});
 }
 
 // The projection, and the way back through it, are the dense attention's.
 struct EdgeAttention {
   EdgeAttention(Launcher& gpu, const EdgeAttentionInputs& in)
-      : steps{gpu, in.edges, in.samples},
+      : in(in),
+        steps{gpu, in.edges, in.samples},
         dense(attention_of(gpu, {.samples = in.samples,
                                  .nodes = in.edges.nodes,
                                  .in_channels = in.in_channels,
@@ -86,51 +87,61 @@ struct EdgeAttention {
                 .slope = in.negative_slope,
                 .channels = in.channels} {}
 
+  void forward(Output out) const {
+    steps.gather(in.channels, {.x = dense.projected,
+                               .weights = steps.plane(softmax.launch(steps)),
+                               .slope = in.negative_slope,
+                               .out = out});
+  }
+
+  // `upstream` is wide, and the gradient for the output before its activation. Returns the first
+  // three of the sums that remain: those of weight, score and graph.
+  [[nodiscard]] Sums backward(const auto& call, const void* upstream, Addend addend = {}) const {
+    Launcher& gpu = steps.gpu;
+    void* grads = steps.dots(in.channels, wide(upstream, in.channels), dense.projected);
+    void* as_query = gpu.scratch(steps.rows);
+    void* graph_terms = call.grad_graph != nullptr ? steps.new_plane() : nullptr;
+    const void* shares = softmax.launch(steps, grads, as_query, graph_terms);
+    const Output grad_projected = dense.like_projected(gpu);
+    kernel::edge_attention_backward{.indices = in.edges.indices,
+                                    .score = in.score,
+                                    .upstream = upstream,
+                                    .shares = shares,
+                                    .grads = grads,
+                                    .as_query = as_query,
+                                    .grad_projected = grad_projected,
+                                    .rows = steps.rows,
+                                    .nodes = in.edges.nodes,
+                                    .count = in.edges.count,
+                                    .channels = in.channels}
+        .launch(gpu, steps.per_quad(in.channels));
+    const auto [weight, score] = dense.maps(gpu, grad_projected);
+    weight.launch(gpu, narrow(call.grad_x, in.in_channels), addend, {&score});
+    return {weight.weight(call.grad_weight), score.weight(call.grad_score),
+            steps.over_samples(graph_terms, call.grad_graph)};
+  }
+
+  const EdgeAttentionInputs& in;
   EdgeSteps steps;
   Attention dense;
   EdgeSoftmax softmax;
 };
 
 inline void plan(const EdgeAttentionForward& call, Launcher& gpu) {
-  const auto [steps, dense, softmax] = EdgeAttention(gpu, call.in);
-  steps.gather(call.in.channels, {.x = dense.projected,
-                                  .weights = steps.plane(softmax.launch(steps)),
-                                  .slope = call.in.negative_slope,
-                                  .out = call.out});
+  EdgeAttention(gpu, call.in).forward(narrow(call.out, call.in.channels));
 }
 
 inline void plan(const EdgeAttentionBackward& call, Launcher& gpu) {
-  const EdgeAttentionInputs& in = call.in;
-  const auto [steps, dense, softmax] = EdgeAttention(gpu, in);
-  const Index size = steps.rows * in.channels;
+  const EdgeAttention attention(gpu, call.in);
+  const Index size = attention.steps.rows * call.in.channels;
   void* upstream = gpu.scratch(size);
   kernel::edge_attention_upstream{.out = call.out,
                                   .grad_out = call.grad_out,
                                   .upstream = upstream,
-                                  .slope = in.negative_slope,
+                                  .slope = call.in.negative_slope,
                                   .size = size}
       .launch(gpu, per_item(size));
-  void* grads = steps.dots(in.channels, wide(upstream, in.channels), dense.projected);
-  void* as_query = gpu.scratch(steps.rows);
-  void* graph_terms = call.grad_graph != nullptr ? steps.new_plane() : nullptr;
-  const void* shares = softmax.launch(steps, grads, as_query, graph_terms);
-  const Output grad_projected = dense.like_projected(gpu);
-  kernel::edge_attention_backward{.indices = in.edges.indices,
-                                  .score = in.score,
-                                  .upstream = upstream,
-                                  .shares = shares,
-                                  .grads = grads,
-                                  .as_query = as_query,
-                                  .grad_projected = grad_projected,
-                                  .rows = steps.rows,
-                                  .nodes = in.edges.nodes,
-                                  .count = in.edges.count,
-                                  .channels = in.channels}
-      .launch(gpu, steps.per_quad(in.channels));
-  const auto [weight, score] = dense.maps(gpu, grad_projected);
-  weight.launch(gpu, narrow(call.grad_x, in.in_channels), {}, {&score});
-  sum_parts(gpu, {weight.weight(call.grad_weight), score.weight(call.grad_score),
-                  steps.over_samples(graph_terms, call.grad_graph)});
+  sum_parts(gpu, attention.backward(call, upstream));
 }
 
 }  // namespace torch_ginar::kernels::gpu

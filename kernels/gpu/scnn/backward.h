@@ -1,6 +1,7 @@
 // Launches of scnn/backward.cl and temporal_backward.cl, and the plain products between them.
 #pragma once
 
+#include "kernels/gpu/edges/edges.h"
 #include "kernels/gpu/scnn/forward.h"
 
 namespace torch_ginar::kernels::gpu {
@@ -97,6 +98,27 @@ class ScnnGradients : ScnnSteps {
                                   .sent = sent_,
                                   .factors = factors.buffer}
         .launch(gpu, {kept * tiles_per_step_});
+    in.is_on_edges() ? through_edges(factors) : through_all_pairs(factors);
+  }
+
+  // In both, the lifted graph makes way for its gradient after its last product.
+  void through_edges(Input factors) {
+    EdgeSteps{gpu, in.edges, 1}.gather(columns, {.x = factors,
+                                                 .weights = lifted,
+                                                 .is_by_number = true,
+                                                 .directions = kOutgoing,
+                                                 .out = spread_back_});
+    if (call_.grad_graph == nullptr) return;
+    kernel::scnn_edge_weights_backward{.layer = layer,
+                                       .indices = in.edges.indices,
+                                       .powers = powers.buffer,
+                                       .factors = factors.buffer,
+                                       .grad_lifted = lifted.buffer,
+                                       .count = in.edges.count}
+        .launch(gpu, {in.edges.count});
+  }
+
+  void through_all_pairs(Input factors) {
     multiply(gpu, {.a = {.matrix = lifted, .is_transposed = true},
                    .b = {factors},
                    .out = spread_back_,
@@ -106,7 +128,7 @@ class ScnnGradients : ScnnSteps {
     if (call_.grad_graph == nullptr) return;
     multiply(gpu, {.a = {factors},
                    .b = {.matrix = powers, .is_transposed = true},
-                   .out = wide(lifted.buffer, in.nodes),  // which has served its last product
+                   .out = wide(lifted.buffer, in.nodes),
                    .rows = in.nodes,
                    .columns = in.nodes,
                    .depth = columns});
@@ -127,13 +149,15 @@ class ScnnGradients : ScnnSteps {
         .launch(gpu, per_item(in.cycle * plane));
     kernel::scnn_inputs_backward{.layer = layer,
                                  .graph = in.graph,
+                                 .edge_indices = in.edges.indices,
                                  .grad_lifted = lifted.buffer,
                                  .grad_history = call_.grad_history,
                                  .sent = sent_,
                                  .grad_long = grad_long,
                                  .long_terms = long_terms,
                                  .grad_graph = call_.grad_graph,
-                                 .grad_x = call_.grad_x}
+                                 .grad_x = call_.grad_x,
+                                 .edge_count = in.edges.count}
         .launch(gpu, per_channel_and_row());
   }
 

@@ -1,28 +1,47 @@
 // An SCNN layer's forward pass. parts.cl has the layout, and docs/kernels.md the derivation.
 
-// Block k has row k of a matrix, if there is one.
-DEVICE index_t own_row_length(Matrix matrix) { return BLOCK_ID < matrix.rows ? matrix.columns : 0; }
+// Block k has the weights into variable k, if there is one: a row of a matrix, or its edges.
+typedef struct {
+  GLOBAL const int* numbers;
+  index_t length;
+} OwnRow;
+
+DEVICE void find_own_row(OwnRow* row, GLOBAL const int* indices, index_t nodes, index_t count) {
+  row->numbers = NONE;
+  row->length = BLOCK_ID < nodes ? nodes : 0;
+  if (!indices || row->length == 0) return;
+  const Edges edges = THESE_EDGES;
+  row->numbers = edges.numbers + edges.starts[BLOCK_ID];
+  row->length = edges.starts[BLOCK_ID + 1] - edges.starts[BLOCK_ID];
+}
+
+DEVICE index_t weight_position(OwnRow row, index_t j, index_t stride) {
+  return row.numbers ? row.numbers[j] : BLOCK_ID * stride + j;
+}
 
 // The power of two that brings a row's strongest weight near kLift. Only their ratios matter, and
 // the faintest then neither underflow in a product nor overflow as a reciprocal.
-DEVICE int row_exponent(Matrix graph, LOCAL real* exchange) {
+DEVICE int row_exponent(GLOBAL const store_t* graph, OwnRow row, index_t nodes,
+                        LOCAL real* exchange) {
   real top = 0;
-  FOR_MY_COLUMNS (j, own_row_length(graph)) top = fmax(top, fabs(entry(graph, BLOCK_ID, j)));
+  FOR_MY_COLUMNS (j, row.length) top = fmax(top, fabs(load(graph, weight_position(row, j, nodes))));
   top = team_reduce(top, BLOCK, true, exchange);
   return top > 0 && top < INFINITY ? ilogb(LIMIT(kLift)) - ilogb(top) : 0;
 }
 
 // Four threads find the long-term and the seasonal moments of one channel. On the side, each block
 // lifts a row of the graph.
-KERNEL scnn_periodic(SCNN_PARAMETERS, GLOBAL const store_t* graph, OUTPUT(lifted)) {
+KERNEL scnn_periodic(SCNN_PARAMETERS, GLOBAL const store_t* graph, GLOBAL const int* edge_indices,
+                     GLOBAL real* lifted, index_t lifted_stride, index_t edge_count) {
   SHARED real exchange[BLOCK];
   const Layer layer = THIS_LAYER;
-  const Matrix weights = NARROW_MATRIX(graph, nodes, nodes);
-  const Matrix lifted = MATRIX(lifted, nodes, nodes);
-  const int exponent = row_exponent(weights, exchange);
-  FOR_MY_COLUMNS (j, own_row_length(weights))
-    put_entry_at(lifted, position(lifted, BLOCK_ID, j),
-                 ldexp(entry(weights, BLOCK_ID, j), exponent));
+  OwnRow row;
+  find_own_row(&row, edge_indices, nodes, edge_count);
+  const int exponent = row_exponent(graph, row, nodes, exchange);
+  FOR_MY_COLUMNS (j, row.length) {
+    lifted[weight_position(row, j, lifted_stride)] =
+        ldexp(load(graph, weight_position(row, j, nodes)), exponent);
+  }
 
   Channel me;
   const bool exists = locate_item(&me, layer, thread_index() / 4) == 0;

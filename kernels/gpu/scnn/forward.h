@@ -36,8 +36,11 @@ struct ScnnSteps {
               .first_kept = in.steps - kept,
               .first_gated = has_history ? 0 : in.steps,
               .node_stride = round_up(columns, 4),
-              .keeps_masked = in.keep_masked},
-        lifted(wide(gpu.scratch(in.nodes * round_up(in.nodes, 4)), round_up(in.nodes, 4))),
+              .keeps_masked = in.keep_masked,
+              .is_centred = in.is_on_edges()},
+        lifted(in.is_on_edges()
+                   ? wide(gpu.scratch(in.edges.count), 0)
+                   : wide(gpu.scratch(in.nodes * round_up(in.nodes, 4)), round_up(in.nodes, 4))),
         powers(by_variable()),
         tails(by_series(tail_size)),
         future(by_series(future_size)) {}
@@ -67,10 +70,35 @@ struct ScnnSteps {
   }
 
   void normalise_in_time() const {
-    kernel::scnn_periodic{.layer = layer, .graph = in.graph, .lifted = lifted}.launch(
-        gpu, per_channel_and_row());
+    kernel::scnn_periodic{.layer = layer,
+                          .graph = in.graph,
+                          .edge_indices = in.edges.indices,
+                          .lifted = lifted.buffer,
+                          .lifted_stride = lifted.stride,
+                          .edge_count = in.edges.count}
+        .launch(gpu, per_channel_and_row());
     kernel::scnn_short_term{.layer = layer, .powers = powers.buffer}.launch(gpu,
                                                                             per_item(kept * plane));
+  }
+
+  // `saved` is the statistics.
+  void sum_neighbours(void* saved) const {
+    if (in.is_on_edges()) {
+      kernel::scnn_edge_moments{.layer = layer,
+                                .indices = in.edges.indices,
+                                .lifted = lifted.buffer,
+                                .powers = powers.buffer,
+                                .saved = saved,
+                                .count = in.edges.count}
+          .launch(gpu, per_item(kept * plane));
+      return;
+    }
+    multiply(gpu, {.a = {lifted},
+                   .b = {powers},
+                   .out = wide(saved, layer.node_stride).from(layer.sums_start),
+                   .rows = in.nodes,
+                   .columns = columns,
+                   .depth = in.nodes});
   }
 
   void extrapolate() const {
@@ -98,12 +126,7 @@ inline void plan(const ScnnForward& call, Launcher& gpu) {
   const ScnnInputs& in = call.in;
   const ScnnSteps steps(gpu, in, call.statistics);
   steps.normalise_in_time();
-  multiply(gpu, {.a = {steps.lifted},
-                 .b = {steps.powers},
-                 .out = wide(call.statistics, steps.layer.node_stride).from(steps.layer.sums_start),
-                 .rows = in.nodes,
-                 .columns = steps.columns,
-                 .depth = in.nodes});
+  steps.sum_neighbours(call.statistics);
   steps.extrapolate();
 
   // Each run repeats the step before it, so runs are as long as filling the card allows.

@@ -42,6 +42,7 @@ typedef struct {
   index_t batch, steps, nodes, channels, cycle, short_period, horizon, first_kept, first_gated;
   index_t node_stride;  // of `sums`, and of all else that meets the graph
   bool keeps_masked;
+  bool is_centred;  // `sums` has means and variances for the powers 1 and 2
 } Layer;
 
 #define SCNN_PARAMETERS                                                                          \
@@ -49,7 +50,7 @@ typedef struct {
       GLOBAL real *short_term, GLOBAL const real *statistics, index_t sums_start, index_t batch, \
       index_t steps, index_t nodes, index_t channels, index_t cycle, index_t short_period,       \
       index_t horizon, index_t first_kept, index_t first_gated, index_t node_stride,             \
-      index_t keeps_masked
+      index_t keeps_masked, index_t is_centred
 #define THIS_LAYER          \
   {x,                       \
    mask,                    \
@@ -66,7 +67,8 @@ typedef struct {
    first_kept,              \
    first_gated,             \
    node_stride,             \
-   keeps_masked != 0}
+   keeps_masked != 0,       \
+   is_centred != 0}
 
 DEVICE index_t phase_of(Layer layer, index_t step) {
   return (unsigned)(step + layer.cycle) % (unsigned)layer.cycle;
@@ -164,14 +166,15 @@ DEVICE real inverse_weight(Layer layer, Channel me, index_t step) {
 DEVICE void history_parts(real* parts, Layer layer, Channel me, index_t step) {
   const bool seen = is_seen(layer, me, step);
   const real value = x_at(layer, me, step);
-  const real scale = inverse_weight(layer, me, step);
+  const real scale = layer.is_centred ? 1 : inverse_weight(layer, me, step);
   const real mean = layer.sums[spatial_column(layer, me, step, 1)] * scale;
   const real square = layer.sums[spatial_column(layer, me, step, 2)] * scale;
   parts[kInput] = seen || layer.keeps_masked ? value : 0;
   parts[kShortMean] = layer.short_term[short_mean_at(layer, me, step)];
   parts[kShortStd] = layer.short_term[short_mean_at(layer, me, step) + plane_size(layer)];
   parts[kSpatialMean] = mean;
-  parts[kSpatialStd] = sqrt(at_least(square - mean * mean, 0) + LIMIT(kComponentEps));
+  const real variance = layer.is_centred ? square : square - mean * mean;
+  parts[kSpatialStd] = sqrt(at_least(variance, 0) + LIMIT(kComponentEps));
   parts[kLongY] = long_residual(layer, me, value);
   parts[kSeasonalY] = seasonal_residual(layer, me, parts[kLongY], phase_of(layer, step));
   parts[kShortY] = quick_quotient(parts[kSeasonalY] - parts[kShortMean], parts[kShortStd]);

@@ -97,16 +97,18 @@ KERNEL scnn_seasonal_backward(SCNN_PARAMETERS, GLOBAL const store_t* weight,
 // Four threads finish the gradient for one channel of x. On the side, each block takes a row of the
 // graph's gradient back through its lift.
 KERNEL scnn_inputs_backward(SCNN_PARAMETERS, GLOBAL const store_t* graph,
-                            GLOBAL const real* grad_lifted, GLOBAL const store_t* grad_history,
-                            GLOBAL const real* sent, GLOBAL const real* grad_long,
-                            GLOBAL const real* long_terms, GLOBAL store_t* grad_graph,
-                            GLOBAL store_t* grad_x) {
+                            GLOBAL const int* edge_indices, GLOBAL const real* grad_lifted,
+                            GLOBAL const store_t* grad_history, GLOBAL const real* sent,
+                            GLOBAL const real* grad_long, GLOBAL const real* long_terms,
+                            GLOBAL store_t* grad_graph, GLOBAL store_t* grad_x,
+                            index_t edge_count) {
   SHARED real exchange[BLOCK];
   const Layer layer = THIS_LAYER;
-  const Matrix weights = NARROW_MATRIX(graph, grad_graph ? nodes : 0, nodes);
-  const int exponent = row_exponent(weights, exchange);
-  FOR_MY_COLUMNS (j, own_row_length(weights)) {
-    const index_t at = BLOCK_ID * nodes + j;
+  OwnRow row;
+  find_own_row(&row, edge_indices, grad_graph ? nodes : 0, edge_count);
+  const int exponent = row_exponent(graph, row, nodes, exchange);
+  FOR_MY_COLUMNS (j, row.length) {
+    const index_t at = weight_position(row, j, nodes);
     store(grad_graph, at, clamped(ldexp(grad_lifted[at], exponent), LIMIT(kLargestGradient)));
   }
 

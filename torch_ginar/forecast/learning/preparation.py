@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 from ..pipeline.calendar_features import choose_features, feature_values
+from ..pipeline.neighbours import Neighbours, edges_per_variable
 from ..pipeline.networks import NETWORKS, Task
 from ..pipeline.scaling import Scaling
 from ..pipeline.windows import Windows
@@ -26,6 +27,7 @@ class Job(Protocol):
     input_len: int
     horizon: int
     adjacency: Any
+    neighbours: Neighbours
     changes: bool | None
     device: torch.device
 
@@ -46,6 +48,7 @@ def start(forecaster: Job, rows: Rows, calendar: Calendar) -> Fitted:
         forecaster.horizon,
         covariates,
         forecaster.adjacency,
+        edges_per_variable(forecaster.neighbours, training.shape[1]),
     )
     network_class = NETWORKS[forecaster.model_name]
     model = network_class.build(task, forecaster.model_options).to(forecaster.device)

@@ -1,6 +1,7 @@
 """The training loop: one-cycle Adam, random hiding, early stopping, and a resumable state."""
 
 import functools
+import inspect
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -78,6 +79,14 @@ def rank_and_world() -> tuple[int, int]:
     return 0, 1
 
 
+def _replicated(network: nn.Module) -> nn.Module:
+    """Its buffers never change, and a GPU would sort edges again each time they were sent."""
+    known = inspect.signature(nn.parallel.DistributedDataParallel).parameters
+    name = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
+    options: dict[str, Any] = {name: False}
+    return nn.parallel.DistributedDataParallel(network, **options)
+
+
 def _summed_over_ranks(numbers: Tensor) -> Tensor:
     if rank_and_world()[1] > 1:
         numbers = numbers.clone()
@@ -123,7 +132,7 @@ class Trainer:
             state.weights = best
         replica: nn.Module = self.network
         if self.world > 1:
-            replica = nn.parallel.DistributedDataParallel(replica)
+            replica = _replicated(replica)
         patience = self.settings.patience or max(5, state.epochs // 2)
         bar = tqdm(
             desc="training",

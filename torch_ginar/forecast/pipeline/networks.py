@@ -1,5 +1,6 @@
 """What differs between the models: how each is built, called and scored, and its defaults."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,14 +11,19 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from ..._edges import Edges
 from ..._native import operators
-from ...graphs import checked_adjacency, correlation_graph
+from ...graphs import adjacency_edges, correlation_edges, correlation_graph
 from ...models import SCNN, GinAR
 from ..time.autocorrelation import estimate_cycle
+from .neighbours import favour_strong_edges, in_order_of
 from .pipeline import Forecast as Forecast
 from .pipeline import Pipeline
 from .scaling import Scaled, Scaling
 from .windows import Batch
+
+_FIXED_NEIGHBOURS = 8  # of GinAR's given graph, where it comes from correlation
+_LONG_HISTORY, _PATCHES = 48, 12  # from so many rows on, GinAR folds them into about so many steps
 
 
 @dataclass
@@ -30,6 +36,16 @@ class Task:
     horizon: int
     covariates: int
     adjacency: Any
+    neighbours: int | None = None  # into each variable of a model on edges
+
+    def edges(self) -> Edges | None:
+        if self.neighbours is None:
+            return None
+        if self.adjacency is None:
+            return correlation_edges(self.stationary(), self.neighbours)
+        columns = self.training.columns
+        given = adjacency_edges(in_order_of(self.adjacency, columns), len(columns))
+        return given.positive().strongest(self.neighbours)
 
     def stationary(self) -> Tensor:
         """The training values, with walks as changes: unrelated walks correlate by chance."""
@@ -102,23 +118,22 @@ class GinARNetwork(Network):
 
     @staticmethod
     def build(task: Task, options: dict[str, Any]) -> nn.Module:
-        names = [str(column) for column in task.training.columns]
-        adjacency = task.adjacency
-        if adjacency is None:
-            adjacency = correlation_graph(task.stationary())
-        elif isinstance(adjacency, pd.DataFrame) and set(names) <= set(map(str, adjacency.columns)):
-            labelled = adjacency.rename(index=str, columns=str)
-            if not set(names) <= set(labelled.index):  # rows in the order of the columns
-                checked_adjacency(labelled, labelled.shape[1])
-                labelled = labelled.set_axis(labelled.columns)
-            adjacency = labelled.loc[names, names]
-        return GinAR(
-            len(names),
-            task.horizon,
-            in_channels=1 + task.covariates,
-            adjacency=adjacency,
-            **options,
+        options = {"in_channels": 1 + task.covariates} | options
+        if options.get("patch") is None:
+            is_long = task.input_len >= _LONG_HISTORY
+            options["patch"] = math.ceil(task.input_len / _PATCHES) if is_long else 1
+        variables, edges = task.training.shape[1], task.edges()
+        if edges is None:
+            adjacency = in_order_of(task.adjacency, task.training.columns)
+            if adjacency is None:
+                adjacency = correlation_graph(task.stationary(), _FIXED_NEIGHBOURS)
+            return GinAR(variables, task.horizon, adjacency=adjacency, **options)
+        fixed = edges.strongest(_FIXED_NEIGHBOURS).mutual() if task.adjacency is None else edges
+        model = GinAR(
+            variables, task.horizon, adjacency=fixed.as_matrix(), edge_index=edges.index, **options
         )
+        favour_strong_edges(model, edges)
+        return model
 
     @staticmethod
     def model_input(inputs: Tensor, covariates: Tensor) -> Tensor:
@@ -148,7 +163,12 @@ class SCNNNetwork(Network):
         options = {"eps": 1e-4} | options
         if options.get("cycle") is None:
             options["cycle"] = estimate_cycle(task.stationary().numpy(), task.input_len)
-        return SCNN(task.training.shape[1], task.input_len, task.horizon, **options)
+        shape, edges = (task.training.shape[1], task.input_len, task.horizon), task.edges()
+        if edges is None:
+            return SCNN(*shape, **options)
+        model = SCNN(*shape, edge_index=edges.index, **options)
+        favour_strong_edges(model, edges)
+        return model
 
     def run(self, inputs: Tensor, covariates: Tensor, structured_only: bool = False) -> Forecast:
         has_scale = bool(self.model.probabilistic)

@@ -1,6 +1,7 @@
 """The largest jobs that the forecaster takes on, checked before any work starts."""
 
-MAX_VARIABLES = 5_000  # time per window, and the graphs' memory, grow with its square
+MAX_VARIABLES = 100_000
+MAX_DENSE_VARIABLES = 5_000  # time per window, and the graphs' memory, grow with its square
 MAX_ROWS = 5_000_000
 MAX_CELLS = 100_000_000  # training holds a few float64 copies of the table
 MAX_BATCH_CELLS = 20_000_000  # each takes about a kilobyte in a training step
@@ -21,6 +22,10 @@ def check_table(rows: int, variables: int) -> None:
     _check(variables, MAX_VARIABLES, "variables")
     _check(rows, MAX_ROWS, "rows")
     check_cells(rows * variables)
+
+
+def check_dense(variables: int) -> None:
+    _check(variables, MAX_DENSE_VARIABLES, "variables", " with neighbours='all'. Give a count")
 
 
 def check_file(size: int) -> None:

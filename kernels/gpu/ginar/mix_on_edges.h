@@ -1,0 +1,122 @@
+// Launches of mix_on_edges.cl, and of the kernels between them.
+#pragma once
+
+#include "kernels/gpu/edges/softmax.h"
+
+namespace torch_ginar::kernels::gpu {
+
+struct EdgeMix {
+  Launcher& gpu;
+  const EdgeMixInputs& in;
+  EdgeAttention attention{gpu, in.attention};
+  EdgeSteps given{gpu, in.adjacency_edges, in.attention.samples};
+  Index samples = in.attention.samples, nodes = in.attention.edges.nodes,
+        channels = in.attention.channels, rows = samples * nodes;
+
+  [[nodiscard]] const void* own_mask() const {
+    return in.keep_masked ? nullptr : in.attention.mask;
+  }
+  [[nodiscard]] Output new_rows() const { return wide(gpu.scratch(rows * channels), channels); }
+
+  // [samples, hubs, channels]: the sums of each sample's rows, by shares [nodes, hubs].
+  [[nodiscard]] Input collect(const void* shares, Input summed) const {
+    const Output sums = wide(gpu.scratch(samples * in.hubs * channels), channels);
+    multiply(gpu, {.a = {.matrix = narrow(shares, in.hubs), .is_transposed = true},
+                   .b = {.matrix = summed, .step = nodes * channels},
+                   .out = sums,
+                   .rows = in.hubs,
+                   .columns = channels,
+                   .depth = nodes,
+                   .items = samples,
+                   .out_step = in.hubs * channels});
+    return sums;
+  }
+
+  // [nodes, hubs]: each variable's row times each hub's, still to be summed over the samples.
+  [[nodiscard]] Unsummed hub_dots(Input own, Input sums, void* total) const {
+    const Index size = nodes * in.hubs;
+    void* dots = gpu.scratch(samples * size);
+    multiply(gpu, {.a = {.matrix = own, .step = nodes * channels},
+                   .b = {.matrix = sums, .is_transposed = true, .step = in.hubs * channels},
+                   .out = wide(dots, in.hubs),
+                   .rows = nodes,
+                   .columns = in.hubs,
+                   .depth = channels,
+                   .items = samples,
+                   .out_step = size});
+    return {wide(dots, size), samples, size, narrow(total)};
+  }
+
+  // out = x + its sums along the given graph.
+  void propagate(Input x, Index direction, Output out) const {
+    given.gather(channels, {.x = x,
+                            .weights = narrow(in.adjacency),
+                            .is_by_number = true,
+                            .directions = direction,
+                            .addend = x,
+                            .out = out});
+  }
+};
+
+inline void plan(const EdgeMixForward& call, Launcher& gpu) {
+  const EdgeMixInputs& in = call.in;
+  const EdgeMix mix{gpu, in};
+  const Index channels = mix.channels;
+  const Input restored = narrow(call.restored, channels);
+  mix.attention.forward(wide(call.attended, channels));
+  kernel::edge_mix_restore{.x = in.attention.x,
+                           .own_mask = mix.own_mask(),
+                           .attended = call.attended,
+                           .restored = call.restored,
+                           .copy = in.adjacency == nullptr ? call.fixed : nullptr,
+                           .rows = mix.rows,
+                           .channels = channels}
+      .launch(gpu, per_item(mix.rows * channels));
+  if (in.adjacency != nullptr) mix.propagate(restored, kIncoming, narrow(call.fixed, channels));
+  kernel::edge_mix_spread{.restored = restored,
+                          .from_hubs = in.from_hubs,
+                          .sums = mix.collect(in.to_hubs, restored),
+                          .adaptive = narrow(call.adaptive, channels),
+                          .rows = mix.rows,
+                          .nodes = mix.nodes,
+                          .channels = channels,
+                          .hubs = in.hubs}
+      .launch(gpu, mix.attention.steps.per_quad(channels));
+}
+
+inline void plan(const EdgeMixBackward& call, Launcher& gpu) {
+  const EdgeMixInputs& in = call.in;
+  const EdgeMix mix{gpu, in};
+  const Index channels = mix.channels;
+  const Input restored = narrow(call.restored, channels);
+  const Input grad_fixed = narrow(call.grad_fixed, channels);
+  const Input grad_adaptive = narrow(call.grad_adaptive, channels);
+  const Input grad_sums = mix.collect(in.from_hubs, grad_adaptive);
+  const Output total = mix.new_rows();
+  const Output upstream = mix.new_rows();
+  if (in.adjacency != nullptr) mix.propagate(grad_fixed, kOutgoing, total);
+  kernel::edge_mix_upstream{.grad_restored = narrow(call.grad_restored, channels),
+                            .through_fixed = in.adjacency != nullptr ? Input(total) : grad_fixed,
+                            .grad_adaptive = grad_adaptive,
+                            .to_hubs = in.to_hubs,
+                            .grad_sums = grad_sums,
+                            .attended = wide(call.attended, channels),
+                            .total = total,
+                            .upstream = upstream,
+                            .slope = in.attention.negative_slope,
+                            .rows = mix.rows,
+                            .nodes = mix.nodes,
+                            .channels = channels,
+                            .hubs = in.hubs}
+      .launch(gpu, mix.attention.steps.per_quad(channels));
+  Sums sums = mix.attention.backward(call, upstream.buffer, {total, mix.own_mask()});
+  sums[3] = mix.hub_dots(restored, grad_sums, call.grad_to_hubs);
+  sums[4] = mix.hub_dots(grad_adaptive, mix.collect(in.to_hubs, restored), call.grad_from_hubs);
+  if (call.grad_adjacency != nullptr) {
+    sums[5] = mix.given.over_samples(
+        mix.given.dots(channels, grad_fixed, restored, /*is_by_number=*/true), call.grad_adjacency);
+  }
+  sum_parts(gpu, sums);
+}
+
+}  // namespace torch_ginar::kernels::gpu

@@ -1,0 +1,62 @@
+"""When a model runs on edges, and on which."""
+
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+from ..._checks import require_counts
+from ..._edges import Edges
+from ...graphs import checked_adjacency
+from ..tables import limits
+
+# Edges are faster from about 200 variables on, but only from here on is that worth a per cent of
+# accuracy.
+MOST_DENSE_BY_DEFAULT = 500
+DEFAULT_NEIGHBOURS = 32
+
+Neighbours = int | str | None
+
+
+def check_neighbours(neighbours: Neighbours) -> None:
+    if isinstance(neighbours, str):
+        if neighbours not in ("auto", "all"):
+            raise ValueError(f"neighbours must be 'auto', 'all' or a count, got {neighbours!r}")
+    elif neighbours is not None:
+        require_counts(neighbours=neighbours)
+
+
+def edges_per_variable(neighbours: Neighbours, variables: int) -> int | None:
+    """None for a dense model."""
+    if neighbours == "auto":
+        return DEFAULT_NEIGHBOURS if variables > MOST_DENSE_BY_DEFAULT else None
+    if neighbours is None or neighbours == "all":
+        limits.check_dense(variables)
+        return None
+    return int(neighbours)
+
+
+def default_batch_size(usual: int, variables: int) -> int:
+    """Of a model on edges: a step costs no more than one of the largest default dense model."""
+    return max(1, min(usual, usual * MOST_DENSE_BY_DEFAULT // variables))
+
+
+def in_order_of(adjacency: Any, columns: pd.Index) -> Any:
+    """A frame that names the variables is read by name, and anything else by position."""
+    names = [str(column) for column in columns]
+    if not (isinstance(adjacency, pd.DataFrame) and set(names) <= set(map(str, adjacency.columns))):
+        return adjacency
+    labelled = adjacency.rename(index=str, columns=str)
+    if not set(names) <= set(labelled.index):  # rows in the order of the columns
+        checked_adjacency(labelled, labelled.shape[1])
+        labelled = labelled.set_axis(labelled.columns)
+    return labelled.loc[names, names]
+
+
+@torch.no_grad()
+def favour_strong_edges(model: nn.Module, edges: Edges) -> None:
+    """The strongest edge starts with a score of 2, and the others in proportion."""
+    for name, scores in model.named_parameters():
+        if name.endswith("edge_scores") and len(scores) > 0:
+            scores.copy_(2 * edges.weights / edges.weights.max())
