@@ -135,7 +135,7 @@ class Checkpoint {
 
   // As the constructor takes it: [N, N], and sparse if it was saved by edges.
   [[nodiscard]] OptionalTensor adjacency() const {
-    const OptionalTensor weights = tensor("adjacency");
+    OptionalTensor weights = tensor("adjacency");
     const OptionalTensor index = tensor("adjacency_index");
     if (!weights || !index) return weights;
     const auto nodes = field<int64_t>(field<Record>(record_, "config"), "num_nodes");

@@ -38,7 +38,7 @@ at::Tensor checked_mask(std::string_view layer, const at::Tensor& mask, c10::Sym
 
 at::Tensor observed(std::string_view layer, const at::Tensor& values, const OptionalTensor& mask) {
   return mask ? checked_mask(layer, *mask, values.sym_sizes(), values.device())
-              : values == values;  // in one launch
+              : values.eq(values);  // in one launch
 }
 
 }  // namespace torch_ginar::functional

@@ -105,11 +105,11 @@ void run_modules(const std::string& input, const std::string& output) {
                                 module->decompose(x, mask).seasonal);
             });
   const torch::Tensor edges = probe.given("GinAROnEdges/layers.0.edge_index");
-  const models::GinAR on_edges(models::GinAROptions(6, 3)
-                                   .adjacency(torch::ones({6, 6}).triu())
-                                   .edge_index(edges)
-                                   .hubs(2)
-                                   .patch(3));
+  models::GinAR on_edges(models::GinAROptions(6, 3)
+                             .adjacency(torch::ones({6, 6}).triu())
+                             .edge_index(edges)
+                             .hubs(2)
+                             .patch(3));
   on_edges->to(torch::kFloat);  // which must leave the edges as integers
   probe.run("GinAROnEdges", on_edges, masked);
   TORCH_CHECK(on_edges->adjacency_index.scalar_type() == torch::kLong &&

@@ -65,7 +65,7 @@ void* Trial::statistics(Index size) {
 
 void Trial::run(const Call& call) {
   threads_were_used = false;
-  ThreadPool pool{.threads = threads_, .run = run_on_threads};
+  cpu::ThreadPool pool{.threads = threads_, .run = run_on_threads};
   if (type_ == DataType::kFloat64) pool.most_copied_bytes = 0;  // the threads share one gradient
   cpu::checked::dispatch(call, type_, pool);
   serial_calls_ += threads_were_used ? 0 : 1;

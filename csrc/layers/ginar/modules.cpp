@@ -139,7 +139,9 @@ void GinARLayerImpl::reset() {
     hub_conv = register_module("hub_conv", HubConv(HubConvOptions(nodes).hubs(options.hubs())));
     std::tie(edge_index, edge_scores) = scored_edges(*this, *edges, nodes, options.graph_size());
   } else {
-    if (options.hubs() != kDefaultHubs) TORCH_WARN("hubs has no effect without edge_index");
+    if (options.hubs() != kDefaultHubs) {
+      TORCH_WARN("hubs has no effect without edge_index");
+    }
     attention = register_module(
         "attention",
         InterpositionAttention(

@@ -60,7 +60,7 @@ class AttentionSample {
       const Vec<T> activated = leaky_relu(pair, slope);
       // A key behind a faint edge counts as scoring less, which lifts its weight if it is the top.
       const Vec<T> rank = edge < Limits<T>::kFaint ? activated - Limits<T>::kLogLift : activated;
-      tops = (edge != 0) & (pair != kMasked) ? max(rank, tops) : tops;
+      tops = ((edge != 0) & (pair != kMasked)) ? max(rank, tops) : tops;
       store(pairs + k, pair);
     });
     const T top = max_lanes(tops);
@@ -68,7 +68,7 @@ class AttentionSample {
     for_each_edges<T>(edges, [&](Index k, auto exists) {
       const Vec<T> pair = load(pairs + k);
       const Vec<T> exponent = min(splat(Limits<T>::kExponentCap), leaky_relu(pair, slope) - shift);
-      const Vec<T> exponential = exists & (pair != kMasked) ? exp(exponent) : Vec<T>{};
+      const Vec<T> exponential = (exists & (pair != kMasked)) ? exp(exponent) : Vec<T>{};
       store(exponentials + k, exponential);
       store(shares + k, exists ? load(graph + k) * exponential : Vec<T>{});
     });
