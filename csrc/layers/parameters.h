@@ -55,6 +55,16 @@ inline std::pair<at::Tensor, at::Tensor> scored_edges(torch::nn::Module& owner,
           owner.register_parameter("edge_scores", torch::zeros({edge_index.size(1)}))};
 }
 
+// Module::to, after which the module's own int64 buffers get their values back.
+void cast_but_for_indices(torch::nn::Module& module, const auto&... arguments) {
+  std::vector<std::pair<at::Tensor, at::Tensor>> kept;
+  for (const at::Tensor& buffer : module.buffers(/*recurse=*/false)) {
+    if (buffer.scalar_type() == at::kLong) kept.emplace_back(buffer, buffer.detach());
+  }
+  module.Module::to(arguments...);
+  for (const auto& [buffer, before] : kept) buffer.set_data(before.to(buffer.device()));
+}
+
 inline void init_graph_embedding(const at::Tensor& embedding) {
   if (!embedding.defined()) return;
   torch::nn::init::normal_(embedding, 0, 1 / std::sqrt(static_cast<double>(embedding.size(1))));

@@ -42,7 +42,7 @@ class _WithKnownTranspose(torch.autograd.Function):
     def forward(
         context: Any, x: Tensor, values: Tensor, transposed: Tensor, *parts: Tensor
     ) -> Tensor:
-        context.save_for_backward(x if context.needs_input_grad[1] else None, transposed, *parts)
+        context.save_for_backward(x if values.requires_grad else None, transposed, *parts)
         return _sparse_product(x, *parts[:2], values)
 
     @staticmethod

@@ -7,12 +7,16 @@
 
 namespace torch_ginar::models {
 
-class GinARImpl : public nn::ModuleWithEdges<GinARImpl> {
+class GinARImpl : public torch::nn::Cloneable<GinARImpl> {
  public:
   explicit GinARImpl(GinAROptions given);
   GinARImpl(int64_t num_nodes, int64_t horizon) : GinARImpl(GinAROptions(num_nodes, horizon)) {}
   void reset() override;
   void reset_parameters();
+  // Module's own would cast the edge lists too.
+  void to(torch::Device device, torch::Dtype dtype, bool non_blocking = false) override;
+  void to(torch::Dtype dtype, bool non_blocking = false) override;
+  using Module::to;
 
   // x [B, T, N] or [B, T, N, in_channels], mask [B, T, N] -> [B, horizon, N]
   [[nodiscard]] at::Tensor forward(const at::Tensor& x, const OptionalTensor& mask = {});
@@ -26,7 +30,8 @@ class GinARImpl : public nn::ModuleWithEdges<GinARImpl> {
   at::Tensor input_weight, embedding, hidden_weight, hidden_bias, output_weight, output_bias;
   // Buffers, undefined without a graph. On edges they are [E] and [2, E], and otherwise the first
   // alone is there, as [N, N].
-  at::Tensor adjacency, adjacency_index;
+  at::Tensor adjacency;
+  at::Tensor adjacency_index;
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())})

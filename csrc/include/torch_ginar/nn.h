@@ -10,31 +10,6 @@
 
 namespace torch_ginar::nn {
 
-// torch::nn::Module::to casts every buffer to the new dtype, which would spoil an edge list.
-template <class Derived>
-// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): as Cloneable itself.
-class ModuleWithEdges : public torch::nn::Cloneable<Derived> {
- public:
-  void to(torch::Device device, torch::Dtype dtype, bool non_blocking = false) override {
-    keeping_indices([&] { torch::nn::Module::to(device, dtype, non_blocking); });
-  }
-  void to(torch::Dtype dtype, bool non_blocking = false) override {
-    keeping_indices([&] { torch::nn::Module::to(dtype, non_blocking); });
-  }
-  using torch::nn::Module::to;
-
- private:
-  template <class Cast>
-  void keeping_indices(const Cast& cast) {
-    std::vector<std::pair<at::Tensor, at::Tensor>> kept;
-    for (const at::Tensor& buffer : this->buffers(/*recurse=*/false)) {
-      if (buffer.scalar_type() == at::kLong) kept.emplace_back(buffer, buffer.detach());
-    }
-    cast();
-    for (const auto& [buffer, before] : kept) buffer.set_data(before.to(buffer.device()));
-  }
-};
-
 class LocalSoftMaxImpl : public torch::nn::Cloneable<LocalSoftMaxImpl> {
  public:
   explicit LocalSoftMaxImpl(const LocalSoftMaxOptions& given = {});
@@ -131,11 +106,15 @@ class HubConvImpl : public torch::nn::Cloneable<HubConvImpl> {
 };
 TORCH_MODULE(HubConv);
 
-class GinARLayerImpl : public ModuleWithEdges<GinARLayerImpl> {
+class GinARLayerImpl : public torch::nn::Cloneable<GinARLayerImpl> {
  public:
   explicit GinARLayerImpl(GinARLayerOptions given);
   void reset() override;
   void reset_parameters();
+  // Module's own would cast the edge lists too.
+  void to(torch::Device device, torch::Dtype dtype, bool non_blocking = false) override;
+  void to(torch::Dtype dtype, bool non_blocking = false) override;
+  using Module::to;
   // x [B, T, N, C], mask [B, T, N], state [B, N, C], adjacency [N, N] -> (hidden, state)
   [[nodiscard]] std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& x,
                                                            const OptionalTensor& mask = {},
@@ -163,11 +142,15 @@ class GinARLayerImpl : public ModuleWithEdges<GinARLayerImpl> {
 };
 TORCH_MODULE(GinARLayer);
 
-class SCNNLayerImpl : public ModuleWithEdges<SCNNLayerImpl> {
+class SCNNLayerImpl : public torch::nn::Cloneable<SCNNLayerImpl> {
  public:
   explicit SCNNLayerImpl(const SCNNLayerOptions& given);
   void reset() override;
   void reset_parameters();
+  // Module's own would cast the edge lists too.
+  void to(torch::Device device, torch::Dtype dtype, bool non_blocking = false) override;
+  void to(torch::Dtype dtype, bool non_blocking = false) override;
+  using Module::to;
   // x [B, T, N, C], mask [B, T, N] -> (history [B, T, N, C], future [B, horizon, N, C])
   [[nodiscard]] std::tuple<at::Tensor, at::Tensor> forward(const at::Tensor& x,
                                                            const OptionalTensor& mask = {},

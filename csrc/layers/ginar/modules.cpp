@@ -158,6 +158,14 @@ void GinARLayerImpl::reset() {
   reset_parameters();
 }
 
+void GinARLayerImpl::to(torch::Device device, torch::Dtype dtype, bool non_blocking) {
+  cast_but_for_indices(*this, device, dtype, non_blocking);
+}
+
+void GinARLayerImpl::to(torch::Dtype dtype, bool non_blocking) {
+  cast_but_for_indices(*this, dtype, non_blocking);
+}
+
 void GinARLayerImpl::reset_parameters() {
   attention->reset_parameters();
   if (edge_index.defined()) {
@@ -265,6 +273,14 @@ void GinARImpl::reset() {
     if (index) adjacency_index = register_buffer("adjacency_index", index->cpu());
   }
   reset_parameters();
+}
+
+void GinARImpl::to(torch::Device device, torch::Dtype dtype, bool non_blocking) {
+  nn::cast_but_for_indices(*this, device, dtype, non_blocking);
+}
+
+void GinARImpl::to(torch::Dtype dtype, bool non_blocking) {
+  nn::cast_but_for_indices(*this, dtype, non_blocking);
 }
 
 void GinARImpl::reset_parameters() {

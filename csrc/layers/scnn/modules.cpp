@@ -48,6 +48,14 @@ void SCNNLayerImpl::reset() {
   reset_parameters();
 }
 
+void SCNNLayerImpl::to(torch::Device device, torch::Dtype dtype, bool non_blocking) {
+  cast_but_for_indices(*this, device, dtype, non_blocking);
+}
+
+void SCNNLayerImpl::to(torch::Dtype dtype, bool non_blocking) {
+  cast_but_for_indices(*this, dtype, non_blocking);
+}
+
 void SCNNLayerImpl::reset_parameters() {
   init_graph_embedding(embedding);
   if (edge_scores.defined()) torch::nn::init::zeros_(edge_scores);
