@@ -25,8 +25,8 @@ HISTORY_DAYS = 28
 
 def _forecaster(model: str, task: Task, **options: Any) -> Forecaster:
     shape = task.shape
-    if model == "scnn":
-        options |= {"cycle": shape.cycle}
+    # The baselines are dense, and take one step at a time.
+    options |= {"neighbours": "all"} | ({"cycle": shape.cycle} if model == "scnn" else {"patch": 1})
     return Forecaster(
         model,
         shape.steps,

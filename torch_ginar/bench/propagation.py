@@ -76,7 +76,8 @@ class Propagation:
         self.matrix = matrix
         edges = Edges.of_matrix(matrix)
         self.product = LearnedPropagation(edges.index, edges.nodes)
-        self.weights = (edges.weights, edges.weights[self.product.by_source])
+        # A copy, since torch.compile fails on a view of a sparse tensor.
+        self.weights = (edges.weights.clone(), edges.weights[self.product.by_source])
         self.method = "sparse" if matrix.is_sparse else "dense"
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -22,7 +22,8 @@ EPOCHS = 3  # of about 300 steps
 
 @functools.cache
 def _forecaster(model: str, steps: int, channels: int, horizon: int) -> Forecaster:
-    options: dict[str, Any] = {"cycle": Shape(steps=steps).cycle} if model == "scnn" else {}
+    cycle = Shape(steps=steps).cycle
+    options: dict[str, Any] = {"cycle": cycle} if model == "scnn" else {"patch": 1}
     forecaster = Forecaster(
         model,
         steps,
