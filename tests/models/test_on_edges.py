@@ -12,7 +12,7 @@ from modules import EDGES, outputs_and_gradients
 from tools import run_python
 
 from torch_ginar import _edges, graphs, nn
-from torch_ginar.bench import plain_edges, plain_models, plain_ops
+from torch_ginar.bench import plain_edges, plain_ops
 from torch_ginar.models import SCNN, GinAR
 
 
@@ -39,7 +39,7 @@ def test_ginar_matches_the_plain_model(target):
     model = GinAR(13, 4, adjacency=adjacency, edge_index=random_edges(13), dtype=torch.float64)
     model, x = scrambled(model).to(target.device), with_gaps(3, 5, 13, 1).to(target.device)
     fixed = plain_ops.propagation_matrix(adjacency).to(target.device).matmul
-    plain = plain_models.ginar_around(partial(plain_edges.ginar_mix, fixed), model, x)
+    plain = plain_edges.ginar(model, fixed, x)
     assert_same_both_ways(model, model(x), plain)
 
 

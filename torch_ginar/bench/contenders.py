@@ -51,6 +51,8 @@ def baselines(work: Workload, options: Options) -> Iterator[Contender]:
     if "eager" in options.baselines:
         for name, function in work.baselines.items():
             yield contender(f"{name}, eager", function, False)
+    if options.device.type == "cpu" and not work.compiles_on_cpu:
+        return
     flex = {"flex": work.flex} if work.flex and "flex" in options.baselines else {}
     for name, function in (flex | work.baselines).items():
         compile_with = partial(torch.compile, function, dynamic=False, fullgraph=True)

@@ -35,6 +35,7 @@ def _workload(
         multiply_adds=products * items,
         constants=[random_edges(shape.nodes)],
         baseline_items=4 * products * items,
+        compiles_on_cpu=False,
     )
 
 
@@ -93,17 +94,17 @@ def ginar(task: Task) -> Workload:
     )
     x = model_workloads.half_hidden(torch.randn(shape.batch, shape.steps, shape.nodes, 3))
     fixed = Propagation(task.placed(plain_ops.propagation_matrix(adjacency)))
-    mix = partial(plain_edges.ginar_mix, fixed)
     edge_items = shape.rows * EDGES_EACH * shape.channels
     hub_products = 2 * model.hubs * shape.rows * shape.channels
     return Workload(
         [],
         model,
-        {"gathered": partial(plain_models.ginar_around, mix, model)},
+        {"gathered": partial(plain_edges.ginar, model, fixed)},
         model,
         2 * (edge_items + hub_products) + 14 * shape.rows * shape.channels**2,
         [x],
         baseline_items=6 * edge_items + 70 * shape.rows * shape.channels,
+        compiles_on_cpu=False,
     )
 
 

@@ -3,13 +3,14 @@
 They put the variables first, so that each edge moves one long contiguous row.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from . import plain_models, plain_ops
 from .propagation import LearnedPropagation
 
 
@@ -28,21 +29,21 @@ def _softmax_mean(scores: Tensor, weights: Tensor | float, values: Tensor, edges
     return mixed / _summed(shares, edges[1], len(values)).clamp_min(torch.finfo(shares.dtype).tiny)
 
 
-def attention(
-    x: Tensor,
-    weight: Tensor,
-    score: Tensor,
-    graph: Tensor,
-    edges: Tensor,
-    *,
-    mask: Tensor | None = None,
+def _attend(
+    rows: Tensor, parameters: Sequence[Tensor], edges: Tensor, seen: Tensor | None = None
 ) -> Tensor:
-    h = F.linear(_by_node(x if mask is None else x.where(mask[..., None], 0)), weight)
+    """rows [N, B, T, C], seen [N, B, T, 1]"""
+    weight, score, graph = parameters
+    h = F.linear(rows if seen is None else rows.where(seen, 0), weight)
     query, key = F.linear(h, score).chunk(2, -1)
-    if mask is not None:
-        key = key.masked_fill(~_by_node(mask[..., None]), -torch.inf)
+    if seen is not None:
+        key = key.masked_fill(~seen, -torch.inf)
     scores = F.leaky_relu(query.index_select(0, edges[1]) + key.index_select(0, edges[0]))
-    return F.leaky_relu(_softmax_mean(scores, graph.view(-1, 1, 1, 1), h, edges)).movedim(0, -2)
+    return F.leaky_relu(_softmax_mean(scores, graph.view(-1, 1, 1, 1), h, edges))
+
+
+def attention(x: Tensor, weight: Tensor, score: Tensor, graph: Tensor, edges: Tensor) -> Tensor:
+    return _attend(_by_node(x), (weight, score, graph), edges).movedim(0, -2)
 
 
 def graph_conv(x: Tensor, embedding: Tensor, edges: Tensor) -> Tensor:
@@ -64,13 +65,22 @@ def spatial_norm(x: Tensor, weights: Tensor, edges: Tensor) -> tuple[Tensor, ...
     return (x - mean) / std, mean, std
 
 
-def ginar_mix(
-    fixed: Callable[[Tensor], Tensor], layer: Any, x: Tensor, mask: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    weight, score = layer.attention.parameters()
-    x = x + attention(x, weight, score, layer.edge_scores.exp(), layer.edge_index, mask=mask)
-    to_hubs, from_hubs = layer.hub_conv.parameters()
-    return x, fixed(x), x + from_hubs.softmax(1) @ (to_hubs.softmax(0).T @ x)
+def ginar(model: Any, fixed: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """The variables stay first throughout, and `fixed` multiplies [N, columns]."""
+    features, seen = plain_models.ginar_features(_by_node(x))
+    x = F.linear(features, model.input_weight) + model.embedding[:, None, None]
+    last = []
+    for index, layer in enumerate(model.layers):
+        parameters = (*layer.attention.parameters(), layer.edge_scores.exp())
+        x = x + _attend(x, parameters, layer.edge_index, seen[..., None] if index == 0 else None)
+        to_hubs, from_hubs = layer.hub_conv.parameters()
+        flat = x.flatten(1)
+        mixed = (flat, fixed(flat), flat + from_hubs.softmax(1) @ (to_hubs.softmax(0).T @ flat))
+        restored, propagated, adaptive = (each.reshape(-1, *x.shape[2:]) for each in mixed)
+        cell = (layer.weight, layer.bias, layer.norm_weight, layer.norm_bias)
+        x = plain_ops.ginar_cell(restored, propagated, adaptive, *cell)[0].view_as(x)
+        last.append(x[:, :, -1])
+    return plain_models.ginar_head(model, last).permute(1, 2, 0)
 
 
 def scnn_averages(product: LearnedPropagation, layer: Any, x: Tensor) -> Tensor:

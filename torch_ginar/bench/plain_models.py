@@ -19,31 +19,30 @@ def ginar(
     x: Tensor,
     **formulation: Callable[..., Tensor],
 ) -> Tensor:
-    def mix(layer: Any, x: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        conv = layer.graph_conv
-        inputs = [x, *layer.attention.parameters()]  # weight, score, source and target
-        inputs += [conv.weight, F.linear(conv.embedding, conv.embedding_weight, conv.bias)]
-        return plain_ops.ginar_mix(propagate, inputs, mask, **formulation)
-
-    return ginar_around(mix, model, x)
-
-
-def ginar_around(
-    mix: Callable[..., tuple[Tensor, Tensor, Tensor]], model: Any, x: Tensor
-) -> Tensor:
     """x [B, T, N, in_channels], with NaN in channel 0 where a value is missing."""
-    seen = ~x[..., 0].isnan()
-    features = torch.cat([x[..., :1].nan_to_num(0), seen[..., None], x[..., 1:]], -1)
+    features, seen = ginar_features(x)
     x = F.linear(features, model.input_weight) + model.embedding
     last = []
     for index, layer in enumerate(model.layers):
-        mixed = mix(layer, x, seen if index == 0 else None)
+        attention, conv = layer.attention, layer.graph_conv
+        inputs = [x, *attention.parameters()]  # weight, score, source and target
+        inputs += [conv.weight, F.linear(conv.embedding, conv.embedding_weight, conv.bias)]
+        mixed = plain_ops.ginar_mix(propagate, inputs, seen if index == 0 else None, **formulation)
         x, _ = plain_ops.ginar_cell(
             *mixed, layer.weight, layer.bias, layer.norm_weight, layer.norm_bias
         )
         last.append(x[:, -1])
+    return ginar_head(model, last).transpose(1, 2)
+
+
+def ginar_features(x: Tensor) -> tuple[Tensor, Tensor]:
+    seen = ~x[..., 0].isnan()
+    return torch.cat([x[..., :1].nan_to_num(0), seen[..., None], x[..., 1:]], -1), seen
+
+
+def ginar_head(model: Any, last: list[Tensor]) -> Tensor:
     hidden = F.linear(torch.cat(last, -1), model.hidden_weight, model.hidden_bias).relu()
-    return F.linear(hidden, model.output_weight, model.output_bias).transpose(1, 2)
+    return F.linear(hidden, model.output_weight, model.output_bias)
 
 
 def scnn_layer(layer: Any, x: Tensor, averages: Averages | None = None) -> tuple[Tensor, Tensor]:

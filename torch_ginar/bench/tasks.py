@@ -92,6 +92,8 @@ class Workload:
     baseline_items: int = 0
     # The formulation with FlexAttention, which runs only compiled and on CUDA.
     flex: Function | None = None
+    # Torch 2.13 compiles the backward pass of gathered products into CPU code that crashes.
+    compiles_on_cpu: bool = True
     # Lets the baselines pick their fastest method, and says which it was.
     tune_baselines: Callable[[], str] | None = None
     # For whole calls such as `fit`, which differentiate for themselves: `loop(baseline)` does the

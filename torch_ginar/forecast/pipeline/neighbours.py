@@ -11,8 +11,8 @@ from ..._edges import Edges
 from ...graphs import checked_adjacency
 from ..tables import limits
 
-# Edges are faster from about 200 variables on, but only from here on is that worth a per cent of
-# accuracy.
+# Edges can cost a little accuracy when nearly all variables are silent, so they wait until the dense
+# model's time, which grows with the square, matters.
 MOST_DENSE_BY_DEFAULT = 500
 DEFAULT_NEIGHBOURS = 32
 
