@@ -11,8 +11,8 @@ from ..._edges import Edges
 from ...graphs import checked_adjacency
 from ..tables import limits
 
-# Edges can cost a little accuracy when nearly all variables are silent, so they wait until the dense
-# model's time, which grows with the square, matters.
+# Edges can cost a little accuracy when nearly all variables are silent, so they wait until the
+# dense model's time, which grows with the square, matters.
 MOST_DENSE_BY_DEFAULT = 500
 DEFAULT_NEIGHBOURS = 32
 
