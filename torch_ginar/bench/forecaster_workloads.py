@@ -25,19 +25,16 @@ HISTORY_DAYS = 28
 
 def _forecaster(model: str, task: Task, **options: Any) -> Forecaster:
     shape = task.shape
-    # The baselines are dense, and take one step at a time.
-    options |= {"neighbours": "all"} | ({"cycle": shape.cycle} if model == "scnn" else {"patch": 1})
     return Forecaster(
         model,
         shape.steps,
         SCNN_HORIZON if model == "scnn" else GINAR_HORIZON,
         epochs=1,
         batch_size=shape.batch,
-        changes=False,
         device=task.device,
         progress=False,
-        channels=shape.channels,
         dtype=task.dtype,
+        **shape.forecaster_options(model),
         **options,
     )
 

@@ -49,6 +49,11 @@ class Shape:
         exact = (cycle for cycle in range(2, 25) if self.steps % cycle == 0 and cycle < self.steps)
         return max(exact, default=1)
 
+    def forecaster_options(self, model: str) -> dict[str, Any]:
+        """For the model that the baselines compute: dense, on levels, one step at a time."""
+        own = {"cycle": self.cycle} if model == "scnn" else {"patch": 1}
+        return {"channels": self.channels, "neighbours": "all", "changes": False, **own}
+
     @property
     def rows(self) -> int:
         return self.batch * self.steps * self.nodes

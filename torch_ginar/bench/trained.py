@@ -6,7 +6,6 @@ gets its shared weights, and each variable the vectors of the nearest sensor tha
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,19 +21,15 @@ EPOCHS = 3  # of about 300 steps
 
 @functools.cache
 def _forecaster(model: str, steps: int, channels: int, horizon: int) -> Forecaster:
-    cycle = Shape(steps=steps).cycle
-    options: dict[str, Any] = {"cycle": cycle} if model == "scnn" else {"patch": 1}
     forecaster = Forecaster(
         model,
         steps,
         horizon,
         epochs=EPOCHS,
         batch_size=8,
-        changes=False,
         backend="cpu",
         progress=False,
-        channels=channels,
-        **options,
+        **Shape(steps=steps, channels=channels).forecaster_options(model),
     )
     return forecaster.fit(sensor_network(SENSORS, days=28 + steps // 96), validation=0)
 
