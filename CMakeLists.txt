@@ -45,7 +45,7 @@ set_target_properties(torch_ginar PROPERTIES UNITY_BUILD ${TORCH_GINAR_UNITY} UN
 set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP operators)
 list(FILTER torch_sources INCLUDE REGEX "csrc/layers/")
 set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP layers)
-list(FILTER torch_sources INCLUDE REGEX "(modules|checkpoint)\\.cpp$")
+list(FILTER torch_sources INCLUDE REGEX "(modules|saving/.*)\\.cpp$")
 set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP modules)
 target_compile_options(torch_ginar PRIVATE $<$<CONFIG:Release>:-O2>)
 target_include_directories(torch_ginar PUBLIC

@@ -1,8 +1,6 @@
 """The checkpoint format that C++ shares; docs/checkpoints.md describes it."""
 
 import io
-import os
-import secrets
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,14 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
+from torch.utils.serialization import config
 
 from ._edges import Edges
+from ._files import AnyPath as AnyPath
+from ._files import replace_file as replace_file  # release 0.1.0 had both here
 from .models import SCNN, GinAR
 
 FORMAT = "torch_ginar"
-VERSION = 2
+VERSION = 3
 
-AnyPath = str | os.PathLike[str]
 Record = dict[str, Any]
 
 _MODELS: dict[str, type[GinAR] | type[SCNN]] = {"GinAR": GinAR, "SCNN": SCNN}
@@ -71,17 +72,17 @@ def plain_tensors(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
 
 def model_from_record(record: Record, path: AnyPath) -> GinAR | SCNN:
     with blaming(path):
-        tensors, config = record["tensors"], dict(record["config"])
-        if config["layers"] > len(tensors):
+        tensors, options = record["tensors"], dict(record["config"])
+        if options["layers"] > len(tensors):
             raise ValueError("it has too few tensors")
-        config["edge_index"] = tensors.get("layers.0.edge_index")
+        options["edge_index"] = tensors.get("layers.0.edge_index")
         if "adjacency_index" in tensors:
-            given = Edges(tensors["adjacency_index"], tensors["adjacency"], config["num_nodes"])
-            config["adjacency"] = given.as_matrix()
+            given = Edges(tensors["adjacency_index"], tensors["adjacency"], options["num_nodes"])
+            options["adjacency"] = given.as_matrix()
         elif "adjacency" in tensors:
-            config["adjacency"] = tensors["adjacency"]
+            options["adjacency"] = tensors["adjacency"]
         # On the meta device, a wrong size in the file allocates nothing.
-        model = _MODELS[record["model"]](**config, device="meta")
+        model = _MODELS[record["model"]](**options, device="meta")
         for name, expected in model.state_dict().items():
             if tensors[name].shape != expected.shape:
                 raise CheckpointError(
@@ -101,46 +102,37 @@ def blaming(path: AnyPath) -> Iterator[None]:
         raise
     except KeyError as error:
         raise CheckpointError(f"{path} is damaged: {error} is missing or unknown") from None
-    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+    except (
+        ArithmeticError,
+        AttributeError,
+        IndexError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise CheckpointError(f"{path} is damaged: {' '.join(str(error).split())}") from None
 
 
 def write_record(record: Record, path: AnyPath) -> None:
     content = io.BytesIO()
-    torch.save(record, content)
+    with config.patch({"save.compute_crc32": True}):  # type: ignore[attr-defined]
+        torch.save(record, content)
     replace_file(path, content.getvalue())
-
-
-def replace_file(path: AnyPath, content: bytes) -> None:
-    """Writes beside `path` and renames, so that it holds either the old or the new content."""
-    target = Path(path).resolve()
-    partial = target.with_name(f"{target.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def read_record(path: AnyPath) -> Record:
     foreign = CheckpointError(f"{path} is not a torch_ginar checkpoint")
     with Path(path).open("rb") as file:
         begun = b"PK\3\4".startswith(file.read(4))
-        if not zipfile.is_zipfile(file):
-            raise CheckpointError(f"{path} is truncated") if begun else foreign
         try:
-            corrupt = zipfile.ZipFile(file).testzip()
-            file.seek(0)
-            record = None if corrupt else torch.load(file, map_location="cpu", weights_only=True)
+            if not zipfile.is_zipfile(file):
+                raise CheckpointError(f"{path} is truncated") if begun else foreign
+            content = _verified(zipfile.ZipFile(file), path)
+            record = torch.load(content, map_location="cpu", weights_only=True, mmap=False)
+        except CheckpointError:
+            raise
         except Exception:  # whatever a stranger's archive makes the readers raise
             raise foreign from None
-    if corrupt:
-        raise CheckpointError(f"{path} is damaged: the checksum of {corrupt} is wrong")
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise foreign
     with blaming(path):
@@ -149,4 +141,29 @@ def read_record(path: AnyPath) -> Record:
                 f"{path} has the newer format version {record['version']}; this release reads up "
                 f"to {VERSION}. Upgrade torch_ginar"
             )
+        for tensor in (leaf for leaf in tree_leaves(record) if isinstance(leaf, torch.Tensor)):
+            if tensor.nbytes > tensor.untyped_storage().nbytes():
+                raise ValueError("a tensor is larger than the data that are stored for it")
     return record
+
+
+def _verified(archive: zipfile.ZipFile, path: AnyPath) -> io.BytesIO:
+    """A fresh archive of the checked contents, since torch trusts unchecked fields."""
+    members, content = archive.infolist(), io.BytesIO()
+    if not any(member.filename.endswith("/data.pkl") for member in members):
+        raise ValueError("torch did not write it")
+    if sum(member.file_size for member in members) > Path(path).stat().st_size:
+        raise CheckpointError(f"{path} is damaged: its contents would be larger than the file")
+    has_checksums = any(member.CRC for member in members)  # torch can be told to leave them out
+    with zipfile.ZipFile(content, "w") as fresh:
+        for member in members:
+            if not has_checksums:
+                del member.CRC
+            try:
+                fresh.writestr(member.filename, archive.read(member))
+            except zipfile.BadZipFile:
+                raise CheckpointError(
+                    f"{path} is damaged: the checksum of {member.filename} is wrong"
+                ) from None
+    content.seek(0)
+    return content

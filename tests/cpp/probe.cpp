@@ -1,6 +1,7 @@
 // The C++ side of tests/integration/test_cpp.py.
 //   probe modules IN OUT            runs every module on the weights and inputs in IN
 //   probe copy GinAR|SCNN IN OUT    loads a checkpoint and saves it again
+//   probe flip IN OUT               counts the single flipped bits that change a GinAR unnoticed
 #include <torch/nn/modules/container/sequential.h>
 #include <torch/serialize.h>
 #include <torch_ginar/torch_ginar.h>
@@ -119,6 +120,25 @@ void run_modules(const std::string& input, const std::string& output) {
   probe.write(output);
 }
 
+// It flips one bit of each byte, in turn.
+int unnoticed_flips(const std::string& input, const std::string& scratch) {
+  std::ifstream file(input, std::ios::binary);
+  const std::string good{std::istreambuf_iterator<char>(file), {}};
+  const auto expected = torch_ginar::load_ginar(input)->parameters();
+  int count = 0;
+  for (size_t place = 0; place < good.size(); ++place) {
+    std::string bad = good;
+    bad[place] = static_cast<char>(bad[place] ^ (1 << (place * 5 % 8)));
+    std::ofstream(scratch, std::ios::binary) << bad;
+    try {
+      const auto found = torch_ginar::load_ginar(scratch)->parameters();
+      count += static_cast<int>(!std::ranges::equal(found, expected, at::equal));
+    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right
+    }
+  }
+  return count;
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
@@ -126,6 +146,8 @@ int main(int count, char** arguments) {
     const std::vector<std::string> words(arguments, arguments + count);
     if (words.at(1) == "modules") {
       run_modules(words.at(2), words.at(3));
+    } else if (words.at(1) == "flip") {
+      std::cout << unnoticed_flips(words.at(2), words.at(3)) << '\n';
     } else if (words.at(2).starts_with("GinAR")) {
       torch_ginar::save(torch_ginar::load_ginar(words.at(3)), words.at(4));
     } else {

@@ -1,11 +1,14 @@
+import contextlib
 import os
 import re
+import zipfile
 
 import pytest
 import torch
-from broken_files import BROKEN
+from broken_files import BROKEN, smallest_checkpoint
 from modules import MODULES, inputs
 from tools import ROOT
+from torch.utils.serialization import config
 
 import torch_ginar
 
@@ -37,6 +40,40 @@ def test_a_flipped_bit_is_noticed(tmp_path):
     (tmp_path / "model").write_bytes(content)
     with pytest.raises(torch_ginar.CheckpointError, match="checksum"):
         torch_ginar.load(tmp_path / "model")
+
+
+def test_a_flipped_bit_in_the_list_of_contents_is_refused_or_harmless(tmp_path):
+    expected = smallest_checkpoint(tmp_path / "model").state_dict()
+    good = (tmp_path / "model").read_bytes()
+    entry = good.rindex(b"archive/data/1P") - 46
+    for place in [*range(entry, entry + 60), *range(len(good) - 98, len(good))]:
+        for bit in (0, 4, 7):
+            bad = bytearray(good)
+            bad[place] ^= 1 << bit
+            (tmp_path / "bad").write_bytes(bad)
+            with contextlib.suppress(torch_ginar.CheckpointError):
+                found = torch_ginar.load(tmp_path / "bad").state_dict()
+                torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def test_torchs_settings_for_saving_and_loading_change_nothing(tmp_path):
+    with config.patch({"save.compute_crc32": False, "load.mmap": True}):
+        model = smallest_checkpoint(tmp_path / "model")
+        torch.save(torch.load(tmp_path / "model"), tmp_path / "unchecked")
+        for name in ("model", "unchecked"):
+            assert torch_ginar.load(tmp_path / name).embedding.equal(model.embedding)
+    assert zipfile.ZipFile(tmp_path / "model").testzip() is None
+
+
+def test_saving_keeps_the_mode_and_writes_into_a_pipe(tmp_path):
+    (tmp_path / "model").touch(0o600)
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    for name in ("model", "pipe"):
+        smallest_checkpoint(tmp_path / name)
+    assert (tmp_path / "model").stat().st_mode & 0o777 == 0o600
+    assert os.read(reader, 2) == b"PK"
+    os.close(reader)
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):

@@ -1,8 +1,10 @@
 """The C++ modules and checkpoints against their Python twins."""
 
+import os
+
 import pytest
 import torch
-from broken_files import BROKEN
+from broken_files import BROKEN, smallest_checkpoint
 from cases import assert_near
 from modules import MODULES, inputs, outputs_and_gradients
 from tools import ROOT, build_project, run
@@ -96,6 +98,23 @@ def test_broken_files_are_explained(probe, tmp_path, fault):
     spoil(tmp_path / "model")
     assert message in run(probe, "copy", "GinAR", tmp_path / "model", tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_flipped_bit_is_refused_or_harmless(probe, tmp_path):
+    smallest_checkpoint(tmp_path / "model")
+    assert run(probe, "flip", tmp_path / "model", tmp_path / "bad").strip() == "0"
+
+
+def test_saving_keeps_the_mode_and_writes_into_a_pipe(probe, tmp_path):
+    smallest_checkpoint(tmp_path / "model")
+    (tmp_path / "model").chmod(0o600)
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    for name in ("model", "pipe"):
+        assert run(probe, "copy", "GinAR", tmp_path / "model", tmp_path / name) == ""
+    assert (tmp_path / "model").stat().st_mode & 0o777 == 0o600
+    assert os.read(reader, 2) == b"PK"
+    os.close(reader)
 
 
 def test_a_failed_save_leaves_the_earlier_file(probe, tmp_path):

@@ -3,11 +3,8 @@
 #include <caffe2/serialize/inline_container.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 #include <torch/csrc/jit/serialization/pickler.h>
-#include <unistd.h>
 
-#include <cstdio>
-#include <fstream>
-#include <random>
+#include "csrc/layers/saving/archive.h"
 
 namespace torch_ginar {
 namespace {
@@ -16,7 +13,7 @@ namespace fs = std::filesystem;
 using Record = c10::impl::GenericDict;
 
 constexpr const char* kFormat = "torch_ginar";
-constexpr int64_t kVersion = 2;
+constexpr int64_t kVersion = 3;
 
 Record empty_record() { return Record(c10::StringType::get(), c10::AnyType::get()); }
 
@@ -80,22 +77,6 @@ std::string archived(const Record& record) {
   return bytes;
 }
 
-void replace_file(const fs::path& path, const std::string& bytes) {
-  const fs::path partial =
-      path.string() + "." + std::to_string(std::random_device()()) + ".partial";
-  std::error_code error;
-  std::FILE* file = std::fopen(partial.c_str(), "wbx");
-  if (file == nullptr || std::fwrite(bytes.data(), 1, bytes.size(), file) != bytes.size() ||
-      std::fflush(file) != 0 || fsync(fileno(file)) != 0) {
-    error.assign(errno, std::generic_category());
-  }
-  if (file != nullptr) std::ignore = std::fclose(file);
-  if (!error) fs::rename(partial, path, error);
-  std::error_code ignored;
-  fs::remove(partial, ignored);
-  TORCH_CHECK(!error, "cannot save ", path, ": ", error.message());
-}
-
 template <class Model>
 void save_model(const Model& model, const char* kind, const fs::path& path) {
   Record config = empty_record();
@@ -112,7 +93,7 @@ void save_model(const Model& model, const char* kind, const fs::path& path) {
   record.insert("model", kind);
   record.insert("config", config);
   record.insert("tensors", tensors);
-  replace_file(path, archived(record));
+  saving::replace_file(path, archived(record));
 }
 
 class Checkpoint {
@@ -126,6 +107,14 @@ class Checkpoint {
                 "; this release reads up to ", kVersion, ". Upgrade torch_ginar");
     const auto saved_kind = field<std::string>(record_, "model");
     TORCH_CHECK(saved_kind == kind, path_, " holds a ", saved_kind, ", not a ", kind);
+    for (const auto& item : field<Record>(record_, "tensors")) {
+      TORCH_CHECK(item.key().isString(), path_, " is damaged: a tensor has no name");
+      const auto value =
+          field<at::Tensor>(field<Record>(record_, "tensors"), item.key().toStringRef());
+      TORCH_CHECK(value.nbytes() <= value.storage().nbytes(), path_,
+                  " is damaged: a tensor is larger than the data that are stored for it");
+      for (const int64_t size : value.sizes()) largest_size_ = std::max(largest_size_, size);
+    }
   }
 
   [[nodiscard]] OptionalTensor tensor(const std::string& name) const {
@@ -149,9 +138,11 @@ class Checkpoint {
     const auto config = field<Record>(record_, "config");
     const auto saved = field<Record>(record_, "tensors");
     options.edge_index(tensor("layers.0.edge_index"));
-    for_each_option(
-        options, field<int64_t>(record_, "version"),
-        [&]<class Value>(const char* name, Value& value) { value = field<Value>(config, name); });
+    for_each_option(options, field<int64_t>(record_, "version"),
+                    [&]<class Value>(const char* name, Value& value) {
+                      value = field<Value>(config, name);
+                      if constexpr (std::is_same_v<Value, int64_t>) check_size(name, value);
+                    });
     TORCH_CHECK(std::cmp_less_equal(options.layers(), saved.size()), path_,
                 " is damaged: it has too few tensors");
     Model model(options);
@@ -170,17 +161,17 @@ class Checkpoint {
   }
 
  private:
+  // Before a model of that size is allocated. Rows, and SCNN's variables, need size no tensor.
+  void check_size(std::string_view name, int64_t size) const {
+    const bool is_free =
+        name == "input_len" || name == "cycle" ||
+        (name == "num_nodes" && !tensor("embedding") && tensor("layers.0.edge_index"));
+    TORCH_CHECK(is_free || size <= largest_size_, path_, " has a mismatched shape: its ", name,
+                " is ", size, ", but no tensor is that large");
+  }
+
   [[nodiscard]] Record read() const {
-    std::ifstream file(path_, std::ios::binary);
-    TORCH_CHECK(file && !fs::is_directory(path_), "cannot open ", path_);
-    const std::vector<char> bytes{std::istreambuf_iterator<char>(file), {}};
-    const std::string_view text(bytes.data(), bytes.size());
-    constexpr std::string_view kZipStart = "PK\3\4";
-    constexpr size_t kZipEndBytes = 22;
-    const bool begun = text.substr(0, kZipStart.size()) == kZipStart.substr(0, text.size());
-    const bool ended = text.size() >= kZipEndBytes &&
-                       text.substr(text.size() - kZipEndBytes).starts_with("PK\5\6");
-    TORCH_CHECK(!begun || ended, path_, " is truncated");
+    const std::vector<char> bytes = saving::verified_archive(path_);
     try {
       return torch::jit::pickle_load(bytes).toGenericDict();
     } catch (const std::exception&) {
@@ -199,6 +190,7 @@ class Checkpoint {
 
   fs::path path_;
   Record record_;
+  int64_t largest_size_ = 1024;  // of any dimension; a smaller option may be unused
 };
 
 }  // namespace
