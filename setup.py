@@ -52,10 +52,12 @@ setup(
         # C++ extensions have no stable ABI across torch releases.
         f"torch=={TORCH.release}" if TORCH else SUPPORTED,
         "charset-normalizer>=3.3",
+        "h5py>=3.10",
         "matplotlib>=3.8",
         "numpy>=1.26",
+        "openpyxl>=3.1",
         "pandas>=2.2",
-        "pyarrow>=15",
+        "pyarrow>=17",
         "tqdm>=4.66",
     ],
 )

@@ -19,11 +19,13 @@ if importlib.util.find_spec("hypothesis") or os.environ.get("CI"):
         suppress_health_check=[HealthCheck.function_scoped_fixture],
     )
     settings.load_profile("seeded")
+    few_examples = settings(max_examples=6)
 else:
     st = MagicMock()
+    few_examples = pytest.mark.skip("needs hypothesis")
 
     def given(**_):
         return pytest.mark.skip("needs hypothesis")
 
 
-__all__ = ["given", "st"]
+__all__ = ["few_examples", "given", "st"]

@@ -81,7 +81,7 @@ def test_an_update_adapts_to_new_rows():
     after = forecaster.evaluate(table, hide=1)
     assert after.windows == 197
     assert after.scores["MAE"]["hidden", "model", "all"] < 0.8 * before
-    with pytest.raises(ValueError, match="no new value"):
+    with pytest.warns(UserWarning, match="no new value"):
         forecaster.update(table[:700])
 
 

@@ -132,7 +132,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, text, message, opti
         (PLAIN.replace("0.39", "1e999"), "'1e999' in column 'Zürich' at row 2"),
         (PLAIN.replace("2024-01-11", "2024-31-11"), "'2024-31-11' in column 'time' at row 2"),
         (PLAIN.replace("2024-01-11", "2024-O1-11"), "'2024-O1-11' in column 'time' at row 2"),
-        (PLAIN + "Total,1,2\n", "'Total' in column 'time' at row 7"),
+        (PLAIN.replace("2024-01-13", "Total"), "'Total' in column 'time' at row 4"),
         (PLAIN.replace("4.125", "4,125"), "row 6 has '125' in column 4"),
         (PLAIN.replace("Zürich", "001001"), "more than one column named '001001'"),
         ("time,a,b\n", "no row"),

@@ -32,6 +32,10 @@ _TRAINING: dict[str, dict[str, Any]] = {
     },
     "patch": {"type": int, "help": "ginar: rows folded into one step (default: by --input-len)"},
     "changes": {"action": _YES_OR_NO, "help": "model changes, as for prices (default: detected)"},
+    "closures": {
+        "action": _YES_OR_NO,
+        "help": "hours and days that never have rows are closed, not missing (default: yes)",
+    },
     "cycle": {"type": int, "help": "scnn: rows per cycle (default: estimated)"},
     "probabilistic": {"action": _YES_OR_NO, "help": "scnn: learn prediction intervals"},
     "regulariser": {"action": _YES_OR_NO, "help": "scnn: add the structural regulariser"},
@@ -40,19 +44,42 @@ FORECASTER_OPTIONS = list(_TRAINING)
 
 _READING: dict[str, dict[str, Any]] = {
     "time": {"metavar": "COLUMN", "help": "the column of times"},
-    "variable": {"metavar": "COLUMN", "help": "in a long table, the column of names"},
-    "field": {
-        "help": "the value column of long tables and bars (default: close), or an .npz feature"
+    "variable": {
+        "metavar": "COLUMN",
+        "action": "append",
+        "help": "in a long table, the column of names; twice for two keys",
     },
+    "field": {
+        "action": "append",
+        "help": "the values to read: a column (bars: close), or an .npz feature; repeatable",
+    },
+    "na_values": {
+        "metavar": "TEXT",
+        "action": "append",
+        "help": "a number or word that means missing, such as -9999; repeatable",
+    },
+    "freq": {"help": "the time step, such as 10min, h, B or MS; readings in one step are averaged"},
+    "timezone": {"metavar": "ZONE", "help": "such as Europe/Berlin"},
+    "transpose": {"action": _YES_OR_NO, "help": "the times run across the columns"},
+    "per_file": {"action": _YES_OR_NO, "help": "each file is another sensor"},
+    "sheet": {"metavar": "NAME", "help": "which table of an .xlsx, .h5, .npz or .zip file"},
+    "skip_rows": {"type": int, "metavar": "COUNT", "help": "lines to pass over at the top"},
+    "skip_footer": {"type": int, "metavar": "COUNT", "help": "and at the end"},
     "dayfirst": {"action": _YES_OR_NO, "help": "01/02/2024 is the first of February"},
     "decimal": {"metavar": "MARK", "choices": [".", ","], "help": "the decimal mark"},
     "separator": {"type": lambda text: text.replace("\\t", "\t")},
     "encoding": {"help": "if not UTF-8, UTF-16 or Windows-1252"},
-    "header": {"action": _YES_OR_NO, "help": "in a file without times, the first row holds names"},
+    "header": {"action": _YES_OR_NO, "help": "the first row holds names"},
     "repeats": {
         "choices": ["first", "last", "mean"],
         "help": "what to keep of repeated timestamps",
     },
+}
+
+_GRAPH: dict[str, dict[str, Any]] = {
+    "edge_values": {"choices": ["distance", "weight"], "help": "an edge list's third column"},
+    "directed": {"action": _YES_OR_NO, "help": "a listed edge runs one way (default: both)"},
+    "geographic": {"action": _YES_OR_NO, "help": "the coordinates are degrees"},
 }
 
 
@@ -61,12 +88,17 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
 
 
+class Unasked(float):
+    """A default, which a command can tell from the same number given by the user."""
+
+
 def _add_flags(
     parser: argparse.ArgumentParser, title: str, flags: dict[str, dict[str, Any]]
-) -> None:
+) -> Any:
     group = parser.add_argument_group(title)
     for name, settings in flags.items():
         group.add_argument(f"--{name.replace('_', '-')}", **settings)
+    return group
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -81,7 +113,15 @@ def build_parser() -> argparse.ArgumentParser:
             added.add_argument("saved", metavar="MODEL", type=Path)
         if files:
             added.add_argument("files", metavar="FILE", type=Path, nargs="+")
-            _add_flags(added, "reading (each is worked out unless the file is ambiguous)", _READING)
+            how = "as the model's own files were read" if model else "worked out where it is plain"
+            _add_flags(added, f"reading (default: {how})", _READING).add_argument(
+                "--no-time", dest="time", action="store_const", const=False, help="no column is one"
+            )
+            added.add_argument(
+                "--outliers",
+                choices=["drop", "keep"],
+                help="readings far outside their series' range (default: drop, with a warning)",
+            )
         added.add_argument("--device", default="cpu", help="cpu (default), cuda, cuda:1, ...")
         added.add_argument("--backend", choices=["cpu", "cuda", "opencl", "reference"])
         added.add_argument("--quiet", action="store_true", help="no progress bar")
@@ -94,9 +134,14 @@ def build_parser() -> argparse.ArgumentParser:
         "--holdout", metavar="SHARE", type=float, default=0, help="last rows to leave for evaluate"
     )
     graph = fit.add_mutually_exclusive_group()
-    graph.add_argument("--adjacency", metavar="FILE", type=Path, help="an N x N matrix")
+    graph.add_argument(
+        "--adjacency", metavar="FILE", type=Path, help="an N x N matrix, or from,to,cost rows"
+    )
     graph.add_argument("--coordinates", metavar="FILE", type=Path, help="a row per variable")
-    _add_flags(fit, "training", _TRAINING)
+    _add_flags(fit, "graph", _GRAPH)
+    _add_flags(fit, "training", _TRAINING).add_argument(
+        "--changes-of", metavar="NAME", action="append", help="model only these as changes"
+    )
 
     update = verb("update", "Train further on newly arrived rows.")
     update.add_argument("--out", metavar="MODEL", type=Path, help="default: replace MODEL")
@@ -124,7 +169,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--show", metavar="NAME", action="append", help="a variable to draw; repeatable"
     )
     forecast.add_argument(
-        "--level", type=float, default=0.9, help="of the intervals (default: 0.9)"
+        "--level", type=float, default=Unasked(0.9), help="of the intervals (default: 0.9)"
     )
 
     demo = verb(

@@ -1,12 +1,13 @@
 """The verbs. Each is a thin call of the Python API."""
 
 import argparse
+import functools
 import io
 import json
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import fields
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,27 +17,43 @@ from matplotlib.figure import Figure
 
 import torch_ginar
 
-from ..checkpoints import replace_file
+from .._files import is_stream, replace_file
 from ..forecast import plots
-from ..forecast.forecaster import Forecaster
+from ..forecast.forecaster import ConflictError, Forecaster
+from ..forecast.learning.trainer import rank_and_world
 from ..forecast.pipeline.neighbours import edges_per_variable
 from ..forecast.tables import as_csv, read_table, write_table
-from ..forecast.tables.options import ReadOptions
-from ..forecast.tables.reshape import listed
-from .arguments import FORECASTER_OPTIONS, build_parser
+from ..forecast.tables.graph_files import read_coordinates, read_graph
+from ..forecast.tables.labelled_graph import LabelledGraph
+from ..forecast.tables.names import listed
+from ..forecast.tables.options import OPTION_NAMES
+from .arguments import FORECASTER_OPTIONS, Unasked, build_parser
 from .demo import run_demo
+from .outputs import check_outputs, unfinished_path
 
 INTERRUPTED = 130
 
 
 def _given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
-    return {
-        name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None
-    }
+    values = {name: getattr(arguments, name, None) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
 
 
-def _table(arguments: argparse.Namespace) -> pd.DataFrame:
-    return read_table(arguments.files, **_given(arguments, [f.name for f in fields(ReadOptions)]))
+def _table(arguments: argparse.Namespace, forecaster: Forecaster | None = None) -> pd.DataFrame:
+    read = read_table if forecaster is None else forecaster.read_table
+    return read(arguments.files, **_given(arguments, OPTION_NAMES))
+
+
+def _loaded(arguments: argparse.Namespace, path: Path | None = None) -> Forecaster:
+    options = _runtime(arguments) | _given(arguments, ["outliers"])
+    return Forecaster.load(path or arguments.saved, **options)
+
+
+def _needs(
+    arguments: argparse.Namespace, names: Sequence[str], flag: str, is_given: object
+) -> None:
+    for name in _given(arguments, names) if not is_given else ():
+        raise ValueError(f"--{name.replace('_', '-')} has no effect without {flag}")
 
 
 def _runtime(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -48,101 +65,143 @@ def _runtime(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
-    """Before the work, not after it."""
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise ValueError(f"writing {path} would overwrite another file of this command")
-        if path.is_dir() or not path.resolve().parent.is_dir():
-            raise ValueError(f"cannot write {path}: it is a folder, or its folder does not exist")
-        taken.add(path.resolve())
-
-
-def _graph(arguments: argparse.Namespace, table: pd.DataFrame) -> Any:
+def _graph(
+    arguments: argparse.Namespace, columns: pd.Index, neighbours: Any
+) -> LabelledGraph | None:
+    _needs(arguments, ["edge_values", "directed"], "--adjacency", arguments.adjacency)
+    _needs(arguments, ["geographic"], "--coordinates", arguments.coordinates)
+    if arguments.adjacency is not None:
+        return read_graph(
+            arguments.adjacency, columns, **_given(arguments, ["edge_values", "directed"])
+        )
     if arguments.coordinates is None:
-        return arguments.adjacency and read_table(arguments.adjacency)
-    places = read_table(arguments.coordinates).rename(index=str, columns=str.lower)
-    if unplaced := [name for name in table.columns if str(name) not in places.index]:
-        raise ValueError(f"{arguments.coordinates} has no row for {listed(unplaced)}")
-    degrees = [name for start in ("lat", "lon") for name in places if str(name).startswith(start)]
-    is_geographic = len(degrees) == 2
-    points = places.loc[table.columns.map(str), degrees if is_geographic else places.columns]
-    count = edges_per_variable(arguments.neighbours or "auto", len(points))
-    nearest = {} if count is None else {"neighbours": count}
-    return torch_ginar.graphs.coordinate_graph(
-        points, **nearest, geographic=is_geographic, sparse=True
-    )
+        return None
+    count = edges_per_variable(neighbours or "auto", len(columns))
+    options = _given(arguments, ["geographic"])
+    if count is not None:
+        options["neighbours"] = count
+    return read_coordinates(arguments.coordinates, columns, **options)
+
+
+def _resumed(arguments: argparse.Namespace, options: dict[str, Any]) -> Forecaster:
+    aside = unfinished_path(arguments.out)
+    forecaster = Forecaster.load(aside if aside.exists() else arguments.out, **_runtime(arguments))
+    changed = [name for name, value in options.items() if forecaster.arguments.get(name) != value]
+    columns, saved = forecaster.fitted.columns, forecaster.fitted.graph
+    graph = _graph(arguments, columns, forecaster.neighbours)
+    if graph is not None and forecaster.fitted.digest is not None:  # older files cannot tell
+        changed += [] if saved is not None and graph.equals(saved) else ["the graph"]
+    if changed:
+        raise ValueError(
+            f"--resume keeps the saved settings, so it cannot change {listed(changed)}"
+        )
+    return forecaster
 
 
 def fit(arguments: argparse.Namespace) -> int:
-    _check_outputs([arguments.out], [*arguments.files, arguments.adjacency, arguments.coordinates])
+    out, aside = arguments.out, unfinished_path(arguments.out)
+    inputs = [*arguments.files, arguments.adjacency, arguments.coordinates]
+    check_outputs([], inputs, models=[out, aside] if not is_stream(out) else [])
     if not 0 <= arguments.holdout < 1:
         raise ValueError(f"--holdout must be at least 0 and below 1, got {arguments.holdout}")
-    table, options = _table(arguments), _given(arguments, FORECASTER_OPTIONS)
+    options = _given(arguments, [*FORECASTER_OPTIONS, "outliers"])
+    if names := getattr(arguments, "changes_of", None):
+        if "changes" in options:
+            raise ValueError("give either --changes-of or --changes")
+        options["changes"] = names
     if arguments.resume:
-        forecaster = Forecaster.load(arguments.out, **_runtime(arguments))
-        changed = [
-            name for name, value in options.items() if forecaster.arguments.get(name) != value
-        ]
-        if changed:
-            raise ValueError(
-                f"--resume keeps the saved settings, so it cannot change {listed(changed)}"
-            )
+        forecaster = _resumed(arguments, options)
+        table = _table(arguments, forecaster)
     else:
-        forecaster = Forecaster(
-            adjacency=_graph(arguments, table), **options, **_runtime(arguments)
-        )
-        table = table.iloc[: len(table) - round(arguments.holdout * len(table))]
+        table = _table(arguments)
+        graph = _graph(arguments, table.columns, options.get("neighbours"))
+        forecaster = Forecaster(adjacency=graph, **options, **_runtime(arguments))
+    table = table.iloc[: len(table) - round(arguments.holdout * len(table))]
+    # A model that is there stays until its successor is whole.
+    is_replacing = aside.exists() or (out.is_file() and out.stat().st_size and not arguments.resume)
+    checkpoint = aside if is_replacing and not is_stream(out) else out
+    said = sys.stderr if is_stream(out) else sys.stdout
     try:
-        forecaster.fit(table, checkpoint=arguments.out, resume=arguments.resume)
+        forecaster.fit(
+            table,
+            checkpoint=checkpoint,
+            resume=arguments.resume,
+            report=functools.partial(print, file=said, flush=True),
+        )
     except KeyboardInterrupt:
         if not forecaster.is_fitted:
             raise
+        kept = f"{out} is as it was, and " if checkpoint is aside else ""
         print(
-            f"Stopped. {arguments.out} holds the best model so far; --resume continues.",
+            f"Stopped. {kept}{checkpoint} holds the best model so far; --resume continues.",
             file=sys.stderr,
         )
         return INTERRUPTED
+    if checkpoint is aside:
+        forecaster.save(out)
+        if rank_and_world()[0] == 0:
+            aside.unlink()
     state = forecaster.fitted.state
     print(
-        f"Saved {arguments.out}: epoch {state.best_epoch} of {len(state.history)}, "
-        f"rows up to {forecaster.fitted.recent.index[-1]}"
+        f"Saved {out}: epoch {state.best_epoch} of {len(state.history)}, "
+        f"rows up to {forecaster.fitted.recent.index[-1]}",
+        file=said,
     )
     return 0
 
 
 def update(arguments: argparse.Namespace) -> int:
     out = arguments.out or arguments.saved
-    _check_outputs([out], arguments.files)
-    forecaster = Forecaster.load(arguments.saved, **_runtime(arguments))
-    forecaster.update(_table(arguments), **_given(arguments, ["epochs"])).save(out)
-    print(f"Saved {out}: rows up to {forecaster.fitted.recent.index[-1]}")
-    return 0
+    check_outputs([], arguments.files, models=[arguments.out])
+    while True:
+        forecaster = _loaded(arguments)
+        before = forecaster.fitted
+        forecaster.update(_table(arguments, forecaster), **_given(arguments, ["epochs"]))
+        if forecaster.fitted is before and out.resolve() == arguments.saved.resolve():
+            print(f"{out} is unchanged")
+            return 0
+        with suppress(ConflictError):  # another update was faster, so this one builds on it
+            forecaster.save(out)
+            print(f"Saved {out}: rows up to {forecaster.fitted.recent.index[-1]}")
+            return 0
 
 
 def evaluate(arguments: argparse.Namespace) -> int:
-    forecaster = Forecaster.load(arguments.saved, **_runtime(arguments))
+    if arguments.seed is not None and arguments.hide is None:
+        warnings.warn("--seed has no effect without --hide", stacklevel=1)
+    forecaster = _loaded(arguments)
     result = forecaster.evaluate(
-        _table(arguments), **_given(arguments, ["hide", "seed", "batch_size"])
+        _table(arguments, forecaster), **_given(arguments, ["hide", "seed", "batch_size"])
     )
     print(json.dumps(result.as_record(), indent=1) if arguments.json else result)
     return 0
 
 
 def forecast(arguments: argparse.Namespace) -> int:
-    _check_outputs(
+    check_outputs(
         [arguments.out, arguments.plot, arguments.explain], [arguments.saved, *arguments.files]
     )
-    forecaster = Forecaster.load(arguments.saved, **_runtime(arguments))
-    history = forecaster.read_history(_table(arguments), plots.rows_shown(forecaster))
+    forecaster = _loaded(arguments)
+    if arguments.show and not (arguments.plot or arguments.explain):
+        warnings.warn("--show has no effect without --plot or --explain", stacklevel=1)
+    history = forecaster.read_history(_table(arguments, forecaster), plots.rows_shown(forecaster))
     result = forecaster.predict(history)
-    if forecaster.has_intervals:
+    if forecaster.has_intervals or not isinstance(arguments.level, Unasked):
         bounds = zip(
             ("lower", "upper"), forecaster.predict_interval(history, arguments.level), strict=True
         )
         result = pd.concat(
-            [result, *(bound.add_suffix(f" {side}") for side, bound in bounds)], axis=1
+            [
+                result,
+                *(
+                    bound.rename(
+                        columns=f"{{}} {side}".format,
+                        level=-1 if bound.columns.nlevels > 1 else None,
+                    )
+                    for side, bound in bounds
+                ),
+            ],
+            axis=1,
         )
     if arguments.plot:
         _save_figure(
@@ -163,7 +222,7 @@ def forecast(arguments: argparse.Namespace) -> int:
 
 
 def demo(arguments: argparse.Namespace) -> int:
-    _check_outputs([arguments.plot], [])
+    check_outputs([arguments.plot], [])
     run_demo(arguments.plot, **_given(arguments, ["epochs"]), **_runtime(arguments))
     return 0
 
@@ -210,7 +269,8 @@ def main(words: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if words is None else words)
     verbs = {verb.__name__: verb for verb in (fit, update, evaluate, forecast, demo, info)}
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _report("warning", message)
+        once = functools.cache(functools.partial(_report, "warning"))
+        warnings.showwarning = lambda message, *_, **__: once(str(message))
         try:
             if words[:1] == ["bench"]:
                 return bench(words[1:])

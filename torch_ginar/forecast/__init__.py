@@ -9,8 +9,16 @@ from typing import TYPE_CHECKING
 from .forecaster import Forecaster
 from .report.scoring import Evaluation
 from .tables import read_table, write_table
+from .tables.graph_files import read_coordinates, read_graph
 
 if not TYPE_CHECKING:  # so that a type checker still catches a misspelt name
     from ._former_paths import former_module as __getattr__  # noqa: F401
 
-__all__ = ["Evaluation", "Forecaster", "read_table", "write_table"]
+__all__ = [
+    "Evaluation",
+    "Forecaster",
+    "read_coordinates",
+    "read_graph",
+    "read_table",
+    "write_table",
+]

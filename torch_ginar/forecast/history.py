@@ -1,5 +1,6 @@
 """The end of a table, which is all that a forecast reads."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,11 @@ from torch import Tensor
 
 from .learning.fitted import Fitted
 from .pipeline.calendar_features import wall_seconds
-from .pipeline.scaling import Scaling, last_observed
+from .pipeline.scaling import last_observed
 from .tables.frames import Table, positions_of, with_columns
-from .time.grid import in_zone_of
+from .tables.names import label, listed
+from .tables.spacing import needed_grid
+from .time.grid import in_zone_of, index_in_zone_of, is_off_steps
 
 
 @dataclass(frozen=True)
@@ -19,28 +22,98 @@ class History:
     """Checked once; the Forecaster's methods and the plots take it as it is."""
 
     table: pd.DataFrame  # with the model's columns, and no row absent
-    earlier: Tensor  # [N]: the last values before it of the walks that fall silent in it
+    earlier: Tensor  # [N]: each variable's last value before it, where that is known
 
     @classmethod
     def read(cls, table: Table, fitted: Fitted, rows: int) -> "History":
-        """The last `rows` rows, or all if there are fewer."""
+        """The last `rows` rows. Those that the model has saved complete a shorter table."""
         positions = positions_of(fitted.columns, table.columns, table.name)
-        first = max(len(table.index) - rows, 0)
+        index, grid = index_in_zone_of(table.index, fitted.recent.index, table.name), fitted.grid
+        if grid is None and is_off_steps(index[-rows - 2 :], fitted.calendar):
+            grid = needed_grid(table.read().set_axis(index), table.name)
+        on_grid = index
+        if grid is not None and isinstance(index, pd.DatetimeIndex):
+            on_grid = grid.rows_of(index)
+        distinct = on_grid if on_grid is index else on_grid.unique()
+        fitted.calendar.check_spacing(distinct, table.name)
+        first = int(on_grid.searchsorted(distinct[max(len(distinct) - rows, 0)]))
         tail = with_columns(table.read(slice(first, None)), positions, fitted.columns)
-        tail = in_zone_of(tail, fitted.recent.index, table.name)
-        fitted.calendar.check_spacing(table.index, table.name)
+        tail = tail.set_axis(index[first:])
+        tail = fitted.calendar.with_absent_rows(tail if grid is None else grid.applied(tail))
         # A walk is forecast from its last value, however old that is.
-        scaling = fitted.network.scaling
-        silent = scaling.is_walk.numpy() & (positions >= 0) & np.isnan(tail.to_numpy()).all(0)
+        is_walk = fitted.network.scaling.is_walk.numpy()
+        silent = is_walk & (positions >= 0) & np.isnan(tail.to_numpy()).all(0)
         found = np.full(len(positions), np.nan)
         found[silent] = table.last_values(positions[silent], first)
-        return cls(fitted.calendar.with_absent_rows(tail), torch.from_numpy(found))
+        earlier = torch.from_numpy(found)
+        if is_walk.any():
+            earlier = earlier.where(~earlier.isnan(), fitted.last_values_at(tail))
+        return cls(_completed(tail, fitted, rows), earlier)
 
-    def window(self, rows: int, scaling: Scaling) -> tuple[Tensor, Tensor, Tensor]:
+    def window(self, rows: int) -> tuple[Tensor, Tensor, Tensor]:
         """The pipeline's (history, times, latest) for the last `rows` rows."""
         if len(self.table) < rows:
             raise ValueError(f"history has {len(self.table)} rows, but input_len is {rows}")
-        values = torch.tensor(self.table.to_numpy())[None]
-        before = self.earlier.where(~self.earlier.isnan(), scaling.last)
+        values = torch.from_numpy(self.table.to_numpy().copy())[None]
         times = wall_seconds(self.table.index[-rows:])[None]
-        return values[:, -rows:], times, last_observed(values, before)
+        return values[:, -rows:], times, last_observed(values, self.earlier)
+
+    def warn_of_faults(self, fitted: Fitted, rows: int) -> None:
+        """Of whatever in the last `rows` rows makes a forecast less than it seems."""
+        values, _, latest = self.window(rows)
+        scaling, index = fitted.network.scaling, self.table.index[-rows:]
+        is_missing = values[0].isnan()
+        if fitted.network.drops_outliers:
+            warn_of_wild(self.table.iloc[-rows:], scaling.is_wild(values)[0], "history")
+        if blank := int(is_missing.all(1).flip(0).cumprod(0).sum()):
+            warnings.warn(
+                f"history has no value {'in the last window, ' * (blank == rows)}from "
+                f"{index[-blank]} on; the forecast starts after those {blank} empty rows",
+                stacklevel=4,
+            )
+        is_stale = scaling.is_walk & (scaling.spread > 0) & is_missing.all(0)
+        is_lost = latest[0, 0].isnan()
+        for chosen, outcome in (
+            (is_stale & ~is_lost, "forecast from an older value, and may have ended"),
+            (is_stale & is_lost, "no earlier value is known, so forecast as NaN"),
+        ):
+            if chosen.any():
+                names = listed(fitted.columns[chosen.numpy()], 20)
+                warnings.warn(
+                    f"no value in the last {rows} rows for {names}: {outcome}", stacklevel=4
+                )
+
+
+def warn_of_wild(table: pd.DataFrame, is_wild: Tensor, name: str) -> None:
+    if not is_wild.any():
+        return
+    places = is_wild.nonzero().tolist()
+    cells = [
+        f"{table.to_numpy()[row, column]:.10g} for {label(table.columns[column])!r} at {table.index[row]}"
+        for row, column in places[:3]
+    ]
+    more = f" and {len(places) - 3:,} more" if len(places) > 3 else ""
+    warnings.warn(
+        f"{name} has readings far outside their range, which the model takes as missing: "
+        f"{', '.join(cells)}{more}. outliers='keep' (--outliers keep) believes them",
+        stacklevel=5,
+    )
+
+
+def _completed(tail: pd.DataFrame, fitted: Fitted, rows: int) -> pd.DataFrame:
+    """With the saved rows before it, if they reach into the rows that are wanted."""
+    if len(tail) >= rows:
+        return tail
+    saved = in_zone_of(fitted.recent, tail.index, "the model's last rows")
+    if not isinstance(tail.index, pd.DatetimeIndex) and tail.index[0] <= saved.index[-1]:
+        # Numbered afresh: only rows that the model knows show where it belongs.
+        known = fitted.seen.rows_recognised(tail)
+        if not known or fitted.seen.rows_after(tail.iloc[:known]) or known > len(saved):
+            return tail
+        first = saved.index[-known:]
+        tail = tail.set_axis(first.append(fitted.calendar.following(first, len(tail) - known)))
+    saved = saved[saved.index < tail.index[0]]
+    if saved.empty or fitted.calendar.following(saved.index, rows - len(tail))[-1] < tail.index[0]:
+        return tail
+    both = pd.concat([saved, tail]).rename_axis(tail.index.names)
+    return fitted.calendar.with_absent_rows(both).iloc[-rows:]

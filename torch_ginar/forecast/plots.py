@@ -28,7 +28,7 @@ def plot_forecast(
     bounds = forecaster.predict_interval(history, level) if forecaster.has_intervals else None
     recent = history.table.iloc[-rows_shown(forecaster) :]
     if variables is None:
-        positions = _most_and_least_observed(recent, forecast)
+        positions = _most_and_least_observed(forecaster, recent, forecast)
     else:
         positions = [position_of(variable, recent.columns) for variable in variables]
     figure, panels = _panels(len(positions))
@@ -81,7 +81,9 @@ def plot_sources(forecaster: Forecaster, history: Any, variable: Any = None) -> 
     history = forecaster.read_history(history)
     if variable is None:
         recent = history.table.iloc[-forecaster.input_len :]
-        variable = recent.columns[_most_and_least_observed(recent, forecaster.predict(history))[0]]
+        variable = recent.columns[
+            _most_and_least_observed(forecaster, recent, forecaster.predict(history))[0]
+        ]
     shares = 100 * forecaster.sources(history, variable).iloc[:MOST_SOURCES]
     figure, (axes,) = _panels(1, height=1 + 0.28 * len(shares))
     axes.barh(range(len(shares)), shares)
@@ -92,12 +94,13 @@ def plot_sources(forecaster: Forecaster, history: Any, variable: Any = None) -> 
     return figure
 
 
-def _most_and_least_observed(recent: pd.DataFrame, forecast: pd.DataFrame) -> list[int]:
-    order = [
-        int(i)
-        for i in recent.count().to_numpy().argsort(kind="stable")
-        if forecast.iloc[:, i].notna().all()
-    ]
+def _most_and_least_observed(
+    forecaster: Forecaster, recent: pd.DataFrame, forecast: pd.DataFrame
+) -> list[int]:
+    """Without a series that has ended: it has no history to show, and a flat forecast."""
+    counts, is_walk = recent.count().to_numpy(), forecaster.fitted.network.scaling.is_walk.numpy()
+    is_shown = forecast.notna().all().to_numpy() & ((counts > 0) | ~is_walk)
+    order = [int(i) for i in counts.argsort(kind="stable") if is_shown[i] or not is_shown.any()]
     return order if len(order) <= MOST_PANELS else order[:2] + order[2 - MOST_PANELS :]
 
 

@@ -1,20 +1,27 @@
 """Everything that fitting learns, and its place in a checkpoint."""
 
 import json
-from dataclasses import dataclass, fields
-from typing import Any
+import re
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from ..._edges import Edges
 from ...checkpoints import Record, model_record, plain_tensors
 from ..pipeline.networks import NETWORKS, Network
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.scaling import Scaling
+from ..tables import limits
+from ..tables.labelled_graph import LabelledGraph
+from ..tables.spacing import Grid
+from ..tables.zones import zone_from_text, zone_name
 from ..time.calendars import Calendar, calendar_from_record
 from ..time.seasonal_medians import Season
+from .seen import Seen
 from .trainer import State
 
 REPLAY_WINDOWS = 256  # earlier windows that an update trains on again, against forgetting
@@ -30,6 +37,20 @@ class Fitted:
     training_rows: int
     first_row: Tensor  # its values recognise a table that has no times
     recent: pd.DataFrame  # the last rows seen
+    seen: Seen = field(default_factory=Seen)
+    grid: Grid | None = None
+    graph: LabelledGraph | None = None  # the user's, for fitting again
+    reading: dict[str, Any] = field(default_factory=dict)  # how its files were read
+    digest: str | None = None  # of the rows that training began with
+    window: int = 1  # input_len + horizon
+    summary: str = ""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"seen": Seen(), "reading": {}} | state)  # an older pickle lacks them
+
+    @property
+    def horizon(self) -> int:
+        return cast(int, self.network.model.horizon)
 
     @property
     def columns(self) -> pd.Index:
@@ -40,21 +61,46 @@ class Fitted:
         return Pipeline(self.network, self.features).eval()
 
     def remember(self, table: pd.DataFrame, window: int) -> None:
+        self.window = window
         self.recent = table.iloc[-(window + REPLAY_WINDOWS) :].copy()
         scaling = self.network.scaling
-        latest = torch.tensor(table.ffill().iloc[-1].to_numpy())
+        values = torch.tensor(self.recent.to_numpy())[None]
+        believed = self.recent.mask(
+            scaling.is_wild(values)[0].numpy() & self.network.drops_outliers
+        )
+        filled = pd.concat([table.iloc[: -len(believed)], believed]).ffill()
+        latest = torch.tensor(filled.iloc[-1].to_numpy())
         scaling.last = scaling.last.where(latest.isnan(), latest)
+
+    def last_values_at(self, history: pd.DataFrame) -> Tensor:
+        """Each variable's last value up to the end of `history`, or NaN if that was not saved."""
+        scaling, recent = self.network.scaling, self.recent
+        if isinstance(history.index, pd.DatetimeIndex):
+            known = int(recent.index.searchsorted(history.index[-1], "right"))
+        else:
+            known = len(recent) - self.seen.rows_after(history)
+        if known >= len(recent):
+            return scaling.last
+        is_older = torch.tensor(recent.isna().all().to_numpy()) & (known > 0)
+        earlier = recent.iloc[: max(known, 0)].ffill().iloc[-1:].sum(min_count=1)
+        return scaling.last.where(
+            is_older | (scaling.spread == 0), torch.tensor(earlier.to_numpy())
+        )
 
     def rows_seen(self, table: pd.DataFrame) -> int:
         """How many of the table's first rows are not new to the model."""
         last = self.recent.index[-1]
         if isinstance(table.index, pd.DatetimeIndex):
-            return int((table.index <= last).sum())
+            return int(((table.index <= last) | self.seen.covers(table.index)).sum())
+        # Numbered rows start again in every file, so only their values tell.
+        if count := self.seen.rows_recognised(table):
+            return count
 
         def same(row: pd.Series, known: Any) -> bool:
-            return bool(row.notna().any() and (row.isna() | (row == np.asarray(known))).all())
+            is_alike = row.isna() | np.isclose(row, np.asarray(known), rtol=1e-6, atol=0)
+            return bool(row.any() and is_alike.all())
 
-        # Numbered rows start again in every file, so only their values tell.
+        # A single row may still tell, where the table lacks some variables.
         is_known = same(table.iloc[0], self.first_row) or (
             last in table.index and same(table.loc[last], self.recent.iloc[-1])
         )
@@ -73,13 +119,16 @@ class Fitted:
                 "first": self.first_row,
                 "recent": torch.tensor(self.recent.to_numpy()),
                 "index": torch.tensor((index.astype("int64") if is_timed else index).to_numpy()),
+                "hashes": torch.from_numpy(self.seen.hashes.view(np.int64)),
             },
         }
+        if self.graph is not None:
+            groups["graph"] = {"index": self.graph.edges.index, "weights": self.graph.edges.weights}
         description = {
             "arguments": arguments,
             "columns": self.columns.tolist(),
             "column_names": list(self.columns.names),
-            "index": {"name": index.name, "dtype": str(index.dtype) if is_timed else None},
+            "index": {"name": index.name, "dtype": _time_type(index)},
             "calendar": self.calendar.as_record(),
             "features": self.features,
             "season": {"unit": self.season.unit, "rows": self.season.rows},
@@ -87,6 +136,12 @@ class Fitted:
                 f.name: getattr(self.state, f.name) for f in fields(State) if f.name not in groups
             },
             "training_rows": self.training_rows,
+            "seen_until": self.seen.until,
+            "grid": self.grid and asdict(self.grid),
+            "graph": self.graph and self.graph.names,
+            "reading": self.reading,
+            "digest": self.digest,
+            "summary": self.summary,
         }
         return model_record(self.network.model) | {
             "forecaster": json.dumps(description, default=_plain),
@@ -101,10 +156,13 @@ class Fitted:
             tuple(name) if isinstance(name, list) else name for name in description["columns"]
         ]
         columns = pd.Index(labels).set_names(description["column_names"])
-        index = pd.Index(
-            rows["index"].numpy(), description["index"]["dtype"], name=description["index"]["name"]
-        )
-        if any(len(tensor) != len(columns) for tensor in groups["scaling"].values()):
+        index = _index(rows["index"], **description["index"])
+        window = arguments["input_len"] + arguments["horizon"]
+        limits.check_batch(1, window, len(columns))
+        for name, size in {"num_nodes": len(columns), **arguments}.items():
+            if name in ("num_nodes", "horizon", "input_len") and getattr(model, name, size) != size:
+                raise ValueError(f"its model has another {name} than its description")
+        if any(tensor.shape != (len(columns),) for tensor in groups["scaling"].values()):
             raise ValueError("its scaling does not match its columns")
         fitted = cls(
             network=NETWORKS[arguments["model"]](model, Scaling(**groups["scaling"])),
@@ -117,9 +175,47 @@ class Fitted:
             training_rows=description["training_rows"],
             first_row=rows["first"],
             recent=pd.DataFrame(rows["recent"].numpy(), index, columns),
+            seen=Seen(until=description.get("seen_until")),
+            grid=description.get("grid") and Grid(**description["grid"]),
+            reading=description.get("reading", {}),
+            digest=description.get("digest"),
+            window=window,
+            summary=description.get("summary", ""),
         )
+        if "hashes" in rows:
+            fitted.seen.hashes = rows["hashes"].numpy().view(np.uint64)
+        else:
+            fitted.seen.add(fitted.recent)
+        if names := description.get("graph"):
+            fitted.graph = LabelledGraph(names, Edges(**groups["graph"], nodes=len(names)))
+        elif "graph" not in description:
+            fitted.graph = _given_graph(model, columns)
         return fitted, arguments
 
 
 def _plain(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else str(value)
+
+
+def _time_type(index: pd.Index) -> str | None:
+    if not isinstance(index, pd.DatetimeIndex):
+        return None
+    return f"datetime64[{index.unit}{'' if index.tz is None else ', ' + zone_name(index.tz)}]"
+
+
+def _index(numbers: Tensor, dtype: str | None, name: Any) -> pd.Index:
+    if dtype is None:
+        return pd.Index(numbers.numpy(), name=name)
+    unit, _, zone = re.sub(r"^datetime64\[|\]$", "", dtype).partition(", ")
+    times = pd.DatetimeIndex(numbers.numpy().view(f"M8[{unit}]"), name=name)
+    return times.tz_localize("UTC").tz_convert(zone_from_text(zone)) if zone else times
+
+
+def _given_graph(model: torch.nn.Module, columns: pd.Index) -> LabelledGraph | None:
+    """Before version 3, a user's graph shows only where correlation could not have made it."""
+    matrix = getattr(model, "adjacency", None)
+    if matrix is None or matrix.dim() != 2:
+        return None
+    matrix = matrix.cpu()
+    is_correlation = matrix.equal(matrix.T) and matrix.max() < 1 and not matrix.diagonal().any()
+    return None if is_correlation else LabelledGraph.of(matrix, columns)

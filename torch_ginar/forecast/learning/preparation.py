@@ -11,10 +11,12 @@ from ..pipeline.neighbours import Neighbours, edges_per_variable
 from ..pipeline.networks import NETWORKS, Task
 from ..pipeline.scaling import Scaling
 from ..pipeline.windows import Windows
-from ..tables.reshape import listed
+from ..tables.labelled_graph import LabelledGraph
+from ..tables.names import listed
 from ..time.calendars import Calendar
 from ..time.seasonal_medians import Season
 from .fitted import Fitted
+from .randomness import OwnRandomness
 from .splits import Rows
 from .trainer import Settings, Split, State, Trainer
 
@@ -28,8 +30,10 @@ class Job(Protocol):
     horizon: int
     adjacency: Any
     neighbours: Neighbours
-    changes: bool | None
+    changes: Any
+    outliers: str
     device: torch.device
+    settings: Settings
 
     def windows(self, table: pd.DataFrame, fitted: Fitted | None = None) -> Windows: ...
 
@@ -41,19 +45,23 @@ def start(forecaster: Job, rows: Rows, calendar: Calendar) -> Fitted:
     scaling = Scaling.fit(training, forecaster.changes)
     features = choose_features(training.index)
     covariates = feature_values(training.index[:1], features).shape[1]
+    graph = None
+    if forecaster.adjacency is not None:
+        graph = LabelledGraph.of(forecaster.adjacency, training.columns)
     task = Task(
         training,
         scaling,
         forecaster.input_len,
         forecaster.horizon,
         covariates,
-        forecaster.adjacency,
+        graph,
         edges_per_variable(forecaster.neighbours, training.shape[1]),
     )
     network_class = NETWORKS[forecaster.model_name]
-    model = network_class.build(task, forecaster.model_options).to(forecaster.device)
+    with OwnRandomness(forecaster.settings.seed):
+        model = network_class.build(task, {"dtype": torch.float32} | forecaster.model_options)
     fitted = Fitted(
-        network=network_class(model, scaling),
+        network=network_class(model.to(forecaster.device), scaling),
         calendar=calendar,
         features=features,
         season=Season.fit(training),
@@ -61,7 +69,13 @@ def start(forecaster: Job, rows: Rows, calendar: Calendar) -> Fitted:
         training_rows=rows.training_end,
         first_row=torch.tensor(training.iloc[0].to_numpy()),
         recent=training,
+        graph=graph,
+        digest=rows.digest(),
     )
+    fitted.network.drops_outliers = forecaster.outliers == "drop"
+    fitted.seen.add(rows.table)
+    if rows.separate is not None:
+        fitted.seen.add(rows.separate)
     fitted.remember(rows.table, forecaster.input_len + forecaster.horizon)
     warn_of_unknown(fitted)
     return fitted

@@ -5,7 +5,8 @@ import inspect
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from ..pipeline.networks import Network
 from ..pipeline.windows import Windows
 from .capture import CapturedStep
 from .feeds import Feed, sent
+from .randomness import OwnRandomness
 
 MAX_STEPS_PER_EPOCH = 500  # a long table is sampled afresh in each epoch
 MAX_VALIDATION_WINDOWS = 2048
@@ -119,27 +121,30 @@ class Trainer:
         # This epoch's loss, targets and gradient norms. They are read when it ends.
         self._totals = torch.zeros(3, dtype=torch.float64, device=self.device)
         self._captured: CapturedStep | None = None
+        self._snapshots: dict[int, dict[str, Tensor]] = {}  # weights by epoch
+        self._randomness: AbstractContextManager[Any] = nullcontext()
 
     def default_epochs(self) -> int:
         return min(max(round(self.network.steps_wanted / self.steps), 8), 40)
 
     def run(self, state: State, after_epoch: Callable[[], None] = lambda: None) -> None:
         """Trains to the end. However it ends, the network is left with the best weights so far."""
-        best = self._weights()
+        self._snapshots = {state.best_epoch: self._weights()}
         if state.weights:
             self._restore(state)
         elif not state.finished:
-            state.weights = best
+            state.weights = self._snapshots[state.best_epoch]
         replica: nn.Module = self.network
         if self.world > 1:
             replica = _replicated(replica)
-        patience = self.settings.patience or max(5, state.epochs // 2)
         bar = tqdm(
             desc="training",
             total=state.epochs * self.steps,
             initial=len(state.history) * self.steps,
             unit="step",
-            disable=not self.settings.progress or self.rank != 0,
+            disable=None
+            if self.settings.progress and self.rank == 0
+            else True,  # None: on a terminal
         )
         try:
             while not state.finished:
@@ -149,25 +154,41 @@ class Trainer:
                     if self.validation is not None:
                         losses["validation"] = self._validation_loss(self.validation)
                 weights = self._weights()
-                if losses.get("validation", -math.inf) <= state.best_loss:
-                    best, state.best_epoch = weights, epoch
-                    state.best_loss = losses.get("validation", math.inf)
-                state.history.append(losses)
-                state.weights, state.optimizer = weights, self._optimizer_tensors()
-                state.finished = epoch >= state.epochs or epoch - state.best_epoch >= patience
+                self._snapshots = {
+                    state.best_epoch: self._snapshots[state.best_epoch],
+                    epoch: weights,
+                }
+                # In one step, so that an interrupt finds the epoch either whole or not begun.
+                vars(state).update(vars(self._advanced(state, losses, weights)))
                 bar.set_postfix({"epoch": epoch} | {name: f"{x:.4f}" for name, x in losses.items()})
-                self.network.load_state_dict(best)
+                self.keep_best(state)
                 after_epoch()
                 self.network.load_state_dict(weights)
-            state.weights, state.optimizer = {}, {}
+            vars(state).update(weights={}, optimizer={})
         except KeyboardInterrupt:
             if not state.history and self._totals.isfinite().all():
-                best = self._weights()  # part of an epoch beats none
+                self._snapshots[0] = self._weights()  # part of an epoch beats none
             raise
         finally:
             bar.close()
-            self.network.load_state_dict(best)
-            self.network.eval()
+            self.keep_best(state)
+
+    def keep_best(self, state: State) -> None:
+        """Loads the best weights so far. An interrupt may have cut this short the last time."""
+        if self._snapshots:
+            self.network.load_state_dict(self._snapshots[state.best_epoch])
+        self.network.eval()
+
+    def _advanced(
+        self, state: State, losses: dict[str, float], weights: dict[str, Tensor]
+    ) -> State:
+        after = replace(state, history=[*state.history, losses], weights=weights)
+        epoch, patience = len(after.history), self.settings.patience or max(5, state.epochs // 2)
+        if losses.get("validation", -math.inf) <= state.best_loss:
+            after.best_epoch, after.best_loss = epoch, losses.get("validation", math.inf)
+        after.optimizer = self._optimizer_tensors()
+        after.finished = epoch >= state.epochs or epoch - after.best_epoch >= patience
+        return after
 
     def epoch_plan(self, epoch: int, epochs: int) -> Iterator[tuple[Tensor, Tensor | None, float]]:
         """Each step's windows, hidden variables and learning rate."""
@@ -191,7 +212,8 @@ class Trainer:
     def step(self, replica: nn.Module, *arguments: Tensor) -> None:
         """It reads nothing back from the device, and adds its results to the totals there."""
         self.optimizer.zero_grad()
-        loss, targets = self._loss(replica, self._feed, arguments)
+        with self._randomness:
+            loss, targets = self._loss(replica, self._feed, arguments)
         counts = _summed_over_ranks(torch.stack([loss.detach().to(self._totals), targets.double()]))
         (loss * (self.world / counts[1].clamp_min(1))).backward()
         norm = nn.utils.clip_grad_norm_(self.network.parameters(), GRADIENT_CLIP)
@@ -217,7 +239,8 @@ class Trainer:
         return hash((self.settings.seed, epoch)) % 2**63
 
     def _train_epoch(self, replica: nn.Module, epoch: int, epochs: int, bar: Any) -> float:
-        torch.manual_seed(self._seed_of(epoch) + 1 + self.rank)  # dropout
+        if getattr(self.network.model, "dropout", 0):
+            self._randomness = OwnRandomness(self._seed_of(epoch) + 1 + self.rank, self.device)
         self.network.train()
         self._totals.zero_()
         step: Callable[..., None] = functools.partial(self.step, replica)
@@ -225,7 +248,7 @@ class Trainer:
         if self.settings.cuda_graph:
             if self._captured is None:
                 # A replay sees a new rate only in a tensor.
-                group.update(capturable=True, lr=torch.zeros((), device=self.device))
+                group.update(capturable=True, lr=self._totals.new_zeros(()).float())
                 self._captured = CapturedStep(step, self.device)
             step = self._captured
         for arguments, rate in self.placed_plan(epoch, epochs):
@@ -262,9 +285,10 @@ class Trainer:
         """Each sample hides its own random share of the variables: [samples, 1, N]."""
         if self.settings.max_hidden == 0:
             return None
-        share = self.settings.max_hidden * torch.rand(samples, 1, 1, generator=generator)
+        draw = functools.partial(torch.rand, generator=generator, dtype=torch.float32)
+        share = self.settings.max_hidden * draw(samples, 1, 1)
         variables = self.training.windows.values.shape[1]
-        return torch.rand(samples, 1, variables, generator=generator) < share
+        return draw(samples, 1, variables) < share
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: value.clone() for name, value in self.network.state_dict().items()}

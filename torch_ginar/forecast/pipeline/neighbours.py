@@ -1,14 +1,10 @@
 """When a model runs on edges, and on which."""
 
-from typing import Any
-
-import pandas as pd
 import torch
 from torch import nn
 
 from ..._checks import require_counts
 from ..._edges import Edges
-from ...graphs import checked_adjacency
 from ..tables import limits
 
 # Edges can cost a little accuracy when nearly all variables are silent, so they wait until the
@@ -40,18 +36,6 @@ def edges_per_variable(neighbours: Neighbours, variables: int) -> int | None:
 def default_batch_size(usual: int, variables: int) -> int:
     """Of a model on edges: a step costs no more than one of the largest default dense model."""
     return max(1, min(usual, usual * MOST_DENSE_BY_DEFAULT // variables))
-
-
-def in_order_of(adjacency: Any, columns: pd.Index) -> Any:
-    """A frame that names the variables is read by name, and anything else by position."""
-    names = [str(column) for column in columns]
-    if not (isinstance(adjacency, pd.DataFrame) and set(names) <= set(map(str, adjacency.columns))):
-        return adjacency
-    labelled = adjacency.rename(index=str, columns=str)
-    if not set(names) <= set(labelled.index):  # rows in the order of the columns
-        checked_adjacency(labelled, labelled.shape[1])
-        labelled = labelled.set_axis(labelled.columns)
-    return labelled.loc[names, names]
 
 
 @torch.no_grad()

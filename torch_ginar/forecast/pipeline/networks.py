@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from ..._edges import Edges
 from ..._native import operators
-from ...graphs import adjacency_edges, correlation_edges, correlation_graph
+from ...graphs import correlation_edges
 from ...models import SCNN, GinAR
+from ..tables.labelled_graph import LabelledGraph
 from ..time.autocorrelation import estimate_cycle
-from .neighbours import favour_strong_edges, in_order_of
+from .neighbours import favour_strong_edges
 from .pipeline import Forecast as Forecast
 from .pipeline import Pipeline
 from .scaling import Scaled, Scaling
@@ -43,9 +44,12 @@ class Task:
             return None
         if self.adjacency is None:
             return correlation_edges(self.stationary(), self.neighbours)
+        return Edges.of_matrix(self.given_graph()).positive().strongest(self.neighbours)
+
+    def given_graph(self) -> Tensor:
+        """Sparse, in the order of the columns."""
         columns = self.training.columns
-        given = adjacency_edges(in_order_of(self.adjacency, columns), len(columns))
-        return given.positive().strongest(self.neighbours)
+        return LabelledGraph.of(self.adjacency, columns).for_columns(columns)
 
     def stationary(self) -> Tensor:
         """The training values, with walks as changes: unrelated walks correlate by chance."""
@@ -59,6 +63,7 @@ class Network(nn.Module, ABC):
     model_class: ClassVar[type[nn.Module]]
     defaults: ClassVar[dict[str, Any]]
     steps_wanted: ClassVar[int]  # sets the default number of epochs
+    drops_outliers = True
 
     def __init__(self, model: nn.Module, scaling: Scaling) -> None:
         super().__init__()
@@ -124,9 +129,11 @@ class GinARNetwork(Network):
             options["patch"] = math.ceil(task.input_len / _PATCHES) if is_long else 1
         variables, edges = task.training.shape[1], task.edges()
         if edges is None:
-            adjacency = in_order_of(task.adjacency, task.training.columns)
-            if adjacency is None:
-                adjacency = correlation_graph(task.stationary(), _FIXED_NEIGHBOURS)
+            if task.adjacency is None:
+                links = correlation_edges(task.stationary(), _FIXED_NEIGHBOURS)
+                adjacency = links.mutual().as_matrix()
+            else:
+                adjacency = task.given_graph()
             return GinAR(variables, task.horizon, adjacency=adjacency, **options)
         fixed = edges.strongest(_FIXED_NEIGHBOURS).mutual() if task.adjacency is None else edges
         model = GinAR(

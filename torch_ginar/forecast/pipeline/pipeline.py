@@ -24,6 +24,7 @@ class ScaledModel(Protocol):
 
     model: nn.Module
     scaling: Scaling
+    drops_outliers: bool
 
     def run(self, inputs: Tensor, covariates: Tensor) -> Forecast: ...
     def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor: ...
@@ -62,7 +63,7 @@ class Pipeline(nn.Module):
 
     def forecast(self, history: Tensor, covariates: Tensor, latest: Tensor) -> Forecast:
         scaling = self.network.scaling
-        scaled = scaling.scale(history, latest)
+        scaled = self.scaled(history, latest)
         output = self.network.run(*self.model_inputs(scaled, covariates))
         origin = scaled.origin.where(~scaling.mean.isnan(), torch.nan)
         mean = origin + scaled.unit * output.mean.cpu()
@@ -78,7 +79,11 @@ class Pipeline(nn.Module):
         hidden: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         """Its sum over the targets that exist, and their number. hidden [B, 1, N]."""
-        scaled = self.network.scaling.scale(history, latest)
+        scaled = self.scaled(history, latest)
+        if self.network.drops_outliers:
+            # One in the validation rows would otherwise choose the epoch.
+            is_wild = (target - scaled.origin).abs() > self.network.scaling.reach
+            target = target.masked_fill(is_wild, torch.nan)
         if hidden is not None:
             scaled.inputs = scaled.inputs.masked_fill(hidden, torch.nan)
         target = (target - scaled.origin) / scaled.unit
@@ -87,6 +92,12 @@ class Pipeline(nn.Module):
             *self.model_inputs(scaled, covariates), self._placed(target.where(exists, 0))
         )
         return errors.where(exists.to(errors.device), 0).sum(), exists.sum()
+
+    def scaled(self, history: Tensor, latest: Tensor) -> Scaled:
+        scaling = self.network.scaling
+        if self.network.drops_outliers:
+            history, latest = scaling.tamed(history, latest)
+        return scaling.scale(history, latest)
 
     def model_inputs(self, scaled: Scaled, covariates: Tensor) -> tuple[Tensor, Tensor]:
         """On the model's device and in its dtype. A variable that it never saw stays missing."""

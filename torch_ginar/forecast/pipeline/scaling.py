@@ -5,16 +5,21 @@ mean to return to: the model sees its changes, in units of the window's own typi
 forecasts the distance from its last value. Both follow any shift or stretch of the data.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from ..time.autocorrelation import Floats, autocorrelation, rebound
+from ..tables.names import label, named
+from .walks import find_walks as find_walks
+
+_WILD_RANGES, _WILD_SPREADS = 4, 20  # a wild reading lies further out than both
+_WILD_MOVES = 100  # and for a walk, further than so many of its window's usual deviations
 
 
 @dataclass
@@ -35,20 +40,38 @@ class Scaling:
     is_walk: Tensor
     usual_change: Tensor
     last: Tensor
+    reach: Tensor = None  # type: ignore[assignment]  # how far out a reading is still believed
+
+    def __post_init__(self) -> None:
+        if self.reach is None:  # older checkpoints do not know the training range
+            self.reach = (5 * _WILD_SPREADS * self.spread).where(self.spread > 0, torch.inf)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, changes: bool | None) -> "Scaling":
-        """`changes` forces all variables to be walks, or levels; None decides from the data."""
-        moves = (frame.max() > frame.min()).to_numpy()
-        walks = find_walks(frame.to_numpy()) if changes is None else np.full(len(moves), changes)
+    def fit(cls, frame: pd.DataFrame, changes: bool | Sequence[Any] | None) -> "Scaling":
+        """`changes` makes all variables walks, or none, or those that it names. None decides."""
+        extent = frame.max() - frame.min()
+        moves, spread = (extent > 0).to_numpy(), frame.std(ddof=0)
+        if changes is None:
+            walks = find_walks(frame.to_numpy())
+        elif isinstance(changes, Sequence):
+            walks = frame.columns.isin([named(frame.columns, label(x), "changes") for x in changes])
+        else:
+            walks = np.full(len(moves), changes)
         filled = frame.ffill()
         steps = frame - filled.shift()
         columns = {
             "mean": frame.mean(),
-            "spread": frame.std(ddof=0).where(moves, 0),
+            "spread": spread.where(moves, 0),
             "is_walk": walks | ~moves,  # a constant is forecast by its last value
             "usual_change": steps.abs().mean().fillna(0),
             "last": filled.iloc[-1],
+            "reach": np.where(
+                moves, np.maximum(_WILD_RANGES * extent, _WILD_SPREADS * spread), np.inf
+            ),
         }
         return cls(**{name: torch.tensor(np.asarray(column)) for name, column in columns.items()})
 
@@ -63,6 +86,22 @@ class Scaling:
         moved = Scaling(**{name: tensor.to(device) for name, tensor in self.tensors().items()})
         moved.has_walks = self.has_walks  # asking the device would wait for it
         return moved
+
+    def is_wild(self, values: Tensor) -> Tensor:
+        """values [B, T, N]. A walk may go anywhere, so it is judged by the rest of its window."""
+        of_levels = (values - self.mean).abs() > self.reach
+        if not self.has_walks:
+            return of_levels
+        apart = (values - _median(values)).abs()
+        is_outvoted = (~values.isnan()).sum(1, keepdim=True) > 2
+        of_walks = (apart > self.reach) & (apart > _WILD_MOVES * _median(apart)) & is_outvoted
+        return torch.where(self.is_walk, of_walks, of_levels)
+
+    def tamed(self, history: Tensor, latest: Tensor) -> tuple[Tensor, Tensor]:
+        """With wild readings missing."""
+        is_wild = self.is_wild(history)
+        history = history.masked_fill(is_wild, torch.nan)
+        return history, last_observed(history, latest) if self.has_walks else latest
 
     def scale(self, history: Tensor, latest: Tensor) -> Scaled:
         """history [B, T, N]; latest [B, 1, N] is each variable's last value, however old."""
@@ -100,32 +139,7 @@ def _changes(history: Tensor) -> Tensor:
     return torch.cat([torch.full_like(history[:, :1], torch.nan), history[:, 1:] - before], 1)
 
 
-def find_walks(values: Floats) -> NDArray[np.bool_]:
-    """Tables are mostly of one kind, so a clear majority settles the doubtful columns."""
-    measures = [_walk_measures(column[~np.isnan(column)]) for column in values.T]
-    evidence, growth = np.array(measures).T
-    judged = ~np.isnan(evidence)
-    # Slow sensors grow too little: each reading has noise that the next one undoes.
-    if not judged.any() or np.median(growth[judged]) < 0.6:
-        return np.zeros(len(evidence), dtype=bool)
-    majority = np.mean(evidence[judged] < 60)
-    if majority > 0.6:
-        return ~(evidence > 400) | (majority > 0.85)
-    return evidence < 15
-
-
-def _walk_measures(series: Floats) -> tuple[float, float]:
-    """(evidence, growth), both NaN for a series that is too short or constant.
-
-    Evidence is rows x mean squared change / variance: near 6 for a random walk of any length. It
-    rises with the length for a series that returns to its mean, and is infinite for a smooth or
-    cyclic one. Growth compares changes over eight steps with eight single ones: 1 for a walk.
-    """
-    if len(series) < 30 or series.min() == series.max():
-        return np.nan, np.nan
-    change = np.mean(np.diff(series) ** 2)
-    growth = float(np.mean((series[8:] - series[:-8]) ** 2) / (8 * change))
-    is_cyclic = rebound(autocorrelation(series[:, None])[: len(series) // 3]).max() > 1.1
-    if growth > 2.5 or is_cyclic:
-        return np.inf, growth
-    return float(len(series) * change / series.var()), growth
+def _median(values: Tensor) -> Tensor:
+    """Over the steps that are observed; the lower one of two in the middle."""
+    middle = ((~values.isnan()).sum(1, keepdim=True) - 1).clamp_min(0) // 2
+    return values.nan_to_num(torch.inf).sort(1).values.gather(1, middle)

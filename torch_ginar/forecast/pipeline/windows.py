@@ -29,14 +29,16 @@ class Windows:
         horizon: int,
         features: list[str],
         fallback: Tensor,
+        fallback_from: int = 0,
     ) -> None:
-        """`fallback` is the last value of each variable before the table begins."""
+        """`fallback` is each variable's last value as it was known at row `fallback_from`."""
         self.input_len, self.horizon = input_len, horizon
-        self.values = torch.tensor(frame.to_numpy()).contiguous()
+        self.values = torch.from_numpy(frame.to_numpy().copy(order="C"))
         self.targets = self.values
         self.fallback = fallback
-        latest = torch.tensor(frame.ffill().to_numpy())
-        self.latest = torch.where(latest.isnan(), fallback, latest).contiguous()
+        self.latest = torch.from_numpy(frame.ffill().to_numpy().copy(order="C"))
+        later = self.latest[fallback_from:]
+        later.copy_(later.where(~later.isnan(), fallback))
         self.covariates = calendar_channels(wall_seconds(frame.index), features)
 
     @property
@@ -63,7 +65,9 @@ class Windows:
         """The windows whose targets lie in rows [first, end) and are not all missing."""
         first = max(first, self.input_len)
         starts = torch.arange(first, max(first, end - self.horizon + 1))
-        seen = torch.cat([torch.zeros(1), (~self.targets.isnan()).any(1).cumsum(0)])
+        seen = torch.cat(
+            [torch.zeros(1, dtype=torch.int64), (~self.targets.isnan()).any(1).cumsum(0)]
+        )
         return starts[seen[starts + self.horizon] > seen[starts]]
 
     def batch(self, starts: Tensor) -> Batch:

@@ -8,14 +8,14 @@ import torch
 from ...models import SCNN
 from ..learning.fitted import Fitted
 from ..pipeline.windows import Batch
-from ..tables.reshape import listed
+from ..tables.names import label, listed
 
 
 def position_of(variable: Any, columns: pd.Index) -> int:
-    names = [str(column) for column in columns]
-    if str(variable) not in names:
-        raise ValueError(f"the model has no variable {str(variable)!r}; it has {listed(names)}")
-    return names.index(str(variable))
+    for names in ([*map(str, columns)], [*map(label, columns)]):
+        if str(variable) in names:
+            return names.index(str(variable))
+    raise ValueError(f"the model has no variable {str(variable)!r}; it has {listed(columns)}")
 
 
 @torch.no_grad()
@@ -23,7 +23,7 @@ def components(fitted: Fitted, batch: Batch, index: pd.Index) -> dict[str, pd.Da
     network = fitted.network
     if not isinstance(network.model, SCNN):
         raise ValueError("components need Forecaster(model='scnn')")
-    scaled = network.scaling.scale(batch.history, batch.latest)
+    scaled = fitted.pipeline.scaled(batch.history, batch.latest)
     parts = network.model.decompose(network.prepared(scaled, batch)[0])
     values = {name: scaled.unit * part.cpu() for name, part in parts.items()}
     values["long_term"] += scaled.origin.where(~network.scaling.is_walk, 0)
@@ -35,7 +35,9 @@ def components(fitted: Fitted, batch: Batch, index: pd.Index) -> dict[str, pd.Da
 @torch.enable_grad()
 def sources(fitted: Fitted, batch: Batch, variable: Any) -> pd.Series:
     network, position = fitted.network.eval(), position_of(variable, fitted.columns)
-    inputs, covariates = network.prepared(network.scaling.scale(batch.history, batch.latest), batch)
+    inputs, covariates = network.prepared(
+        fitted.pipeline.scaled(batch.history, batch.latest), batch
+    )
     inputs[..., position] = torch.nan
     forecast = network.run(inputs.requires_grad_(), covariates).mean[..., position]
     sensitivity = torch.autograd.grad(forecast.sum(), inputs)[0].abs().sum((0, 1)).double().cpu()

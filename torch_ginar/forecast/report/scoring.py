@@ -1,6 +1,6 @@
 """A rolling test of the model beside two naive forecasts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..learning.fitted import Fitted
 from ..pipeline.windows import Batch, Windows
+from ..tables.names import listed
 
 METHODS = ("model", "last value", "seasonal")
 GROUPS = ("observed", "hidden")
@@ -26,6 +27,7 @@ class Evaluation:
     relative: pd.Series
     windows: int
     hidden: list[Any]
+    notes: list[str] = field(default_factory=list)  # what a reader of the scores must know
 
     def verdicts(self) -> list[str]:
         lines = []
@@ -34,7 +36,9 @@ class Evaluation:
                 self.scores["MAE"][group, method, "all"] for method in ("model", baseline)
             )
             outcome = "is NO BETTER than"
-            if ours > theirs and not ratio <= 1:
+            if not np.isfinite(ours):
+                outcome = "gave NaN forecasts, and so LOSES to"
+            elif ours > theirs and not ratio <= 1:
                 outcome = "LOSES to"
             elif ours < _CLEAR_WIN * theirs and ratio < _CLEAR_WIN:
                 outcome = "beats"
@@ -58,6 +62,7 @@ class Evaluation:
                 for (group, baseline), ratio in zip(self.relative.index, self.relative, strict=True)
             ],
             "verdicts": self.verdicts(),
+            "notes": self.notes,
         }
 
     def __str__(self) -> str:
@@ -68,7 +73,25 @@ class Evaluation:
             columns = {method: self.scores.xs((group, method)) for method in METHODS}
             table = pd.concat(columns, axis=1).to_string(float_format="{:.4g}".format)
             parts.append(f"{group.capitalize()} variables\n{table}")
-        return "\n\n".join([*parts, "\n".join(self.verdicts())])
+        return "\n\n".join([*parts, "\n".join([*self.verdicts(), *self.notes])])
+
+
+def notes_on(fitted: Fitted, table: pd.DataFrame, seen: int) -> list[str]:
+    """What the scores of the table's rows from `seen` on leave in doubt."""
+    notes = []
+    is_numbered = not isinstance(table.index, pd.DatetimeIndex)
+    if is_numbered and seen == 0 and table.index[0] <= fitted.recent.index[-1]:
+        notes.append(
+            "The rows have no times, and none has the values of one that the model has seen, so "
+            "all are scored as new. It cannot tell rows that were rounded or rescaled since."
+        )
+    is_untrained = fitted.network.scaling.mean.isnan().numpy()
+    if len(names := table.columns[is_untrained & table.iloc[seen:].notna().any().to_numpy()]):
+        notes.append(
+            f"The model has no forecast for {listed(names)}, which training never saw. They are "
+            "scored with the last value's forecast, from their first value on."
+        )
+    return notes
 
 
 def hidden_set(variables: int, share: float, seed: int) -> Tensor:
@@ -85,7 +108,7 @@ def last_value(fitted: Fitted, batch: Batch) -> Tensor:
         has_history & ~scaling.is_walk, torch.nan
     )
     shared = scaling.mean + scaling.spread * departures.nanmean(-1, keepdim=True).nan_to_num(0)
-    return batch.latest.where(has_history | scaling.is_walk, shared)
+    return batch.latest.where(has_history | scaling.is_walk | shared.isnan(), shared)
 
 
 def seasonal(fitted: Fitted, windows: Windows, index: pd.Index, starts: Tensor) -> Tensor:
@@ -107,6 +130,9 @@ def score(
     for chosen in starts.split(batch_size):
         batch = windows.batch(chosen)
         ours, last = fitted.network.forecast(batch).mean, last_value(fitted, batch)
+        # A variable that training never saw is not forecast, and counts as its last value would.
+        is_untrained = fitted.network.scaling.mean.isnan()
+        ours = ours.where(~is_untrained, last)
         repeated = seasonal(fitted, windows, index, chosen)
         forecasts = torch.stack(
             [ours, last.expand_as(ours), repeated.where(~repeated.isnan(), last)]
@@ -114,7 +140,7 @@ def score(
         errors = (forecasts - batch.target).abs()
         is_hidden = batch.history.isnan().all(1, keepdim=True)
         for group, members in enumerate((~is_hidden, is_hidden)):
-            scored = members & ~errors[0].isnan()
+            scored = members & ~batch.target.isnan() & ~(is_untrained & last.isnan())
             divisible = scored & (batch.target != 0)
             count[group] += scored.sum(0)
             nonzero[group] += divisible.sum(0)

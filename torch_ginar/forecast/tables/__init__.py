@@ -1,44 +1,86 @@
 """Reading and writing users' files."""
 
 import csv
+import io
 import os
 import zipfile
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import pyarrow
 
-from ...checkpoints import AnyPath, replace_file
-from . import limits
-from .names import escaped, symbol_of
-from .options import ReadOptions
-from .reshape import to_wide
-from .text import read_cells
+from ..._files import AnyPath, replace_file
+from .formats import tables_in, unused_options
+from .joining import Part, joined
+from .markers import warn_of_markers
+from .names import escaped, listed
+from .options import OPTION_NAMES, READING, ReadOptions
 
 __all__ = ["read_table", "write_table"]
 
+Paths = AnyPath | Sequence[AnyPath]
 
-def read_table(path: AnyPath | Sequence[AnyPath], *more: AnyPath, **options: Any) -> pd.DataFrame:
-    """A wide float frame, oldest row first, from delimited text, Parquet or PEMS .npz files.
+_SEARCHED_CELLS = 2_000_000  # for markers; `fit` searches them all
+# What the libraries raise for a damaged file.
+_DAMAGE = (csv.Error, EOFError, KeyError, OverflowError, RuntimeError, SyntaxError, zlib.error)
+
+
+def read_table(path: Paths, *more: AnyPath, **options: Any) -> pd.DataFrame:
+    """A wide float frame, oldest row first, from text, .xlsx, Parquet, .h5, .npz, .gz or .zip.
 
     Several files join on time. The options settle what a file leaves open: `time`, `variable`,
-    `field`, `dayfirst`, `decimal`, `separator`, `encoding`, `header` and `repeats`.
+    `field`, `na_values`, `freq`, `timezone`, `transpose`, `per_file`, `repeats`, `dayfirst`,
+    `decimal`, `separator`, `encoding`, `header`, `sheet`, `skip_rows` and `skip_footer`.
     docs/files.md describes them.
     """
-    settled = ReadOptions(**options)
-    paths = [*([path] if isinstance(path, str | os.PathLike) else path), *more]
+    return read_as_before({}, path, *more, **options)
+
+
+def read_as_before(
+    reading: dict[str, Any], path: Paths, *more: AnyPath, **options: Any
+) -> pd.DataFrame:
+    """`reading` is what an earlier call noted on its frame. `options` override it."""
+    if unknown := options.keys() - set(OPTION_NAMES):
+        raise TypeError(f"read_table has no option {listed(sorted(unknown))}")
+    paths = [*map(Path, [*([path] if isinstance(path, str | os.PathLike) else path), *more])]
     if not paths:
         raise ValueError("path names no file")
-    joined = pd.DataFrame()
+    unused = set.intersection(*map(unused_options, paths))
+    if ignored := unused & ReadOptions(**options).given().keys():
+        raise ValueError(f"{paths[0]}: {listed(sorted(ignored))} cannot apply to this kind of file")
+    earlier = dict(reading.get("evidence", {}))
+    settled = ReadOptions(**reading.get("options", {}) | options, evidence=dict(earlier))
+    parts: list[Part] = []
     for each in paths:
-        try:
-            table = _read(Path(each), settled)
-            joined = table if joined.empty else _joined(joined, table, settled.repeats)
-        except (ValueError, csv.Error, zipfile.BadZipFile) as error:
-            raise ValueError(f"{each}: {error}") from None
-    return joined
+        # Files may come from different sources, so they share nothing but the grid.
+        shared = {name: value for name, value in settled.evidence.items() if name == "grid"}
+        own = replace(settled, evidence=earlier | shared)
+        with blaming(each):
+            parts += tables_in(each, own)
+        settled.evidence.update(own.evidence)
+    table = joined(parts, settled)
+    warn_of_markers(table.iloc[:: max(table.size // _SEARCHED_CELLS, 1)])
+    table.attrs = {READING: {"options": settled.given(), "evidence": settled.evidence}}
+    return table
+
+
+@contextmanager
+def blaming(path: AnyPath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.filename is not None:
+            raise
+        raise ValueError(f"{path}: it is damaged: {error}") from None
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{path}: {error}") from None
+    except (*_DAMAGE, pyarrow.ArrowException) as error:
+        raise ValueError(f"{path}: it is damaged: {error}") from None
 
 
 def write_table(frame: pd.DataFrame, path: AnyPath) -> None:
@@ -48,69 +90,17 @@ def write_table(frame: pd.DataFrame, path: AnyPath) -> None:
 
 def as_csv(frame: pd.DataFrame) -> str:
     label = frame.index.name or ("time" if isinstance(frame.index, pd.DatetimeIndex) else "step")
-    return frame.rename(columns=escaped).to_csv(index_label=escaped(label))
+    levels = [
+        [*map(escaped, frame.columns.get_level_values(i))] for i in range(frame.columns.nlevels)
+    ]
+    header = [[escaped(label), *levels[0]]]
+    if len(levels) > 1:  # as pandas writes them
+        header = [*(["", *level] for level in levels), [escaped(label), *[""] * frame.shape[1]]]
+    return "".join(map(_line, header)) + frame.to_csv(header=False, lineterminator="\n")
 
 
-def _read(path: Path, options: ReadOptions) -> pd.DataFrame:
-    limits.check_file(path.stat().st_size)
-    suffix, symbol = path.suffix.lower(), symbol_of(path.stem)
-    if suffix == ".npz":
-        return to_wide(_read_npz(path, options.field), ReadOptions())
-    if suffix in (".parquet", ".pq"):
-        return to_wide(_read_parquet(path), options, symbol)
-    if suffix in (".xls", ".xlsx", ".ods", ".zip", ".gz", ".h5", ".json"):
-        raise ValueError(f"{suffix} files cannot be read; save the table as CSV or Parquet")
-    cells, separator = read_cells(path, options)
-    return to_wide(cells, options, symbol, separator)
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow.parquet
-
-    layout = pyarrow.parquet.read_metadata(path)
-    limits.check_cells(layout.num_rows * layout.num_columns)
-    frame = pd.read_parquet(path)
-    return frame.reset_index(drop=frame.index.dtype.kind in "iu" and frame.index.name is None)
-
-
-def _read_npz(path: Path, field: str | None) -> pd.DataFrame:
-    """[rows, variables] or [rows, variables, features], of which `field` picks one."""
-    with zipfile.ZipFile(path) as archive:
-        limits.check_cells(sum(member.file_size for member in archive.infolist()) // 8)
-    with np.load(path, allow_pickle=False) as arrays:
-        if "data" not in arrays and len(arrays) != 1:
-            raise ValueError(f"it has no array named 'data', but {list(arrays)}")
-        values = arrays["data" if "data" in arrays else next(iter(arrays))]
-    if values.ndim == 3:
-        features = [str(feature) for feature in range(values.shape[2])]
-        if str(field or 0) not in features:
-            raise ValueError(f"field is {field!r}, but the choices are {', '.join(features)}")
-        values = values[:, :, int(field or 0)]
-    if values.ndim != 2 or values.size == 0:
-        raise ValueError(f"its array must be [rows, variables], got shape {list(values.shape)}")
-    return pd.DataFrame(values, columns=[str(i) for i in range(values.shape[1])])
-
-
-def _joined(earlier: pd.DataFrame, table: pd.DataFrame, repeats: str | None) -> pd.DataFrame:
-    def kind(index: pd.Index) -> str:
-        if not isinstance(index, pd.DatetimeIndex):
-            return "numbered rows"
-        return "times without a zone" if index.tz is None else "times with a zone"
-
-    if kind(earlier.index) != kind(table.index):
-        raise ValueError(
-            f"it has {kind(table.index)}, but the files before it {kind(earlier.index)}"
-        )
-    limits.check_table(len(earlier.index.union(table.index)), len({*earlier, *table}))
-    columns = earlier.columns.union(table.columns, sort=False)
-    first, last = (each[columns] for each in earlier.align(table))
-    clash = (first != last) & first.notna() & last.notna()
-    if repeats is None and clash.any(axis=None):
-        row, column = np.argwhere(clash.to_numpy())[0]
-        raise ValueError(
-            f"it repeats {first.index[row]} for {columns[column]!r} with another value; settle "
-            "repeated timestamps with repeats='first', 'last' or 'mean' (--repeats)"
-        )
-    first, last = first.fillna(last), last.fillna(first)
-    merged = (first + last) / 2 if repeats == "mean" else last if repeats == "last" else first
-    return merged.sort_index().rename_axis(earlier.index.names)
+def _line(cells: list[str]) -> str:
+    """csv quotes the characters of its own line ending only, so it gets both."""
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\r\n").writerow(cells)
+    return line.getvalue().removesuffix("\r\n") + "\n"

@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import torch
 from numpy.typing import NDArray
 
 from . import limits
-from .names import is_variable_name
+from .names import is_variable_name, listed
 from .numbers import to_numbers
-from .options import ReadOptions
-from .reshape import listed, require_distinct, time_column, to_wide
+from .options import READING, ReadOptions
+from .reshape import is_turned, require_distinct, to_wide
+from .spacing import Grid
+from .time_columns import has_date_parts, time_column
 from .times import parse_times
 
 _SEARCHED_CELLS = 1_000_000  # at a time, for a variable's last value
@@ -26,14 +29,20 @@ class Table:
     `name` is the argument that errors blame.
     """
 
-    def __init__(self, data: Any, name: str) -> None:
-        frame, self.name = _as_frame(data, name), name
+    def __init__(self, data: Any, name: str, freq: str | None = None) -> None:
+        """`freq` spares a long frame a row for each distinct time."""
+        frame, self.name = _as_frame(data, name).copy(deep=False), name
+        self.reading: dict[str, Any] = frame.attrs.get(READING, {})
+        frame.attrs = {}  # pandas would copy them in every operation
         if frame.empty:
             raise ValueError(
                 f"{name} is empty: it has {len(frame)} rows and {frame.shape[1]} columns"
             )
+        options = ReadOptions(freq=freq)
         with self._blamed():
-            self._cells = _with_checked_index(frame)
+            self._cells = _with_checked_index(frame, options)
+        grid = (self.reading.get("evidence", {}) | options.evidence).get("grid")
+        self.grid: Grid | None = grid and Grid(**grid)
         index = self._cells.index
         self._order = None if index.is_monotonic_increasing else index.argsort()
         self.index = index if self._order is None else index[self._order]
@@ -75,7 +84,7 @@ def aligned(table: pd.DataFrame, columns: pd.Index, name: str) -> pd.DataFrame:
 def with_columns(
     table: pd.DataFrame, positions: NDArray[np.intp], columns: pd.Index
 ) -> pd.DataFrame:
-    values = table.to_numpy(float)[:, positions]
+    values = table.to_numpy(float).take(positions, axis=1)
     values[:, positions < 0] = np.nan
     return pd.DataFrame(values, table.index, columns, copy=False)
 
@@ -107,6 +116,13 @@ def positions_of(columns: pd.Index, among: pd.Index, name: str) -> NDArray[np.in
 def _as_frame(data: Any, name: str) -> pd.DataFrame:
     if isinstance(data, pd.Series):
         return data.to_frame()
+    if not isinstance(data, pd.DataFrame) and hasattr(data, "collect_schema"):  # polars
+        data = data.lazy().collect()
+    if not isinstance(data, pd.DataFrame) and hasattr(data, "__arrow_c_stream__"):
+        is_column = not hasattr(data, "columns") and hasattr(data, "to_frame")
+        return pyarrow.table(data.to_frame() if is_column else data).to_pandas(date_as_object=False)
+    if isinstance(data, np.ma.MaskedArray):
+        data = np.ma.filled(data.astype(float), np.nan)
     if isinstance(data, torch.Tensor):
         data = (
             data.numpy(force=True)
@@ -126,19 +142,38 @@ def _as_frame(data: Any, name: str) -> pd.DataFrame:
 
 
 def _names_variables(frame: pd.DataFrame) -> bool:
-    return any(is_variable_name(name) and kind.kind == "O" for name, kind in frame.dtypes.items())
+    """Whether a column such as unique_id holds words, or whole numbers that come again."""
+    return any(
+        kind.kind in "OU" or (kind.kind in "iu" and frame[name].nunique() <= len(frame) / 2)
+        for name, kind in frame.dtypes.iloc[:30].items()
+        if is_variable_name(name)
+    )
 
 
-def _with_checked_index(frame: pd.DataFrame) -> pd.DataFrame:
+def _numpy_backed(index: pd.Index) -> pd.Index:
+    if isinstance(index.dtype, pd.ArrowDtype):
+        return pd.Index(pyarrow.array(index).to_pandas(date_as_object=False), name=index.name)
+    is_masked = index.dtype.kind in "iuf" and not isinstance(index.dtype, np.dtype)
+    return pd.Index(index.to_numpy(), name=index.name) if is_masked else index
+
+
+def _with_checked_index(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
     limits.check_cells(frame.size)
     require_distinct(frame.columns)
-    index = frame.index
+    index = frame.index = _numpy_backed(frame.index)
+    if frame.columns.dtype.kind == "M" and index.dtype.kind != "M":
+        return _with_checked_index(frame.T, options)
     if isinstance(index, pd.PeriodIndex):
         index = index.to_timestamp()
-    elif isinstance(index, pd.MultiIndex):
-        return to_wide(frame.reset_index(), ReadOptions())
-    elif index.dtype.kind in "iu" and (time_column(frame) is not None or _names_variables(frame)):
-        return to_wide(frame, ReadOptions())
+    elif isinstance(index, pd.MultiIndex) or (index.dtype.kind == "M" and _names_variables(frame)):
+        return to_wide(frame.reset_index(), options)
+    elif index.dtype.kind in "iu" and (
+        time_column(frame) is not None
+        or has_date_parts(frame.columns)
+        or _names_variables(frame)
+        or is_turned(frame, options)
+    ):
+        return to_wide(frame.reset_index(drop=index.name is None), options)
     elif index.dtype.kind == "O":
         index = parse_times(pd.Series(index, name="index"), None).rename(index.name)
     elif index.dtype.kind not in "Miuf":
@@ -147,12 +182,11 @@ def _with_checked_index(frame: pd.DataFrame) -> pd.DataFrame:
         raise ValueError(f"its index has no value at position {index.isna().argmax()}")
     if index.has_duplicates:
         if any(dtype.kind == "O" for dtype in frame.dtypes):
-            return to_wide(frame.set_axis(index).reset_index(), ReadOptions())
+            return to_wide(frame.set_axis(index).reset_index(), options)
         raise ValueError(
             f"its index repeats {index[index.duplicated()][0]}; keep one row for each time, for "
             "example with frame.groupby(level=0).last()"
         )
     limits.check_table(*frame.shape)
-    indexed = frame.copy(deep=False)  # before pandas 3, set_axis copies the values
-    indexed.index = index
-    return indexed
+    frame.index = index
+    return frame

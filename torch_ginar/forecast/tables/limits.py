@@ -5,8 +5,8 @@ MAX_DENSE_VARIABLES = 5_000  # time per window, and the graphs' memory, grow wit
 MAX_ROWS = 5_000_000
 MAX_CELLS = 100_000_000  # training holds a few float64 copies of the table
 MAX_BATCH_CELLS = 20_000_000  # each takes about a kilobyte in a training step
-MAX_FILE_BYTES = 1_000_000_000
-MAX_TEXT_CELLS = 30_000_000  # each is a Python string while the file is read
+MAX_FILE_BYTES = 1_000_000_000  # once expanded
+MAX_TEXT_CELLS = 100_000_000
 
 
 def _check(count: int, limit: int, what: str, advice: str = "") -> None:

@@ -2,13 +2,20 @@
 
 import re
 import unicodedata
+from typing import Any
 
 _TIME = (
-    r"(observation|trade|utc|local|gmt|open)?(date|time|datetime|timestamp)(utc|local|gmt|ms|s)?"
+    r"(observation|trade|utc|local|gmt|open|mess)?(date|time|datetime|timestamp|datum)"
+    r"(utc|local|gmt|ms|s)?|yyyymmdd(hh)?(mm)?"
 )
-_COUNTER = r"ds|ts|t|step|timestep|index|year|month|day|period|epoch|unix|"
+_COUNTER = r"ds|ts|t|step|timestep|index|year|month|day|period|epoch|unix|unnamed0"
 _VARIABLE = (
-    r"(sensor|station|series|variable|symbol|ticker|unique|item|node|site)(id|name)?|id|name"
+    r"(sensor|station|series|variable|symbol|ticker|unique|item|node|site|device|meter|detector)"
+    r"s?(id|name|no|code|number)?|id|name"
+)
+_IDENTIFIER = (
+    r"(.*[\W_])?(id|no|nr|number|code|cd|index|row|lat|latitude|lon|long|lng|longitude|elevation"
+    r"|altitude|unnamed: 0)\W*"
 )
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
@@ -23,11 +30,36 @@ def is_time_name(name: object) -> bool:
 
 
 def is_counter_name(name: object) -> bool:
-    return re.fullmatch(_COUNTER, key(name)) is not None
+    return name == "" or re.fullmatch(_COUNTER, key(name)) is not None
 
 
 def is_variable_name(name: object) -> bool:
     return re.fullmatch(_VARIABLE, key(name)) is not None
+
+
+def is_identifier_name(name: object) -> bool:
+    is_listed = re.fullmatch(_IDENTIFIER, str(name), re.IGNORECASE) is not None
+    return is_listed or name == "" or is_variable_name(name)
+
+
+def listed(names: Any, most: int = 8) -> str:
+    quoted = [repr(label(name)[:60]) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def label(name: object) -> str:
+    """A column's name as one text, also if it has two levels."""
+    return " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name)
+
+
+def named(names: Any, wanted: str, option: str) -> Any:
+    """The one of `names` that the user means by `wanted`, in any letter case."""
+    found = [name for name in names if label(name) == wanted]
+    found = found or [name for name in names if key(name) == key(wanted)]
+    if len(found) != 1:
+        raise ValueError(f"{option} is {wanted!r}, but the choices are {listed(found or names)}")
+    return found[0]
 
 
 def escaped(name: object) -> str:

@@ -1,25 +1,27 @@
-"""From wide, long or bar columns to one float column per variable."""
+"""From wide, long, turned or bar columns to one float column per variable."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from . import limits
-from .names import is_counter_name, is_time_name, is_variable_name, key, unescaped
-from .numbers import is_missing, is_number, to_numbers
-from .options import ReadOptions
-from .text import joined_with_clock
-from .times import is_date, parse_times, times_from_numbers
+from .long import key_columns, pivoted, series_of
+from .names import is_identifier_name, key, named, unescaped
+from .names import listed as listed  # release 0.1.0 had it here
+from .numbers import as_text, is_number, to_numbers
+from .options import ReadOptions, as_texts
+from .sampling import mostly, word_columns
+from .time_columns import header_times, split_index, time_parts, times_across
+from .time_columns import time_column as time_column  # release 0.1.0 had it here
+from .times import is_clock, is_date
+
+# Under this key of its `attrs`, a table of one station's fields holds that station's name.
+STATION = "station"
 
 _BAR_FIELDS = ["open", "high", "low", "close", "volume", "real volume", "spread"]
-
-
-def listed(names: Any, most: int = 8) -> str:
-    quoted = [repr(str(name)) for name in names]
-    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+_CLOSE = ("close", "closelast", "last", "price")
 
 
 def require_distinct(columns: pd.Index) -> None:
@@ -35,190 +37,210 @@ def to_wide(
     separator: str | None = None,
 ) -> pd.DataFrame:
     """The index of `cells` names its rows in errors. `symbol` names a lone series of bars."""
+    options = replace(options, separator=separator) if separator else options
     require_distinct(cells.columns)
+    if is_turned(cells, options):
+        return _turned(cells, options)
     if isinstance(cells.columns, pd.MultiIndex):
-        cells = _one_field(cells, options.field)
-    index, cells = _split_index(cells, options, separator)
+        return _with_two_levels(cells, options)
+    is_headerless = options.separator is not None and cells.columns.dtype.kind == "i"
+    index, cells = split_index(cells, options)
     if cells.shape[1] == 0:
         raise ValueError("it has no column of values")
+    if keys := key_columns(cells, index, options):
+        return _from_long(index, cells[keys], cells.drop(columns=keys), options)
 
-    def numbers(columns: pd.DataFrame) -> pd.DataFrame:
-        return to_numbers(columns, options.decimal, separator)
-
-    variable = _variable_column(cells, index, options)
-    if variable is not None:
-        values = numbers(cells[[_value_column(cells.columns.drop(variable), options.field)]])
-        return _pivoted(index, cells[variable], values.iloc[:, 0], options.repeats)
-
-    is_headerless = symbol is not None and separator is not None and cells.columns.dtype.kind == "i"
-    if is_headerless and isinstance(index, pd.DatetimeIndex) and _are_bars(numbers(cells)):
-        cells = cells.set_axis(_BAR_FIELDS[: cells.shape[1]], axis=1)
-    elif is_headerless:
-        cells = cells.set_axis([str(i) for i in range(cells.shape[1])], axis=1)
-    if symbol is not None and {"high", "low", "close"} <= set(map(key, cells.columns)):
-        wide = numbers(cells[[_value_column(cells.columns, options.field)]]).set_axis(
-            [symbol], axis=1
-        )
-    else:
-        wide = numbers(cells if symbol is None else _without_remarks(cells))
-    limits.check_table(*wide.shape)
-    _check_repeats(pd.DataFrame({"time": index}, cells.index), options.repeats)
-    wide.index = index
-    if index.has_duplicates:
-        wide = wide.groupby(level=0).agg(options.repeats)
-    return wide.sort_index() if index.dtype.kind in "Miuf" else wide
+    if is_headerless:
+        are_bars = isinstance(index, pd.DatetimeIndex) and _are_bars(cells, options)
+        names = _BAR_FIELDS if are_bars else [str(i) for i in range(cells.shape[1])]
+        cells = cells.set_axis(names[: cells.shape[1]], axis=1)
+    if symbol is not None and _close_column(cells.columns) is not None:
+        fields = _chosen(cells.columns, options) or [_close_column(cells.columns)]
+        return _table(index, cells[fields], options, names=pd.Index([symbol]))
+    if options.fields:
+        return _table(index, cells[_chosen(cells.columns, options)], options)
+    return _table(index, _measured(cells, index, keep_words=symbol is None), options)
 
 
-def _column(columns: pd.Index, name: str, option: str) -> Any:
-    exact = [column for column in columns if str(column) == name]
-    found = exact or [column for column in columns if key(column) == key(name)]
-    if not found:
-        raise ValueError(f"{option} is {name!r}, but the choices are {listed(columns)}")
-    return found[0]
-
-
-def _one_field(cells: pd.DataFrame, field: str | None) -> pd.DataFrame:
-    """From (field, ticker) columns, the first of which holds the times."""
-    fields = cells.columns.get_level_values(0)
-    chosen = cells[_column(fields[1:].unique(), field or "close", "field")]
-    return pd.concat([cells.iloc[:, 0].rename(fields[0]), chosen], axis=1)
-
-
-def _sample(column: pd.Series) -> list[str]:
-    cells = column.iloc[:: max(len(column) // 50, 1)].dropna()
-    return [text for text in map(str, cells) if not is_missing(text)]
-
-
-def _mostly(column: pd.Series, test: Any) -> bool:
-    sample = _sample(column)
-    return 2 * sum(map(test, sample)) > len(sample)
-
-
-def time_column(cells: pd.DataFrame) -> Any:
-    """The name of the first column of dates, or None."""
-    for name, column in cells.items():
-        if column.dtype.kind == "M" or (column.dtype.kind == "O" and _mostly(column, is_date)):
-            return name
-    return None
-
-
-def _split_index(
-    cells: pd.DataFrame, options: ReadOptions, separator: str | None
-) -> tuple[pd.Index, pd.DataFrame]:
-    name = _column(cells.columns, options.time, "time") if options.time else time_column(cells)
-    first = cells.columns[0]
-    if name is None:
-        named = [c for c in cells.columns if is_time_name(c) or key(c) in ("ds", "step")]
-        name = named[0] if named else None
-    if name is None and cells.shape[1] > 1 and (is_counter_name(first) or is_variable_name(first)):
-        labels = cells[first].astype(str)
-        is_text = not _mostly(labels, is_number) or labels.str.fullmatch(r"0\d+").any()
-        if labels.is_unique and (is_variable_name(first) or (is_text and not key(first))):
-            # One row per variable.
-            return pd.Index(labels, name=first or None), cells.drop(columns=first)
-        name = first if is_counter_name(first) else None
-    if name is None:
-        return pd.RangeIndex(len(cells)), cells
-
-    stamps, position = cells[name], list(cells.columns).index(name)
-    rest = cells.drop(columns=name)
-    if position > 0 and first == "":  # the row numbers that pandas writes
-        rest, position = rest.drop(columns=first), position - 1
-    if (
-        position < rest.shape[1]
-        and (both := joined_with_clock(stamps, rest.iloc[:, position])) is not None
-    ):
-        stamps, rest = both, rest.drop(columns=rest.columns[position])
-    index: pd.Index
-    if stamps.dtype.kind == "M" and stamps.notna().all():
-        index = pd.DatetimeIndex(stamps)
-    elif _mostly(stamps, is_number):
-        numbers = to_numbers(stamps.to_frame(), options.decimal, separator)[name]
-        index = times_from_numbers(numbers, is_time_name(name))
-    else:
-        index = parse_times(stamps.astype(object), options.dayfirst)
-    return index.rename(name if isinstance(name, str) and name else None), rest
-
-
-def _variable_column(cells: pd.DataFrame, index: pd.Index, options: ReadOptions) -> Any:
-    """The column that names each row's variable, if the table is long."""
-    if options.variable:
-        return _column(cells.columns, options.variable, "variable")
-    if cells.shape[1] < 2:
-        return None
-    is_long = index.nunique() <= 0.75 * len(index)
-    texts = [
-        name for name, column in cells.items() if _sample(column) and not _mostly(column, is_number)
-    ]
-    named = [
-        name for name in cells.columns if is_variable_name(name) and (is_long or name in texts)
-    ]
-    candidates = named or (texts if is_long else [])
-    if not candidates and is_long and cells.shape[1] == 2 and key(cells.columns[1]) == "value":
-        candidates = [cells.columns[0]]
-    if len(candidates) > 1:
-        raise ValueError(
-            f"{listed(candidates)} could each name the variables; "
-            "choose one with variable= (--variable)"
-        )
-    return candidates[0] if candidates else None
-
-
-def _value_column(columns: pd.Index, field: str | None) -> Any:
-    if field:
-        return _column(columns, field, "field")
-    usual = [column for column in columns if key(column) in ("close", "value", "y")]
-    if len(columns) != 1 and not usual:
-        raise ValueError(
-            f"{listed(columns)} could each hold the values; choose one with field= (--field)"
-        )
-    return usual[0] if usual else columns[0]
-
-
-def _without_remarks(cells: pd.DataFrame) -> pd.DataFrame:
-    """A file's column with words and without a single digit is no variable."""
-    remarks = [
-        name
-        for name, column in cells.items()
-        if (sample := _sample(column))
-        and not any(map(is_number, sample))
-        and not column.astype(str).str.contains(r"\d").any()
-    ]
-    if not remarks or len(remarks) == cells.shape[1]:
-        return cells
-    warnings.warn(f"ignoring columns that hold only text: {listed(remarks)}", stacklevel=5)
-    return cells.drop(columns=remarks)
-
-
-def _are_bars(values: pd.DataFrame) -> bool:
-    if not 4 <= values.shape[1] <= len(_BAR_FIELDS):
+def is_turned(cells: pd.DataFrame, options: ReadOptions) -> bool:
+    """Whether each row is a variable, and each column a time."""
+    if options.transpose is not None:
+        return options.transpose
+    across = times_across(cells.columns)
+    if not across or options.time is not None or len(across) == cells.shape[1]:
         return False
-    prices = values.iloc[:, :4].dropna().to_numpy()
-    fits = (prices[:, 1] == prices.max(1)) & (prices[:, 2] == prices.min(1))
-    return len(fits) > 0 and bool(fits.mean() > 0.95)
+    labels = cells.drop(columns=cells.columns[across])
+    has_dates = is_date(cells.columns[across[0]])
+    return has_dates or (time_column(labels) is None and bool(word_columns(labels)))
 
 
-def _check_repeats(keys: pd.DataFrame, repeats: str | None) -> None:
-    repeated = keys.duplicated().to_numpy()
-    if repeats is None and repeated.any():
-        row = int(repeated.argmax())
-        raise ValueError(
-            f"row {keys.index[row]} repeats {' for '.join(map(str, keys.iloc[row]))}; settle "
-            "repeated timestamps with repeats='first', 'last' or 'mean' (--repeats)"
-        )
-
-
-def _pivoted(
-    index: pd.Index, variables: pd.Series, values: pd.Series, repeats: str | None
+def _table(
+    index: pd.Index,
+    cells: pd.DataFrame,
+    options: ReadOptions,
+    series: Any = None,
+    names: pd.Index | None = None,
 ) -> pd.DataFrame:
-    unnamed = variables.isna() | (variables == "")
-    if unnamed.any():
-        raise ValueError(f"column {str(variables.name)!r} has no name at row {unnamed.idxmax()}")
-    codes, distinct = pd.factorize(variables)
-    names = [unescaped(name) if isinstance(name, str) else name for name in distinct]
-    limits.check_table(index.nunique(), len(names))
-    _check_repeats(
-        pd.DataFrame({"time": index, "variable": variables.to_numpy()}, values.index), repeats
+    """With `names`, the columns of `cells` are the fields of those series."""
+    values = to_numbers(
+        cells, options.decimal, options.separator, options.markers, options.evidence
     )
-    wide = values.groupby([index, np.asarray(codes)]).agg(repeats or "first").unstack()
-    return wide.set_axis(names, axis=1).rename_axis(index.names)
+    series = np.zeros(len(cells), np.intp) if series is None else series
+    times, wide = pivoted(index, series, values, options)
+    if names is None or cells.shape[1] == 1:
+        columns = cells.columns if names is None else names
+    else:
+        columns = pd.MultiIndex.from_product([cells.columns, names])
+    return pd.DataFrame(wide.reshape(len(times), -1), times, columns, copy=False)
+
+
+def _chosen(columns: Any, options: ReadOptions) -> list[Any]:
+    return [named(columns, field, "field") for field in options.fields]
+
+
+def _of_fields(table: pd.DataFrame, fields: list[Any]) -> pd.DataFrame:
+    """Of two-level columns. One field leaves one level."""
+    return table[fields[0] if len(fields) == 1 else fields] if fields else table
+
+
+def _with_two_levels(cells: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    """From (field, variable) columns, the first of which holds the times."""
+    if options.variable:
+        raise ValueError("variable is for long tables; this one has a column for each variable")
+    stamps = cells.iloc[:, :1].set_axis([cells.columns[0][0]], axis=1)
+    others = cells.iloc[:, 1:].set_axis(range(cells.shape[1] - 1), axis=1)
+    index, others = split_index(pd.concat([stamps, others], axis=1), options)
+    others = others.iloc[:, 1 - cells.shape[1] :].set_axis(cells.columns[1:], axis=1)
+    fields = others.columns.unique(0)
+    close = [field for field in fields if key(field) == "close"]
+    return _table(index, _of_fields(others, _chosen(fields, options) or close), options)
+
+
+def _from_long(
+    index: pd.Index, keys: pd.DataFrame, cells: pd.DataFrame, options: ReadOptions
+) -> pd.DataFrame:
+    series, names = series_of(keys)
+    own = set(map(key, cells.columns))
+    by_key = replace(options, field=[f for f in options.fields if key(f) not in own])
+    fields = _chosen(
+        cells.columns, replace(options, field=[f for f in options.fields if key(f) in own])
+    )
+    if by_key.fields and names.nlevels == 1:
+        _chosen(cells.columns, by_key)  # says what the choices are
+    if not fields:
+        usual = [name for name in cells.columns if key(name) in ("close", "value", "y")]
+        fields = usual[:1] or [*_measured(cells, index, series=series).columns]
+        if len(fields) > 1 and len(names) == 1:
+            table = _table(index, cells[fields], options)
+            table.attrs[STATION] = names[0]
+            return table
+        if len(fields) > 1:
+            raise ValueError(
+                f"{listed(fields)} could each hold the values; "
+                "choose one or several with field= (--field)"
+            )
+    if names.nlevels == 1:
+        return _table(index, cells[fields], options, series, names)
+    if len(fields) > 1:
+        raise ValueError(f"a table with two keys has one column of values, got {listed(fields)}")
+    table = _table(index, cells[fields], options, series, names)
+    return _of_fields(table, _chosen(names.unique(0), by_key))
+
+
+def _turned(cells: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    if options.time or options.fields:
+        raise ValueError("time and field do not apply where the times run across the columns")
+    words = word_columns(cells)
+    chosen = [named(cells.columns, name, "variable") for name in as_texts(options.variable)]
+    across = times_across(cells.columns)
+    if across:
+        values, labels = cells.iloc[:, across], cells.drop(columns=cells.columns[across])
+    else:
+        front = {*words, *chosen, *filter(is_identifier_name, cells.columns[:1])}
+        values, labels = (cells.loc[:, cells.columns.isin(front) == side] for side in (False, True))
+    if values.empty:
+        raise ValueError("it has no column of values")
+    is_filled = ~(labels.isna() | (labels.astype(str) == "")).all(axis=1) | labels.empty
+    values, labels = values[is_filled], labels[is_filled].astype(str).replace("nan", "")
+    names = _row_names(labels[chosen] if chosen else labels, words, bool(chosen))
+    numbers = to_numbers(values, options.decimal, options.separator, options.markers)
+    index = header_times(values.columns, options)
+    return _table(index, pd.DataFrame(numbers.to_numpy().T, columns=names), options)
+
+
+def _row_names(labels: pd.DataFrame, words: list[Any], is_chosen: bool) -> pd.Index:
+    """From the first column that tells all rows apart, or else from all the words in a row."""
+    if labels.shape[1] == 0:
+        return pd.Index([str(row) for row in range(len(labels))])
+    named_ones = [name for name in labels if is_chosen or name in words] or [labels.columns[0]]
+    telling = [name for name in named_ones if labels[name].is_unique and labels[name].ne("").all()]
+    used = labels[telling[:1] if telling and not is_chosen else named_ones]
+    names = pd.Index([unescaped(" / ".join(filter(None, row))) for row in used.to_numpy()])
+    if names.has_duplicates:
+        raise ValueError(
+            f"its times run across the columns, and more than one row is named "
+            f"{listed(names[names.duplicated()][:1])}; choose the names with variable= (--variable)"
+        )
+    return names
+
+
+def _measured(
+    cells: pd.DataFrame, index: pd.Index, keep_words: bool = False, series: Any = None
+) -> pd.DataFrame:
+    """Without the columns that describe the rows: remarks, identifiers and parts of the time."""
+    words = [] if keep_words else [name for name in word_columns(cells) if _is_remark(cells[name])]
+    has_index = not isinstance(index, pd.RangeIndex)
+    identifiers = [
+        name
+        for name in filter(is_identifier_name, cells.columns)
+        if name not in words and _identifies(cells[name], series, has_index)
+    ]
+    if isinstance(index, pd.DatetimeIndex):
+        identifiers += [
+            name
+            for part, name in time_parts(cells.columns).items()
+            if pd.to_numeric(cells[name], errors="coerce").tolist() == [*getattr(index, part, [])]
+        ]
+    if len({*words, *identifiers}) in (0, cells.shape[1]):
+        return cells
+    said = {"hold only text": words, "only number or place the rows": [*filter(None, identifiers)]}
+    for what, names in said.items():
+        if names:
+            override = "" if names is words else "; field= (--field) chooses the columns"
+            warnings.warn(f"ignoring columns that {what}: {listed(names)}{override}", stacklevel=6)
+    return cells.drop(columns=[*words, *identifiers])
+
+
+def _is_remark(column: pd.Series) -> bool:
+    """A column in which a cell so much as begins with a number may be a misspelt variable."""
+    if mostly(column, is_date) or mostly(column, is_clock):
+        return True
+    texts = pd.Series(as_text(column)[1].to_pandas())
+    return not texts.str.match(r"\W{0,3}\d").any()
+
+
+def _identifies(column: pd.Series, series: Any, has_index: bool) -> bool:
+    """Whether it counts the rows, or is the same throughout each series."""
+    if len(column) < 2 or not mostly(column, is_number):
+        return False
+    numbers = pd.to_numeric(column, errors="coerce").astype(float)
+    counts = bool((numbers.diff().iloc[1:].abs() == 1).all()) and numbers.is_unique
+    is_fixed = (column.nunique() if series is None else column.groupby(series).nunique().max()) == 1
+    is_a_gas = column.name == "NO" and not (counts and len(column) > 5)
+    return (counts or is_fixed or (has_index and column.name == "")) and not is_a_gas
+
+
+def _close_column(columns: pd.Index) -> Any:
+    """Of a table of bars; None for any other."""
+    by_key = {key(name): name for name in columns[:30]}
+    closes = [name for name in _CLOSE if name in by_key and (name == "close" or "open" in by_key)]
+    return by_key[closes[0]] if closes and {"high", "low"} <= by_key.keys() else None
+
+
+def _are_bars(cells: pd.DataFrame, options: ReadOptions) -> bool:
+    if not 4 <= cells.shape[1] <= len(_BAR_FIELDS) or word_columns(cells):
+        return False
+    prices = to_numbers(cells.iloc[:, :4], options.decimal, options.separator, options.markers)
+    bars = prices.dropna().to_numpy()
+    fits = (bars[:, 1] == bars.max(1)) & (bars[:, 2] == bars.min(1))
+    return len(fits) > 0 and bool(fits.mean() > 0.95)

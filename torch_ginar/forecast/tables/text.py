@@ -1,177 +1,213 @@
-"""From a delimited file to named columns of text cells, indexed by line number."""
+"""From a delimited file to named columns of cells, indexed by line number."""
 
 import csv
-import io
+import math
 import re
+import warnings
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
 import pandas as pd
 
-from . import limits
-from .names import is_time_name, key, unescaped
-from .numbers import is_missing, is_number
-from .options import ReadOptions
-from .times import is_clock, is_date
+from .body import LINE, Body, count_lines, rows_of
+from .layout import Layout, filled, is_remark
+from .layout import Row as Row
+from .names import is_counter_name, is_identifier_name, is_time_name, key
+from .numbers import decimal_votes, is_missing, plain_pattern
+from .options import ReadOptions, as_texts
+from .time_columns import joined_with_clock as joined_with_clock  # release 0.1.0 had it here
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 _SEPARATORS = ["\t", ";", "|", ",", " "]  # a comma or a space may also sit inside a number
-_PREAMBLE = 100  # rows searched for the header
-
-Row = list[str]
+_PREAMBLE = 100  # rows searched for the header, and for the footer
+_SAMPLE = 20  # rows from the middle, which show what data look like
 
 
 def read_cells(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, str]:
-    """The cells, and the separator. Without a header, the columns are numbered."""
-    encodings = [options.encoding] if options.encoding else _ENCODINGS
-    decoded = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=encodings, threshold=1
-    ).best()
-    if decoded is None:
+    """The cells as text, and the separator. Without a header, the columns are numbered."""
+    cells, settled = cells_of(decoded(path.read_bytes(), options.encoding), options, as_text=True)
+    return cells.astype(object), str(settled.separator)
+
+
+def decoded(content: bytes, encoding: str | None) -> str:
+    encodings = [encoding] if encoding else _ENCODINGS
+    matches = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=math.inf)
+    if not matches:
         raise ValueError(
             f"it is not text in {' or '.join(encodings)}; name its encoding (--encoding)"
         )
-    text = str(decoded)
-    lines = [line for line in text.splitlines() if re.search(r"\w", line)]
+    return str(min(matches, key=lambda match: encoding or _ENCODINGS.index(match.encoding)))
+
+
+def cells_of(
+    text: str, options: ReadOptions, as_text: bool = False
+) -> tuple[pd.DataFrame, ReadOptions]:
+    """The cells, and the options with the separator and the decimal mark that the text shows."""
+    start, end = _unskipped(text, options)
+    middle = _middle_lines(text, start, end)
+    separator = options.separator or _separator(middle)
+    sample = [row for line in middle for row, *_ in rows_of(line, 0, len(line), separator) if row]
+    layout = Layout.of(sample)
+
+    head, places, before = [], [], start
+    for row, _, after in islice(rows_of(text, start, end, separator), 10 * _PREAMBLE):
+        if filled(row) and not (is_remark(row) and row[0][:1] != "#"):
+            head.append(row)
+            places.append(before)
+        before = after
+        if len(head) == _PREAMBLE or (len(head) > 5 and after - start > 1 << 20):
+            break
+    first = layout.first_data_row(head, options.header, options.transpose)
+    if first == len(head):
+        raise ValueError("it has no rows of data")
+    rows = [row for row in (*head[first:], *sample) if layout.is_data(row)] or head[first:]
+    used = len({position for row in rows for position, cell in enumerate(row) if cell})
+    names = layout.header([] if options.header is False else head[:first], used)
+    start = _after_header(text, places, first, separator) if names is not None else places[first]
+    if options.skip_footer is None:
+        end = _before_footer(text, start, end, separator, layout)
+
+    width = max(*map(len, rows), 0 if names is None else len(names))
+    votes = decimal_votes((cell for row in rows for cell in row[:200]), separator)[0]
+    marks = [mark for mark, count in votes.items() if count]
+    if options.decimal is None and len(marks) == 1:
+        options.evidence["decimal"] = marks[0]
+        options = replace(options, decimal=marks[0])
+    is_settled = options.decimal is not None or (separator == "," and not marks)
+    numeric = _plain_columns(rows, names, width, options) if is_settled and not as_text else []
+    body = Body(text, start, end, count_lines(text, 0, start) + 1, separator, width)
+    cells = body.cells(numeric, options.decimal or ".", options.markers)
+    if width == 1 and len(cells) and len(cells) <= cells.index[-1] - cells.index[0]:
+        warnings.warn("passing over empty lines; write NaN for a missing value", stacklevel=4)
+    return _named(cells, names, layout.dates), replace(options, separator=separator)
+
+
+def separator_of(text: str) -> str:
+    return _separator(_middle_lines(text, 0, len(text)))
+
+
+def _unskipped(text: str, options: ReadOptions) -> tuple[int, int]:
+    start, end = 0, len(text)
+    for line in islice(LINE.finditer(text), options.skip_rows or 0):
+        start = line.end()
+    for _ in range(min(options.skip_footer or 0, end)):
+        end = _line_before(text, start, end)
+    return start, end
+
+
+def _line_before(text: str, start: int, end: int) -> int:
+    """Where the last line before `end` begins. Empty lines do not count."""
+    while end > start and text[end - 1] in "\r\n":
+        end -= 1
+    begin = max(text.rfind("\n", start, end) + 1, start)
+    return max(text.rfind("\r", begin, end) + 1, begin)
+
+
+def _middle_lines(text: str, start: int, end: int) -> list[str]:
+    """Of those with the most digits, since a short file may be mostly title or footer."""
+    begin = start if end - start < 1 << 16 else _line_before(text, start, (start + end) // 2)
+    enough = text.find("\n", begin + (1 << 19), end) + 1 or end
+    found = (line[0].rstrip("\r\n") for line in LINE.finditer(text, begin, enough))
+    lines = list(islice((line for line in found if re.search(r"\w", line)), 2000))
     if not lines:
         raise ValueError("it is empty")
-    middle = lines[len(lines) // 2 :][:20]
-    separator = options.separator or _separator(middle)
-    limits.check_text(len(lines), middle[0].count(separator) + 1)
+    numeric = [line for line in lines if _is_numeric(line)] or lines
+    return numeric[len(numeric) // 2 :][:_SAMPLE]
 
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    rows = {}
-    for cells in reader:
-        # Blank rows and rules of dashes hold nothing; a row of missing values does.
-        if any(cell.strip("-=_* \t\N{NO-BREAK SPACE}") for cell in cells):
-            rows[reader.line_num] = [cell.strip() for cell in cells]
-    return _named(rows, options), separator
+
+def _is_numeric(line: str) -> bool:
+    """Whether a cell, by any separator but the space, begins as a number."""
+    return re.search(r"(?:^|[\t;|,])[ \"]*[-+($.]?\d", line) is not None and line[0] != "#"
 
 
 def _separator(sample: list[str]) -> str:
+    unquoted = [re.sub(r'"[^"]*"', "x", line) for line in sample]
     sniffer = csv.Sniffer()
     sniffer.preferred = _SEPARATORS
-    unquoted = [re.sub(r'"[^"]*"', "x", line) for line in sample if not line.startswith("#")]
+    skeleton = [re.sub(r"[^\t;|, ]+", "x", " ".join(filter(None, x.split(" ")))) for x in unquoted]
     try:
-        return sniffer.sniff("\n".join(unquoted), "".join(_SEPARATORS)).delimiter
+        separator = sniffer.sniff("\n".join(skeleton), "".join(_SEPARATORS)).delimiter
     except csv.Error:
-        if any(mark in line for line in unquoted for mark in "\t;|"):
-            raise ValueError(
-                "its rows differ in length; name its separator (--separator)"
-            ) from None
-        return ","
+        separator = None
+    if separator in (None, " "):  # rows may leave out their last cells, and a date has a space
+        common = [mark for mark in "\t;|," if 2 * sum(mark in x for x in unquoted) >= len(unquoted)]
+        has_commas_in_numbers = separator == " " and not any(":" in line for line in unquoted)
+        if common and not (common == [","] and has_commas_in_numbers):
+            return common[0]
+    return separator or ","
 
 
-def _filled(row: Row) -> int:
-    return sum(map(bool, row))
+def _after_header(text: str, places: list[int], first: int, separator: str) -> int:
+    """Rows of empty cells right below the header are data, and so may rows of dashes be."""
+    rows = rows_of(text, places[first - 1], places[first], separator)
+    return next(rows)[2]
 
 
-def _named(rows: dict[int, Row], options: ReadOptions) -> pd.DataFrame:
-    def is_comment(row: Row) -> bool:
-        return (
-            row[0].startswith("#") and not is_missing(row[0]) and not any(map(is_number, row[1:]))
+def _before_footer(text: str, start: int, end: int, separator: str, layout: Layout) -> int:
+    summaries = []
+    for _ in range(_PREAMBLE):
+        begin = _line_before(text, start, end)
+        row = next(rows_of(text, begin, end, separator), ([],))[0]
+        is_in_quotes = text.count('"', begin, end) % 2 == 1
+        if begin == start or is_in_quotes or (filled(row) and not layout.is_footer(row)):
+            break
+        if layout.dates is None and len(row) >= len(layout.typical) and not filled(row):
+            break  # a row of missing values
+        summaries += [next(filter(None, row))] if layout.holds_numbers(row) else []
+        end = begin
+    if summaries:
+        warnings.warn(
+            f"ignoring the rows below the data, from {summaries[-1][:60]!r} on", stacklevel=5
         )
+    return end
 
-    everything = list(rows.values())
-    typical = max(
-        everything[len(rows) // 2 :][:20], key=lambda row: (any(map(is_date, row)), _filled(row))
-    )
-    dates = next((i for i, cell in enumerate(typical) if is_date(cell)), None)
-    start = _first_data_row(everything[:_PREAMBLE], typical, dates, options.header)
-    body = {line: row for line, row in list(rows.items())[start:] if not is_comment(row)}
-    width = max(map(len, body.values()), default=0)
-    limits.check_text(len(body), width)
-    cells = pd.DataFrame(
-        [row + [""] * (width - len(row)) for row in body.values()], list(body), dtype=object
-    )
+
+def _plain_columns(
+    rows: list[Row], names: Row | pd.MultiIndex | None, width: int, options: ReadOptions
+) -> list[int]:
+    """Those that the parser can turn into floats. Times and names must keep their digits."""
+    plain = re.compile(plain_pattern(options.decimal or "."))
+    markers, sample = options.markers, rows[-max(20_000 // width, 4) :]
+    keys = {key(name) for name in (options.time, *as_texts(options.variable))}
+
+    def is_plain(position: int) -> bool:
+        name = names[position] if names is not None and position < len(names) else ""
+        if name and (is_time_name(name) or is_counter_name(name) or is_identifier_name(name)):
+            return False
+        cells = [row[position] for row in sample if position < len(row)]
+        numbers = [cell for cell in cells if not is_missing(cell) and cell not in markers]
+        may_be_key = all(map(str.isdigit, numbers)) and (
+            position < 2 or any(len(cell) > 1 and cell[0] == "0" for cell in numbers)
+        )
+        return all(map(plain.match, numbers)) and not may_be_key and key(name or 0) not in keys
+
+    return [position for position in range(width) if is_plain(position)]
+
+
+def _named(
+    cells: pd.DataFrame, names: Row | pd.MultiIndex | None, dates: int | None
+) -> pd.DataFrame:
     if cells.empty:
         raise ValueError("it has no rows of data")
-    used = (cells != "").any().to_numpy()
 
-    preamble = [] if options.header is False else everything[:start]
-    names = _header(preamble, cells.shape[1], int(used.sum()), dates)
+    def has_content(position: int) -> pd.Series:
+        column = cells[position]
+        return column.notna() if column.dtype.kind == "f" else column != ""
+
     if names is None:
-        return cells.loc[:, used]
+        last = next((i for i in reversed(range(cells.shape[1])) if has_content(i).any()), 0)
+        return cells.iloc[:, : last + 1]
     if isinstance(names, pd.MultiIndex):
         return cells.iloc[:, : len(names)].set_axis(names, axis=1)
-    cells = cells.reindex(columns=range(max(len(names), cells.shape[1])), fill_value="")
-    names += [""] * (cells.shape[1] - len(names))
+    names = names + [""] * (cells.shape[1] - len(names))
     for position, name in enumerate(names):
-        if not name and position not in (0, dates) and (stray := cells[position] != "").any():
+        if not name and position not in (0, dates) and (stray := has_content(position)).any():
+            cell = str(cells[position][stray].iloc[0]).removesuffix(".0")
             raise ValueError(
-                f"row {stray.idxmax()} has {cells[position][stray].iloc[0][:60]!r} in column "
-                f"{position + 1}, which has no name in the header"
+                f"row {stray.idxmax()} has {cell[:60]!r} in column {position + 1}, "
+                "which has no name in the header"
             )
-    kept = [i for i, name in enumerate(names) if name or (i < len(used) and used[i])]
-    return cells[kept].set_axis([unescaped(names[i]) for i in kept], axis=1)
-
-
-def _first_data_row(rows: list[Row], typical: Row, dates: int | None, header: bool | None) -> int:
-    numeric = [i for i, cell in enumerate(typical) if is_number(cell)]
-
-    def holds_numbers(row: Row) -> bool:
-        cells = [row[i] for i in numeric if i < len(row) and not is_missing(row[i])]
-        return 2 * sum(map(is_number, cells)) > len(cells)
-
-    def is_data(index: int) -> bool:
-        row = rows[index]
-        if dates is None:
-            return holds_numbers(row) and 2 * len(row) > len(typical)
-        stamp = row[dates] if dates < len(row) else ""
-        if _filled(row) == 1:  # a dated title, unless data follow at once
-            return is_date(stamp) and (index + 1 == len(rows) or is_data(index + 1))
-        # A mistyped date still makes a row of data, to be reported as such.
-        return is_date(stamp) or (sum(map(str.isdigit, stamp)) >= 6 and holds_numbers(row))
-
-    start = next((index for index in range(len(rows)) if is_data(index)), None)
-    if start is None:
-        raise ValueError(f"it has no row of numbers among its first {len(rows)}")
-    has_header_above = any(_filled(row) >= _filled(typical) for row in rows[:start])
-    if dates is None and header is not False and not has_header_above:
-        return start + bool(header or _is_numeric_header(rows[start], rows[start + 1 :]))
-    return start
-
-
-def _is_numeric_header(row: Row, later: list[Row]) -> bool:
-    """Sensor numbers, or the 0, 1, 2 that pandas writes, above rows that look different."""
-    names = row if is_number(row[0]) else row[1:]
-    if not all(name.isdigit() for name in names) or len(set(names)) < len(names):
-        return False
-    has_fractions = any(not cell.lstrip("-").isdigit() for each in later for cell in each if cell)
-    return names is not row or (
-        len(names) > 1
-        and has_fractions
-        and len(set(map(len, names))) <= 3
-        and (names[0] == "0" or min(map(len, names)) >= 4)
-    )
-
-
-def _header(
-    preamble: list[Row], width: int, used: int, dates: int | None
-) -> Row | pd.MultiIndex | None:
-    by_label = {key(row[0]): row for row in preamble}
-    if {"price", "ticker"} <= by_label.keys():  # yfinance
-        fields, tickers = (by_label[label][1:width] for label in ("price", "ticker"))
-        time = preamble[-1][0] if _filled(preamble[-1]) == 1 else "Date"
-        return pd.MultiIndex.from_tuples([(time, ""), *zip(fields, tickers, strict=False)])
-
-    def merit(row: Row) -> tuple[bool, bool, bool]:
-        """Tells the names from a row of units, or of notes, above or below them."""
-        names = [cell for cell in row if cell]
-        stamp = row[dates] if dates is not None and dates < len(row) else ""
-        bracketed = all(cell[0] in "([" for cell in names)
-        return is_time_name(stamp) and not bracketed, len(set(names)) == len(names), not bracketed
-
-    wide = [row for row in preamble if _filled(row) >= min(used, max(2, used // 2)) - (not row[0])]
-    if not wide:
-        return None
-    names = max(wide[::-1], key=merit).copy()
-    names[0] = names[0].removeprefix("# ")
-    return names
-
-
-def joined_with_clock(dates: pd.Series, clock: pd.Series) -> pd.Series | None:
-    """If `clock` holds times of day, the two columns as one."""
-    if not is_clock(clock.iloc[len(clock) // 2]):
-        return None
-    return (dates.astype(str) + " " + clock.astype(str)).rename(str(dates.name))
+    kept = [i for i, name in enumerate(names) if name or has_content(i).any()]
+    return cells.iloc[:, kept].set_axis([names[i] for i in kept], axis=1)

@@ -1,5 +1,6 @@
 """When a table's rows are due: which absent rows are missing data, and which times come next."""
 
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -9,13 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..tables import limits
+from ..tables.spacing import DAY as DAY
+from ..tables.spacing import HOUR, Grid, has_timetable, localised, spoken, usual_gap, wall_clock
+from ..tables.spacing import MINUTE as MINUTE
+from ..tables.spacing import WEEK as WEEK
+from ..tables.spacing import Integers as Integers
 from .holidays import is_holiday, learn_holidays
 
-Integers = NDArray[np.int64]
-
-MINUTE = 60 * 10**9
-DAY = 1440 * MINUTE
-WEEK = 7 * DAY
 _MONDAY = 4 * DAY  # the first one after the epoch
 _LONGEST_HOLIDAY = 4  # working days; a longer absence is missing data
 
@@ -44,6 +45,10 @@ class Calendar(ABC):
     @abstractmethod
     def check_spacing(self, index: pd.Index, name: str) -> None: ...
 
+    @abstractmethod
+    def described(self) -> str:
+        """As it follows "a row every"."""
+
     def as_record(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **asdict(self)}  # type: ignore[call-overload]
 
@@ -53,6 +58,9 @@ class Counter(Calendar):
     """Rows numbered at a constant step."""
 
     step: float
+
+    def described(self) -> str:
+        return f"{self.step:g}, without times"
 
     def absent(self, index: Any) -> pd.Index:
         return pd.Index(_between(index.to_numpy(), self._step_for(index), index))
@@ -76,6 +84,9 @@ class Months(Calendar):
     day: int
     anchor: str | None
 
+    def described(self) -> str:
+        return f"{self.months} months" if self.months > 1 else "month"
+
     @staticmethod
     def numbers(index: pd.DatetimeIndex) -> Integers:
         return np.asarray(index.year * 12 + index.month - 1, dtype=np.int64)
@@ -93,10 +104,46 @@ class Months(Calendar):
         else:
             offset = pd.tseries.frequencies.to_offset(self.anchor)
             days = pd.DatetimeIndex([offset.rollforward(start) for start in starts])
-        return _localised(_wall(days) + _wall(like)[-1] % DAY, like)
+        return localised(wall_clock(days) + wall_clock(like)[-1] % DAY, like)
 
     def check_spacing(self, index: pd.Index, name: str) -> None:
         _check_times(index, self.months * 30 * DAY, name)
+
+
+@dataclass
+class Anchored(Calendar):
+    """Rows on the dates of a pandas frequency, such as twice a month. A row may be a little off."""
+
+    freq: str
+
+    def described(self) -> str:
+        return f"step of {self.freq!r}"
+
+    def absent(self, index: Any) -> pd.Index:
+        wall = wall_clock(index)
+        due = self._dates(wall[0], end=pd.Timestamp(wall[-1]))
+        after = np.searchsorted(wall, due).clip(max=len(wall) - 1)
+        apart = np.minimum(np.abs(wall[after] - due), np.abs(wall[(after - 1).clip(0)] - due))
+        return localised(due[apart >= self._slack], index)
+
+    def following(self, index: Any, count: int) -> pd.Index:
+        last = wall_clock(index[-1:])[0]
+        due = self._dates(last, periods=count + 1)
+        return localised(due[due >= last + self._slack][:count], index)
+
+    def check_spacing(self, index: pd.Index, name: str) -> None:
+        _check_times(index, self._step, name)
+
+    def _dates(self, first: int, **until: Any) -> Integers:
+        return wall_clock(pd.date_range(pd.Timestamp(first), freq=self.freq, **until))
+
+    @property
+    def _step(self) -> int:
+        return int(np.median(np.diff(self._dates(0, periods=9))))
+
+    @property
+    def _slack(self) -> int:
+        return min(self._step // 3, 5 * DAY)
 
 
 @dataclass
@@ -106,6 +153,12 @@ class Clock(Calendar):
     step: int  # nanoseconds
     closed: list[int] = field(default_factory=list)  # slots of the week, from Monday 00:00
     holidays: list[str] = field(default_factory=list)
+    keeps_wall_clock: bool = False  # across a clock change, as 06:00, 12:00 and 18:00 do
+    usual_gap: int | None = None  # between rows, if it is not the step; 0 for any
+
+    def described(self) -> str:
+        closures = ", but for the hours or days that never have rows" if self.closed else ""
+        return spoken(self.step).removeprefix("1 ") + closures
 
     def slots(self, wall: Integers) -> Integers:
         return (wall - _MONDAY) % WEEK // self.slot_length
@@ -117,18 +170,18 @@ class Clock(Calendar):
     def absent(self, index: Any) -> pd.Index:
         if self._runs_through_clock_changes(index):
             return _from_utc(_between(index.as_unit("ns").asi8, self.step, index), index)
-        wall = _wall(index)
+        wall = wall_clock(index)
         due = self.open_times(_between(wall, self.step, index))
         if self.closed:
             due = due[~np.isin(due // DAY, _days_off(wall, due))]
-        return _localised(due, index).difference(index)
+        return localised(due, index).difference(index)
 
     def following(self, index: Any, count: int) -> pd.Index:
         steps = self.step * np.arange(1, count + 1)
         if self._runs_through_clock_changes(index):
             return _from_utc(index[-1].as_unit("ns").value + steps, index)
         found: Integers = np.empty(0, np.int64)
-        last = _wall(index[-1:])[0]
+        last = wall_clock(index[-1:])[0]
         stride = max(count, min(WEEK // self.step + 1, 10**6)) if self.closed else count
         while len(found) < count:
             candidates = last + self.step * np.arange(1, stride + 1)
@@ -138,27 +191,40 @@ class Clock(Calendar):
                 days, position = np.unique(due // DAY, return_inverse=True)
                 due = due[~np.array(is_holiday(_as_dates(days), self.holidays))[position]]
             found = np.concatenate([found, due])
-        return _localised(found[:count], index)
+        return localised(found[:count], index)
 
     def open_times(self, wall: Integers) -> Integers:
         return wall[~np.isin(self.slots(wall), self.closed)]
 
     def _runs_through_clock_changes(self, index: pd.DatetimeIndex) -> bool:
-        return index.tz is not None and self.step < DAY and not self.closed
+        is_local = self.step >= DAY or self.closed or self.keeps_wall_clock
+        return index.tz is not None and not is_local
 
     def check_spacing(self, index: pd.Index, name: str) -> None:
-        _check_times(index, self.step, name)
+        _check_times(index, self.step if self.usual_gap is None else self.usual_gap, name)
 
 
-def infer_calendar(index: pd.Index) -> Calendar:
+def infer_calendar(index: pd.Index, grid: Grid | None = None, closures: bool = True) -> Calendar:
+    """`index` lies on `grid`, if there is one. Without `closures`, every absent row is missing."""
     if not isinstance(index, pd.DatetimeIndex):
-        return Counter(_usual_gap(index.to_numpy()))
-    wall = _wall(index)
-    step = int(_usual_gap(wall))
-    if step >= 28 * DAY + (len(set(np.diff(wall))) == 1):  # every four weeks is not monthly
-        return _infer_months(index)
-    calendar = Clock(step)
-    if step < WEEK:
+        return Counter(usual_gap(np.diff(index.to_numpy())))
+    wall = wall_clock(index)
+    gaps = np.diff(wall)
+    if grid is None:
+        calendar = Clock(int(usual_gap(gaps)))
+    elif grid.step is None:
+        return Anchored(grid.freq)
+    else:
+        calendar = Clock(grid.step, usual_gap=0)
+    if grid is None and calendar.step >= 5 * DAY and np.ptp(gaps // DAY) > 0:
+        return _by_dates(index, calendar)
+    if grid is None and np.mean(gaps % calendar.step != 0) > 0.05 and has_timetable(wall):
+        calendar = Clock(int(np.gcd.reduce(gaps)), usual_gap=calendar.step)
+    step = calendar.step
+    if index.tz is not None and HOUR < step < DAY:
+        on_wall, in_utc = (np.ptp(times % step) == 0 for times in (wall, index.as_unit("ns").asi8))
+        calendar.keeps_wall_clock = bool(on_wall and (not in_utc or grid or wall[0] % step == 0))
+    if closures and step < WEEK:
         absent = _between(wall, step, index)
         calendar.closed = _closed_slots(calendar, wall, absent)
         days_off = _days_off(wall, calendar.open_times(absent))
@@ -170,22 +236,46 @@ def infer_calendar(index: pd.Index) -> Calendar:
 
 
 def calendar_from_record(record: dict[str, Any]) -> Calendar:
-    kinds: dict[str, Any] = {kind.__name__: kind for kind in (Counter, Months, Clock)}
-    return kinds[record["kind"]](**{key: record[key] for key in record if key != "kind"})
+    kinds: dict[str, Any] = {kind.__name__: kind for kind in (Counter, Months, Anchored, Clock)}
+    calendar = kinds[record["kind"]](**{key: record[key] for key in record if key != "kind"})
+    is_never_open = (
+        isinstance(calendar, Clock)
+        and calendar.step > 0
+        and (len(set(calendar.closed)) >= -(-WEEK // calendar.slot_length))
+    )
+    if is_never_open or not min(record.get("step", 1), record.get("months", 1)) > 0:
+        raise ValueError("its calendar has no rows")
+    return calendar
 
 
-def _infer_months(index: pd.DatetimeIndex) -> Calendar:
-    months = max(int(_usual_gap(Months.numbers(index))), 1)
+def _by_dates(index: pd.DatetimeIndex, clock: Clock) -> Calendar:
+    """For rows that lie a varying number of days apart."""
+    days = index.tz_localize(None).normalize()[-200:]
     usual_day = int(np.bincount(index.day).argmax())
-    days = index.tz_localize(None).normalize()
-    shares: dict[str | None, float] = {None: float(np.mean(index.day == usual_day))}
-    for anchor in ("ME", "BME", "BMS"):
-        offset = pd.tseries.frequencies.to_offset(anchor)
-        shares[anchor] = float(np.mean([offset.is_on_offset(day) for day in days]))
-    best = max(shares, key=lambda anchor: shares[anchor])
-    if shares[best] < 0.8:
-        return Clock(int(_usual_gap(_wall(index))))
-    return Months(months, usual_day, best)
+
+    def share(freq: str | None) -> float:
+        if freq is None:
+            return float(np.mean(days.day == np.minimum(usual_day, days.days_in_month)))
+        return float(np.mean([*map(pd.tseries.frequencies.to_offset(freq).is_on_offset, days)]))
+
+    gaps = np.diff(wall_clock(index))
+    weekday = days.day_name().value_counts().index[0][:3].upper()
+    if clock.step >= 27 * DAY:
+        of_week = (f"WOM-{week}{weekday}" for week in range(1, 5))
+        anchor = max((None, "ME", "BME", "BMS", *of_week, f"LWOM-{weekday}"), key=share)
+        if share(anchor) >= 0.8:
+            return Months(max(int(usual_gap(np.diff(Months.numbers(index)))), 1), usual_day, anchor)
+    elif 12 * DAY <= np.median(gaps) <= 19 * DAY:
+        halves = max((f"SM{side}-{day}" for day in range(13, 18) for side in "SE"), key=share)
+        if share(halves) >= 0.6:
+            return Anchored(halves)
+    if np.mean(np.abs(gaps / clock.step - np.rint(gaps / clock.step)) < 0.01) < 0.7:
+        warnings.warn(
+            f"the dates follow no rule that is known here, so forecasts are dated "
+            f"{spoken(clock.step)} apart; freq= (--freq) gives the rule, such as 'MS' or 'W-FRI'",
+            stacklevel=4,
+        )
+    return clock
 
 
 def _closed_slots(clock: Clock, present: Integers, absent: Integers) -> list[int]:
@@ -220,17 +310,6 @@ def _days_off(present: Integers, absent: Integers) -> Integers:
     return empty[np.bincount(run)[run] <= _LONGEST_HOLIDAY]
 
 
-def _usual_gap(times: NDArray[Any]) -> Any:
-    gaps = np.diff(times)
-    gaps = gaps[gaps > 0]
-    if len(gaps) == 0:
-        return 1
-    values, counts = np.unique(gaps, return_counts=True)
-    if counts.max() >= 0.3 * len(gaps):
-        return values[counts.argmax()].item()
-    return np.sort(gaps)[len(gaps) // 2].item()
-
-
 def _between(times: NDArray[Any], step: Any, index: pd.Index) -> NDArray[Any]:
     """The steps that fit into each gap. Counting gap by gap tolerates jitter and shifts."""
     counts = np.maximum(np.rint(np.diff(times) / step).astype(np.int64) - 1, 0)
@@ -247,26 +326,16 @@ def _between(times: NDArray[Any], step: Any, index: pd.Index) -> NDArray[Any]:
 def _check_times(index: pd.Index, step: int, name: str) -> None:
     if not isinstance(index, pd.DatetimeIndex):
         raise ValueError(f"{name} needs a DatetimeIndex, since the model was fitted with one")
-    usual = _usual_gap(_wall(index))
-    if len(index) >= 8 and not step / 1.5 < usual < step * 1.5:
+    usual = usual_gap(np.diff(wall_clock(index)))
+    if step and len(index) >= 8 and not step / 1.5 < usual < step * 1.5:
         raise ValueError(
             f"{name} has a row every {pd.Timedelta(usual)}, but the model was fitted on one every "
-            f"{pd.Timedelta(step)}; resample it"
+            f"{pd.Timedelta(step)}; put it on that step with read_table's freq= (--freq)"
         )
-
-
-def _wall(index: pd.DatetimeIndex) -> Integers:
-    """Local clock time in nanoseconds."""
-    return index.tz_localize(None).as_unit("ns").to_numpy().view(np.int64)
 
 
 def _as_dates(days: Integers) -> pd.DatetimeIndex:
     return pd.DatetimeIndex((days * DAY).view("M8[ns]"))
-
-
-def _localised(wall: Integers, like: pd.DatetimeIndex) -> pd.DatetimeIndex:
-    times = pd.DatetimeIndex(wall.view("M8[ns]")).as_unit(like.unit)
-    return times.tz_localize(like.tz, np.ones(len(times), bool), "shift_forward")
 
 
 def _from_utc(times: Integers, like: pd.DatetimeIndex) -> pd.DatetimeIndex:

@@ -1,25 +1,124 @@
 """Putting later rows on the columns and the clock of the rows that a model has learned from."""
 
+import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from ..tables.frames import aligned, as_wide
-from .calendars import Calendar
+from ..tables.frames import Table, aligned
+from ..tables.spacing import (
+    DAY,
+    Grid,
+    is_on_steps,
+    needed_grid,
+    reading_gaps,
+    row_gaps,
+    usual_gap,
+    wall_clock,
+)
+from ..tables.zones import is_daily, offsets_of
+from .calendars import Calendar, Clock
+
+_FAR = 256  # steps
 
 
-def conformed(data: Any, known: pd.DataFrame, calendar: Calendar, name: str) -> pd.DataFrame:
-    """`data` with the columns and the time zone of `known`, and with no row absent."""
-    table = aligned(as_wide(data, name), known.columns, name)
-    return calendar.completed(in_zone_of(table, known.index, name), name)
+def conformed(
+    data: Any, known: pd.DataFrame, calendar: Calendar, name: str, grid: Grid | None = None
+) -> pd.DataFrame:
+    """`data` with the columns, the time zone and the grid of `known`, and with no row absent."""
+    return calendar.completed(placed(data, known, calendar, name, grid), name)
+
+
+def placed(
+    data: Any, known: pd.DataFrame, calendar: Calendar, name: str, grid: Grid | None
+) -> pd.DataFrame:
+    """As `conformed`, but absent rows stay absent."""
+    table = in_zone_of(aligned(Table(data, name).read(), known.columns, name), known.index, name)
+    if grid is None and is_off_steps(table.index, calendar):
+        grid = needed_grid(table, name)
+    return table if grid is None else grid.applied(table)
+
+
+def on_own_grid(
+    table: pd.DataFrame, freq: str | None, reached: Grid | None
+) -> tuple[pd.DataFrame, Grid | None]:
+    """For training. `reached` is the grid that the reader has put the table on."""
+    grid: Grid | None
+    if reached is not None and freq in (None, reached.freq) and _lies_on(table.index, reached):
+        grid = reached
+    elif freq is not None:
+        grid = Grid.fit(table.index, freq, reading_gaps(table))
+    else:
+        grid = needed_grid(table, "frame")
+    return table if grid is None else grid.applied(table), grid
+
+
+def _lies_on(index: pd.Index, grid: Grid) -> bool:
+    """A frame keeps the reader's notes even when it has been resampled since."""
+    if not isinstance(index, pd.DatetimeIndex) or not grid.rows_of(index).equals(index):
+        return False
+    return grid.step is None or grid.step in row_gaps(index)
+
+
+def is_off_steps(index: pd.Index, calendar: Calendar) -> bool:
+    if not isinstance(index, pd.DatetimeIndex) or not isinstance(calendar, Clock):
+        return False
+    return len(index) > 2 and not is_on_steps(row_gaps(index), calendar.step)
 
 
 def in_zone_of(table: pd.DataFrame, known: pd.Index, name: str) -> pd.DataFrame:
     """Calendar features are in the training rows' local time."""
-    if not isinstance(table.index, pd.DatetimeIndex) or not isinstance(known, pd.DatetimeIndex):
-        return table
-    if (table.index.tz is None) != (known.tz is None):
+    index = index_in_zone_of(table.index, known, name)
+    return table if index is table.index else table.set_axis(index)
+
+
+def index_in_zone_of(index: pd.Index, known: pd.Index, name: str) -> pd.Index:
+    if not isinstance(index, pd.DatetimeIndex) or not isinstance(known, pd.DatetimeIndex):
+        return index
+    if index.tz is None and known.tz is None:
+        return index
+    if str(index.tz) != str(known.tz) and is_daily(index) and is_daily(known):
+        return index.tz_localize(None).tz_localize(known.tz, nonexistent="shift_forward")
+    if index.tz is None or known.tz is None:
         raise ValueError(
-            f"{name} has the time zone {table.index.tz}, but the training rows had {known.tz}"
+            f"{name} has the time zone {index.tz}, but the training rows had {known.tz}; "
+            "read both with the same timezone= (--timezone)"
         )
-    return table if known.tz is None else table.tz_convert(known.tz)
+    # Rows of one season show only an offset, and not the zone that it belongs to.
+    offset = known.tz.utcoffset(None)
+    if offset and index.tz.utcoffset(None) is None:
+        if known[-1].tz_convert(index.tz).utcoffset() == offset:
+            return index
+    elif offset and abs(offsets_of(index[-1:])[0] - offset) == pd.Timedelta(hours=1):
+        warnings.warn(
+            f"{name} is in {index.tz} and the training rows were in {known.tz}, whose hours the "
+            "model keeps. If the clocks have changed, give timezone= (--timezone)",
+            stacklevel=5,
+        )
+    return index.tz_convert(known.tz)
+
+
+def without_loose_end(table: pd.DataFrame, window: int, name: str) -> pd.DataFrame:
+    """Without blank rows at its end, or a few rows far past the others, such as a mistyped year.
+
+    Either would make every row before it count as seen.
+    """
+    filled = np.flatnonzero(table.notna().any(axis=1))
+    if len(filled) == 0:
+        return table
+    index = table.index[filled]
+    times = wall_clock(index) if isinstance(index, pd.DatetimeIndex) else np.zeros(0, np.int64)
+    gaps = np.diff(times)
+    for row in range(max(len(times) - window + 1, 2), len(times)):
+        gap, step = gaps[row - 1], usual_gap(gaps[max(row - 1000, 0) : row - 1])
+        span, longest = times[row - 1] - times[0], gaps[: row - 1].max()
+        is_far = gap > _FAR * step or gap > max(span, window * step)
+        if is_far and gap > 4 * max(longest, DAY):
+            warnings.warn(
+                f"leaving out the rows of {name} from {index[row]} on: they lie far past "
+                f"{index[row - 1]}, and are fewer than the {window} of one window",
+                stacklevel=4,
+            )
+            return table.iloc[: filled[row - 1] + 1]
+    return table.iloc[: filled[-1] + 1]

@@ -1,0 +1,36 @@
+"""Checks on where a command will write, made before its work and not after."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._files import is_stream
+from ..checkpoints import CheckpointError, read_record
+
+Paths = Sequence[Path | None]
+
+
+def unfinished_path(model: Path) -> Path:
+    """Where training is saved while an earlier model keeps its place."""
+    return model.with_name(f"{model.name}.unfinished")
+
+
+def check_outputs(outputs: Paths, inputs: Paths, models: Paths = ()) -> None:
+    """`models` are outputs too. A model replaces only a model, and nothing else replaces one."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in (path for path in (*outputs, *models) if path and not is_stream(path)):
+        if path.resolve() in taken:
+            raise ValueError(f"writing {path} would overwrite another file of this command")
+        if path.is_dir() or not path.resolve().parent.is_dir():
+            raise ValueError(f"cannot write {path}: it is a folder, or its folder does not exist")
+        taken.add(path.resolve())
+        if path.is_file() and path.stat().st_size and _holds_model(path) != (path in models):
+            holds = "something other than a readable model" if path in models else "a model"
+            raise ValueError(f"{path} holds {holds}; choose another --out, or delete it first")
+
+
+def _holds_model(path: Path) -> bool:
+    try:
+        read_record(path)
+    except CheckpointError:
+        return False
+    return True

@@ -1,0 +1,226 @@
+"""Graphs from files: a matrix, a list of edges, or coordinates."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from ..._checks import require_choice
+from ..._edges import Edges
+from ..._files import AnyPath
+from ...graphs import coordinate_graph
+from . import blaming, limits
+from .body import rows_of
+from .formats import text_of
+from .labelled_graph import LabelledGraph
+from .layout import filled, is_remark
+from .names import is_identifier_name, key, listed, unescaped
+from .numbers import is_number, to_numbers
+from .text import separator_of
+
+_ENDS = r"(from|source|src|origin|to|target|dst|dest|destination)(id|node|sensor|station)?"
+_WEIGHTS = r"weights?|w|similarity|strength|correlation"
+
+
+def read_graph(
+    path: AnyPath,
+    variables: Sequence[Any] | pd.Index,
+    *,
+    edge_values: str | None = None,
+    directed: bool = False,
+) -> LabelledGraph:
+    """An `adjacency` for these variables, from a matrix or from rows of `from,to,cost`.
+
+    `edge_values` says whether a list's third column is a "distance" or a "weight". By default it
+    is a distance, unless its name says otherwise. An edge runs both ways unless `directed`.
+    """
+    require_choice("edge_values", edge_values, (None, "distance", "weight"))
+    names = _names_of(variables)
+    with blaming(path):
+        cells, separator = _cells(Path(path))
+        if (ends := _edge_columns(cells, names, edge_values is not None)) is not None:
+            return _from_edges(cells, ends, names, separator, edge_values, directed)
+        if edge_values is not None or directed:
+            raise ValueError("edge_values and directed are for an edge list, and this is none")
+        return LabelledGraph.of(_matrix(cells, names, separator), names)
+
+
+def read_coordinates(
+    path: AnyPath,
+    variables: Sequence[Any] | pd.Index,
+    *,
+    neighbours: int = 8,
+    geographic: bool | None = None,
+) -> LabelledGraph:
+    """An `adjacency` that links each variable to its nearest ones, from a row for each.
+
+    `geographic` says whether the numbers are degrees. By default they are if the header names
+    latitude and longitude, or if there is no header and they could be.
+    """
+    names = _names_of(variables)
+    with blaming(path):
+        cells, separator = _cells(Path(path))
+        has_header = not all(map(is_number, cells.iloc[0, -2:][cells.iloc[0, -2:] != ""]))
+        has_header = has_header or not any(map(is_number, cells.iloc[0]))
+        if has_header:
+            cells = cells.iloc[1:].set_axis(cells.iloc[0].tolist(), axis=1)
+        places = _rows_for(cells, names)
+        degrees = [
+            name
+            for start in ("lat", ("lon", "lng"))
+            for name in places.columns
+            if key(name).startswith(start)
+        ]
+        numeric = [is_number(cell) for cell in places.iloc[0]]
+        chosen = places[degrees] if len(degrees) == 2 else places.loc[:, numeric]
+        points = to_numbers(chosen, None, separator).to_numpy()
+        if points.shape[1] == 0 or np.isnan(points).any():
+            raise ValueError("it lacks the coordinates of some variables")
+        extent = np.abs(points).max(0)
+        could_be_degrees = len(extent) == 2 and extent.max() <= 180 and extent.min() <= 90
+        if geographic is None:
+            geographic = len(degrees) == 2 or (not has_header and could_be_degrees)
+        if geographic and len(degrees) != 2 and could_be_degrees and extent[0] > 90:
+            points = points[:, ::-1]
+        matrix = coordinate_graph(points, neighbours, geographic=geographic, sparse=True)
+    return LabelledGraph(names, Edges.of_matrix(matrix))
+
+
+def _names_of(variables: Sequence[Any] | pd.Index) -> list[str]:
+    """Under two-level columns a graph links the variables, and serves every field."""
+    return [
+        *dict.fromkeys(str(name[-1] if isinstance(name, tuple) else name) for name in variables)
+    ]
+
+
+def _cells(path: Path) -> tuple[pd.DataFrame, str]:
+    text = text_of(path)
+    separator = separator_of(text)
+    lines = {line: row for row, line, _ in rows_of(text, 0, len(text), separator) if filled(row)}
+    rows = {line: row for line, row in lines.items() if not is_remark(row)}
+    widest = max(map(filled, rows.values()), default=0)
+    rows = {line: row for line, row in rows.items() if filled(row) > (widest > 2)}  # not a title
+    if not rows:
+        raise ValueError("it is empty")
+    limits.check_text(len(rows), max(map(len, rows.values())))
+    cells = pd.DataFrame(list(rows.values()), list(rows), dtype=object).fillna("")
+    return cells.loc[:, (cells != "").any()], separator
+
+
+def _positions(labels: Any, names: list[str]) -> NDArray[np.intp]:
+    """-1 for a label that is no name. Spreadsheets drop leading zeros, so those do not count."""
+
+    def loose(text: str) -> str:
+        return re.sub(r"^0+(?=\d+$)|(?<=\d)\.0$", "", unescaped(text).casefold())
+
+    places = {loose(name): i for i, name in enumerate(names)}
+    exact = {name: i for i, name in enumerate(names)}
+    return np.array([exact.get(each, places.get(loose(each), -1)) for each in labels], np.intp)
+
+
+def _counts_rows(column: pd.Series) -> bool:
+    return any(column.tolist() == [*map(str, range(i, len(column) + i))] for i in (0, 1))
+
+
+def _edge_columns(cells: pd.DataFrame, names: list[str], is_list: bool) -> list[int] | None:
+    """The positions of the columns "from" and "to", if it is an edge list."""
+    titled = [i for i, name in enumerate(cells.iloc[0, :6]) if re.fullmatch(_ENDS, key(name))]
+    if len(titled) == 2:
+        return titled[::-1] if key(cells.iat[0, titled[0]])[0] in "td" else titled
+    if not 2 <= cells.shape[1] <= 4:
+        return None
+    ends = [1, 2] if cells.shape[1] == 4 else [0, 1]
+    labels = cells.iloc[int(len(cells) > 1) :, ends].to_numpy().ravel()
+    are_names = np.mean(_positions(labels, names) >= 0) > 0.5 and {*labels} - {"0", "1"}
+    is_square = abs(len(cells) - cells.shape[1]) <= 1 and cells.shape[1] >= len(names)
+    return ends if is_list or are_names or not is_square else None
+
+
+def _from_edges(
+    cells: pd.DataFrame,
+    ends: list[int],
+    names: list[str],
+    separator: str,
+    edge_values: str | None,
+    directed: bool,
+) -> LabelledGraph:
+    first = cells.iloc[0]
+    has_header = (
+        not is_number(first.iloc[ends[1]]) and (_positions(first.iloc[ends], names) < 0).all()
+    )
+    rows, column = cells.iloc[int(has_header) :], max(ends) + 1
+    labels = rows.iloc[:, ends].to_numpy().T.ravel()
+    nodes = _positions(labels, names)
+    if (nodes < 0).all() and all(map(str.isdigit, labels)) and len(labels):
+        nodes = labels.astype(np.intp)  # as in the PEMS files, which count from 0
+        if nodes.max() >= len(names):
+            raise ValueError(f"the edge list has none of the variables {listed(names)}")
+    if unlinked := [names[i] for i in np.setdiff1d(np.arange(len(names)), nodes)]:
+        if (nodes < 0).any() or len(nodes) == 0:
+            strangers = listed(dict.fromkeys(labels[nodes < 0]))
+            raise ValueError(f"the edge list has no {listed(unlinked)}, but has {strangers}")
+        warnings.warn(f"the edge list links nothing to {listed(unlinked)}", stacklevel=3)
+    pairs = nodes.reshape(2, -1)
+    known = (pairs >= 0).all(0)
+    weights = np.ones(known.sum())
+    if column < cells.shape[1]:
+        weights = to_numbers(rows.iloc[:, [column]].loc[known], None, separator).to_numpy()[:, 0]
+        if not (weights >= 0).all():
+            raise ValueError("the edge list's third column must hold numbers of at least 0")
+        is_weight = has_header and re.fullmatch(_WEIGHTS, key(first.iloc[column]))
+        if edge_values == "distance" or (edge_values is None and not is_weight):
+            width = np.median(weights[weights > 0]) if weights.any() else 1
+            weights = np.exp(-np.minimum((weights / width) ** 2, 20))  # no listed edge vanishes
+    strongest = pd.Series(weights).groupby(list(pairs[:, known])).max()
+    index = torch.tensor(strongest.index.to_frame().to_numpy().T.copy())
+    edges = Edges(index, torch.tensor(strongest.to_numpy()), len(names)).positive()
+    return LabelledGraph(names, edges if directed else edges.mutual())
+
+
+def _matrix(cells: pd.DataFrame, names: list[str], separator: str) -> pd.DataFrame:
+    """With whichever of its first row and first column are labels."""
+    rows, columns = cells.shape
+    has_both = rows == columns and (
+        not is_number(str(cells.iat[0, 0]))
+        or (rows == len(names) + 1 and cells.iloc[0, 1:].tolist() == cells.iloc[1:, 0].tolist())
+    )
+    top, left = int(has_both or rows == columns + 1), int(has_both or columns == rows + 1)
+    if rows - top != columns - left:
+        raise ValueError(f"it is neither an edge list nor a square matrix, but {rows} x {columns}")
+    values = to_numbers(cells.iloc[top:, left:], None, separator).to_numpy()
+    index = [*map(unescaped, cells.iloc[top:, 0])] if left else None
+    return pd.DataFrame(values, index, [*map(unescaped, cells.iloc[0, left:])] if top else None)
+
+
+def _rows_for(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Each variable's row, without the columns that name or count the rows."""
+    if cells.empty:
+        raise ValueError("it has no rows of data")
+    columns = [cells.iloc[:, i] for i in range(cells.shape[1])]
+    matches = [_positions(column, names) for column in columns]
+    is_label = [
+        is_identifier_name(column.name) and key(column.name)[:3] not in ("lat", "lon", "lng")
+        for column in columns
+    ]
+    is_label[0] = is_label[0] or (_counts_rows(columns[0]) and len(columns) > 2)
+    best = max(range(len(columns)), key=lambda i: (len(set(matches[i]) - {-1}), is_label[i], i))
+    found = matches[best]
+    if (found < 0).all():
+        has_names = any(not _counts_rows(each) for each, flag in zip(columns, is_label) if flag)  # noqa: B905
+        is_numbered = names == [*map(str, range(len(names)))]
+        is_bare = not has_names and all(map(is_number, cells.iloc[0]))
+        if len(cells) == len(names) and (is_bare or is_numbered):
+            return cells.loc[:, [not flag for flag in is_label]]
+    if unplaced := [names[i] for i in np.setdiff1d(np.arange(len(names)), found)]:
+        raise ValueError(f"it has no row for {listed(unplaced)}")
+    if (twice := np.bincount(found[found >= 0]) > 1).any():
+        raise ValueError(f"it has more than one row for {names[twice.argmax()]!r}")
+    is_label[best] = True
+    rows = np.argsort(found, kind="stable")[-len(names) :]
+    return cells.iloc[rows, [not flag for flag in is_label]]

@@ -1,0 +1,162 @@
+"""Where in a text its header, its rows of data and its footer lie."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from .names import is_time_name, key, unescaped
+from .numbers import is_missing, is_number
+from .time_columns import times_across
+from .times import is_date
+
+Row = list[str]
+
+_SUMMARIES = (
+    "total",
+    "totals",
+    "grandtotal",
+    "sum",
+    "mean",
+    "average",
+    "avg",
+    "minimum",
+    "maximum",
+)
+
+
+def filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def is_remark(row: Row) -> bool:
+    """A comment, or a rule of dashes."""
+    cells = [cell for cell in row if cell]
+    is_rule = bool(cells) and all(len(cell) > 2 and not cell.strip("-=_*+ ") for cell in cells)
+    is_comment = bool(row) and row[0].startswith("#") and not is_missing(row[0])
+    return is_rule or (is_comment and not any(map(is_number, row[1:])))
+
+
+@dataclass
+class Layout:
+    """What a row of data looks like."""
+
+    typical: Row
+    dates: int | None  # the first column of dates
+    numeric: list[int]
+
+    @classmethod
+    def of(cls, sample: list[Row]) -> "Layout":
+        def likeness(row: Row) -> tuple[bool, bool, int]:
+            has_number = any(map(is_number, row))
+            return has_number, has_number and any(map(is_date, row[:30])), filled(row)
+
+        typical = max(sample, key=likeness)
+        dates = next((i for i, cell in enumerate(typical) if is_date(cell)), None)
+        return cls(typical, dates, [i for i, cell in enumerate(typical) if is_number(cell)])
+
+    def holds_numbers(self, row: Row) -> bool:
+        cells = [row[i] for i in self.numeric[:200] if i < len(row) and not is_missing(row[i])]
+        return 2 * sum(map(is_number, cells)) > len(cells)
+
+    def stamp(self, row: Row) -> str:
+        return row[self.dates] if self.dates is not None and self.dates < len(row) else ""
+
+    def is_data(self, row: Row) -> bool:
+        if self.dates is None:
+            return self.holds_numbers(row) and 2 * len(row) > len(self.typical)
+        stamp = self.stamp(row)
+        # A mistyped date still makes a row of data, to be reported as such.
+        return is_date(stamp) or (sum(map(str.isdigit, stamp)) >= 6 and self.holds_numbers(row))
+
+    def is_footer(self, row: Row) -> bool:
+        if key(next(filter(None, row), "")) in _SUMMARIES:
+            return True
+        if self.dates is None:
+            words = [cell for cell in row if not is_missing(cell)]
+            is_short = 2 * filled(row) <= len(self.typical) and len(self.typical) > 1
+            return bool(words) and is_short and not any(map(is_number, words))
+        has_lost_its_date = not self.stamp(row) and self.holds_numbers(row)
+        return not self.is_data(row) and not has_lost_its_date
+
+    def first_data_row(self, rows: list[Row], header: bool | None, transpose: bool | None) -> int:
+        def is_data(index: int) -> bool:
+            row = rows[index]
+            if self.dates is not None and filled(row) == 1:  # a dated title, unless data follow
+                return self.is_data(row) and (index + 1 == len(rows) or is_data(index + 1))
+            return self.is_data(row)
+
+        start = next((index for index in range(len(rows)) if is_data(index)), None)
+        if start is None:
+            raise ValueError(
+                f"it has no row of numbers among its first {len(rows)}; if the table begins "
+                "further down, pass over the lines above it with skip_rows= (--skip-rows)"
+            )
+        has_header_above = any(filled(row) >= filled(self.typical) for row in rows[:start])
+        if header is False or has_header_above:
+            return start
+        if self.dates is not None:
+            return start + bool(header and start == 0)
+        first, later = rows[start], rows[start + 1 :]
+        has_labels = not all(is_number(cell) or is_missing(cell) for cell in self.typical)
+        has_years = transpose is not False and has_labels and bool(times_across(first))
+        return start + bool(header or has_years or _is_numeric_header(first, later))
+
+    def header(self, above: list[Row], used: int) -> Row | pd.MultiIndex | None:
+        """The names among the rows `above` the data, which fill `used` columns."""
+
+        def merit(row: Row) -> tuple[bool, bool, bool]:
+            """Tells the names from a row of units, or of notes, above or below them."""
+            names = [cell for cell in row if cell]
+            bracketed = all(cell[0] in "([" for cell in names)
+            is_titled = is_time_name(self.stamp(row)) and not bracketed
+            return is_titled, len(set(names)) == len(names), not bracketed
+
+        wide = [row for row in above if filled(row) >= min(used, max(2, used // 2)) - (not row[0])]
+        if not wide:
+            return None
+        if (levels := self._two_levels(above)) is not None:
+            return levels
+        best = max(map(merit, wide))
+        equals = [row for row in wide if merit(row) == best]
+        # Of a row of names and one of formats or units, such as "14n", the names have the words.
+        names = equals[-1] if not _is_formats(equals[-1]) else equals[0]
+        return [unescaped(name) for name in (names[0].removeprefix("# "), *names[1:])]
+
+    def _two_levels(self, above: list[Row]) -> pd.MultiIndex | None:
+        """(field, variable), as pandas and yfinance write them."""
+        has_title = filled(above[-1]) == 1 and bool(above[-1][0])
+        rows = above[-3:-1] if has_title else above[-2:]
+        width = max(map(len, rows), default=0)
+        if len(rows) < 2 or self.dates not in (0, None) or filled(rows[1]) < width - 1:
+            return None
+        upper, lower = rows[::-1] if key(rows[0][0]) == "ticker" else rows
+        fields = pd.Series([cell or None for cell in upper[1:]], dtype=object).ffill()
+        if len(fields) != len(lower) - 1 or fields.isna().any() or fields.empty:
+            return None
+        pairs = [(unescaped(a), unescaped(b)) for a, b in zip(fields, lower[1:], strict=True)]
+        needs_both = len(set(lower[1:])) < len(pairs) > len(set(fields))
+        is_titled = has_title and not is_time_name(upper[0]) and not is_time_name(lower[0])
+        if len(set(pairs)) < len(pairs) or not (needs_both or is_titled):
+            return None
+        time = above[-1][0] if has_title else lower[0] if is_time_name(lower[0]) else "Date"
+        return pd.MultiIndex.from_tuples([(unescaped(time), ""), *pairs])
+
+
+def _is_formats(row: Row) -> bool:
+    return all(cell[:-1].isdigit() and cell[-1] in "sdn" for cell in row if cell)
+
+
+def _is_numeric_header(row: Row, later: list[Row]) -> bool:
+    """Sensor numbers, or the 0, 1, 2 that pandas writes, above rows that look different."""
+    names = row if is_number(row[0]) else row[1:]
+    if not all(name.isdigit() for name in names) or len(set(names)) < len(names):
+        return False
+    if names is not row:  # an empty corner, or a title above numbers
+        return not row[0] or all(is_number(each[0]) for each in later)
+    has_fractions = any(not cell.lstrip("-").isdigit() for each in later for cell in each if cell)
+    return (
+        len(names) > 1
+        and has_fractions
+        and len(set(map(len, names))) <= 3
+        and (names[0] == "0" or min(map(len, names)) >= 4)
+    )
