@@ -12,6 +12,10 @@ from torch import Tensor
 from torch_ginar import Forecaster
 from torch_ginar.forecast.pipeline.windows import Batch, Windows
 
+ETTH1_ENDS = (8640, 11520, 14400)  # of training, validation and test
+
+Method = Callable[[Batch, Tensor], Tensor]  # from a batch and its starts to a forecast
+
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
@@ -25,6 +29,11 @@ def split_rows(frame: pd.DataFrame) -> tuple[int, int]:
     return int(0.7 * len(frame)), int(0.8 * len(frame))
 
 
+def standardised_etth1(loads: pd.DataFrame) -> pd.DataFrame:
+    training = loads.iloc[: ETTH1_ENDS[0]]
+    return (loads.iloc[: ETTH1_ENDS[2]] - training.mean()) / training.std(ddof=0)
+
+
 def fit(forecaster: Forecaster, frame: pd.DataFrame, training_end: int, test_start: int) -> None:
     started = time.perf_counter()
     forecaster.fit(frame.iloc[:training_end], frame.iloc[training_end:test_start])
@@ -36,7 +45,7 @@ def fit(forecaster: Forecaster, frame: pd.DataFrame, training_end: int, test_sta
     )
 
 
-def errors(windows: Windows, first: int, predict: Callable[[Batch, Tensor], Tensor]) -> Tensor:
+def errors(windows: Windows, first: int, predict: Method) -> Tensor:
     """Of every window with its targets from row `first` on; NaN where there is no target."""
     found = []
     for starts in windows.starts(first, len(windows.values)).split(64):

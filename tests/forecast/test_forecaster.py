@@ -213,8 +213,8 @@ def test_bad_histories_are_explained(fitted):
     ):
         with pytest.raises(ValueError, match=message):
             fitted.predict(history)
-    with pytest.raises(ValueError, match="probabilistic=True"):
-        fitted.predict_interval(sensors())
+    with pytest.raises(ValueError, match="has no intervals"):
+        quick(epochs=1, bare=True).fit(sensors(40)).predict_interval(sensors())
     with pytest.raises(RuntimeError, match="not been fitted"):
         quick().predict(sensors())
 

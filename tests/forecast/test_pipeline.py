@@ -22,10 +22,11 @@ def with_gaps(table):
 def test_it_gives_the_forecasts_and_exports_with_a_dynamic_batch(make, options):
     table = with_gaps(make(200))
     forecaster = quick(**options, epochs=1, layers=1, changes=make is prices).fit(table)
-    ends = [120, 150, 200]
+    ends = [120, 150, 190]
     windows = [table[end - forecaster.input_len : end] for end in ends]
     history = torch.tensor(np.stack(windows))
-    times = torch.stack([wall_seconds(window.index) for window in windows])
+    rows = [table.index[end - forecaster.input_len : end + 4] for end in ends]
+    times = torch.stack([*map(wall_seconds, rows)])
     program = torch.export.export(
         forecaster.pipeline,
         (history[:2].clone(), times[:2].clone()),
@@ -33,9 +34,11 @@ def test_it_gives_the_forecasts_and_exports_with_a_dynamic_batch(make, options):
     )
     expected = np.stack([forecaster.predict(table[:end]) for end in ends])
     for module in (forecaster.pipeline, program.module()):
-        mean, scale = module(history, times)
+        mean, lower, _ = module(history, times)
         np.testing.assert_allclose(mean.detach(), expected, rtol=1e-6)
-        assert (scale is not None) == forecaster.has_intervals
+        np.testing.assert_allclose(
+            lower[0].detach(), forecaster.predict_interval(table[:120])[0], rtol=1e-5
+        )
 
 
 @pytest.mark.parametrize("zone", [None, "America/New_York"])

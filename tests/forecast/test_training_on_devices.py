@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from torch_ginar import Forecaster
 from torch_ginar.cli import main
-from torch_ginar.forecast import forecaster as forecaster_module
+from torch_ginar.forecast import configuration
 from torch_ginar.forecast.learning import feeds, preparation
 from torch_ginar.forecast.learning.splits import Rows
 from torch_ginar.synthetic import sensor_network
@@ -107,7 +107,7 @@ def recorded_graphs():
     RecordedGraph.replays = 0
     with (
         mock.patch.multiple(torch.cuda, **stand_ins),
-        mock.patch.object(forecaster_module, "check_capture"),
+        mock.patch.object(configuration, "check_capture"),
     ):
         yield
 

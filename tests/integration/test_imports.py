@@ -6,7 +6,10 @@ from importlib.util import resolve_name
 
 from tools import ROOT
 
-FORECAST = ["tables", "time", "pipeline", "learning", "report", "history", "forecaster", "plots"]
+FORECAST = [
+    *("tables", "time", "pipeline", "learning", "report", "history", "configuration"),
+    *("predicting", "teaching", "judging", "forecaster", "plots"),
+]
 
 
 def imports_by_module():

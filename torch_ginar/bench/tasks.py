@@ -50,9 +50,10 @@ class Shape:
         return max(exact, default=1)
 
     def forecaster_options(self, model: str) -> dict[str, Any]:
-        """For the model that the baselines compute: dense, on levels, one step at a time."""
-        own = {"cycle": self.cycle} if model == "scnn" else {"patch": 1}
-        return {"channels": self.channels, "neighbours": "all", "changes": False, **own}
+        """For the model that the baselines compute: bare, dense, on levels, one step at a time."""
+        own = {"cycle": self.cycle, "max_hidden": 0} if model == "scnn" else {"patch": 1}
+        plain = {"neighbours": "all", "changes": False, "bare": True, "bounds": None}
+        return {"channels": self.channels, **plain, **own}
 
     @property
     def rows(self) -> int:

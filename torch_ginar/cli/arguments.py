@@ -11,6 +11,13 @@ def neighbours(text: str) -> int | str:
     return text.lower() if text.lower() in ("auto", "all") else int(text)
 
 
+def bounds(text: str) -> Any:
+    if text.lower() in ("auto", "none"):
+        return text.lower()
+    low, high = (float(end) if end.strip() else None for end in text.split(","))
+    return [low, high]
+
+
 _TRAINING: dict[str, dict[str, Any]] = {
     "model": {
         "choices": ["ginar", "scnn"],
@@ -36,8 +43,19 @@ _TRAINING: dict[str, dict[str, Any]] = {
         "action": _YES_OR_NO,
         "help": "hours and days that never have rows are closed, not missing (default: yes)",
     },
+    "bounds": {
+        "type": bounds,
+        "metavar": "LOW,HIGH",
+        "help": "such as 0,100 or 0, or none (default 'auto': not below 0 if never negative)",
+    },
+    "profile": {
+        "action": _YES_OR_NO,
+        "help": "use each variable's usual week (default: if it helps)",
+    },
+    "weighting": {"choices": ["auto", "spread", "equal"], "help": "of the variables in the loss"},
+    "bare": {"action": _YES_OR_NO, "help": "the published model alone, without intervals"},
     "cycle": {"type": int, "help": "scnn: rows per cycle (default: estimated)"},
-    "probabilistic": {"action": _YES_OR_NO, "help": "scnn: learn prediction intervals"},
+    "probabilistic": {"action": _YES_OR_NO, "help": "scnn: train on a Gaussian likelihood"},
     "regulariser": {"action": _YES_OR_NO, "help": "scnn: add the structural regulariser"},
 }
 FORECASTER_OPTIONS = list(_TRAINING)
@@ -74,6 +92,15 @@ _READING: dict[str, dict[str, Any]] = {
         "choices": ["first", "last", "mean"],
         "help": "what to keep of repeated timestamps",
     },
+}
+
+_FILES = {"metavar": "FILE", "type": Path, "action": "append"}
+_FIELDS = {"metavar": "NAME", "action": "append"}
+_COVARIATES: dict[str, dict[str, Any]] = {
+    "past_covariates": _FILES | {"help": "known up to the history's end, such as volumes"},
+    "future_covariates": _FILES | {"help": "known for the horizon too, such as holidays"},
+    "past_field": _FIELDS | {"help": "a field of those files, or else of the table's own"},
+    "future_field": _FIELDS | {"help": "the same, for future covariates"},
 }
 
 _GRAPH: dict[str, dict[str, Any]] = {
@@ -117,6 +144,7 @@ def build_parser() -> argparse.ArgumentParser:
             _add_flags(added, f"reading (default: {how})", _READING).add_argument(
                 "--no-time", dest="time", action="store_const", const=False, help="no column is one"
             )
+            _add_flags(added, "covariates (each is repeatable)", _COVARIATES)
             added.add_argument(
                 "--outliers",
                 choices=["drop", "keep"],
@@ -146,16 +174,34 @@ def build_parser() -> argparse.ArgumentParser:
     update = verb("update", "Train further on newly arrived rows.")
     update.add_argument("--out", metavar="MODEL", type=Path, help="default: replace MODEL")
     update.add_argument("--epochs", type=int)
+    update.add_argument("--add-variables", action="store_true", help="take in new columns")
     for trains in (fit, update):
         trains.add_argument("--cuda-graph", action="store_true", help="replay steps as CUDA graphs")
 
     evaluate = verb(
         "evaluate", "Score the model, beside naive forecasts, on rows that it has not seen."
     )
-    evaluate.add_argument(
-        "--hide", metavar="SHARE", type=float, help="of the variables to withhold"
+    backtest = verb("backtest", "List every forecast of unseen rows beside what happened.")
+    backtest.add_argument("--out", metavar="CSV", type=Path)
+    backtest.add_argument("--plot", metavar="PNG", type=Path)
+    backtest.add_argument("--show", metavar="NAME", action="append", help="a variable to draw")
+    backtest.add_argument("--folds", type=int, help="parts to divide the rows into (default: 1)")
+    backtest.add_argument("--stride", type=int, help="rows between forecasts (default: 1)")
+    learning = backtest.add_mutually_exclusive_group()
+    learning.add_argument(
+        "--refit", action="store_const", const=True, help="fit anew before each fold"
     )
-    evaluate.add_argument("--seed", type=int, help="chooses the hidden variables")
+    learning.add_argument(
+        "--update", dest="refit", action="store_const", const="update", help="or update"
+    )
+    for tests in (evaluate, backtest):
+        hiding = tests.add_mutually_exclusive_group()
+        hiding.add_argument(
+            "--hide", metavar="SHARE", type=float, help="of the variables to withhold"
+        )
+        hiding.add_argument("--hide-variable", metavar="NAME", action="append", help="repeatable")
+        tests.add_argument("--seed", type=int, help="chooses the hidden variables")
+        tests.add_argument("--level", type=float, help="of the intervals (default: 0.9)")
     evaluate.add_argument("--batch-size", type=int)
     evaluate.add_argument("--json", action="store_true")
 
@@ -169,7 +215,10 @@ def build_parser() -> argparse.ArgumentParser:
         "--show", metavar="NAME", action="append", help="a variable to draw; repeatable"
     )
     forecast.add_argument(
-        "--level", type=float, default=Unasked(0.9), help="of the intervals (default: 0.9)"
+        "--level",
+        type=float,
+        default=Unasked(0.9),
+        help="add the bounds of an interval, such as 0.9",
     )
 
     demo = verb(

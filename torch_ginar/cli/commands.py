@@ -21,39 +21,21 @@ from .._files import is_stream, replace_file
 from ..forecast import plots
 from ..forecast.forecaster import ConflictError, Forecaster
 from ..forecast.learning.trainer import rank_and_world
-from ..forecast.pipeline.neighbours import edges_per_variable
-from ..forecast.tables import as_csv, read_table, write_table
-from ..forecast.tables.graph_files import read_coordinates, read_graph
-from ..forecast.tables.labelled_graph import LabelledGraph
-from ..forecast.tables.names import listed
-from ..forecast.tables.options import OPTION_NAMES
+from ..forecast.pipeline.bounds import checked_bounds
+from ..forecast.report.backtesting import by_fold
+from ..forecast.tables import as_csv, write_table
+from ..forecast.tables.names import escaped, label, listed
 from .arguments import FORECASTER_OPTIONS, Unasked, build_parser
 from .demo import run_demo
 from .outputs import check_outputs, unfinished_path
+from .reading import covariates_of, given, graph_of, input_files, table_of
 
 INTERRUPTED = 130
 
 
-def _given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
-    values = {name: getattr(arguments, name, None) for name in names}
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _table(arguments: argparse.Namespace, forecaster: Forecaster | None = None) -> pd.DataFrame:
-    read = read_table if forecaster is None else forecaster.read_table
-    return read(arguments.files, **_given(arguments, OPTION_NAMES))
-
-
 def _loaded(arguments: argparse.Namespace, path: Path | None = None) -> Forecaster:
-    options = _runtime(arguments) | _given(arguments, ["outliers"])
+    options = _runtime(arguments) | given(arguments, ["outliers"])
     return Forecaster.load(path or arguments.saved, **options)
-
-
-def _needs(
-    arguments: argparse.Namespace, names: Sequence[str], flag: str, is_given: object
-) -> None:
-    for name in _given(arguments, names) if not is_given else ():
-        raise ValueError(f"--{name.replace('_', '-')} has no effect without {flag}")
 
 
 def _runtime(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -65,30 +47,12 @@ def _runtime(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _graph(
-    arguments: argparse.Namespace, columns: pd.Index, neighbours: Any
-) -> LabelledGraph | None:
-    _needs(arguments, ["edge_values", "directed"], "--adjacency", arguments.adjacency)
-    _needs(arguments, ["geographic"], "--coordinates", arguments.coordinates)
-    if arguments.adjacency is not None:
-        return read_graph(
-            arguments.adjacency, columns, **_given(arguments, ["edge_values", "directed"])
-        )
-    if arguments.coordinates is None:
-        return None
-    count = edges_per_variable(neighbours or "auto", len(columns))
-    options = _given(arguments, ["geographic"])
-    if count is not None:
-        options["neighbours"] = count
-    return read_coordinates(arguments.coordinates, columns, **options)
-
-
 def _resumed(arguments: argparse.Namespace, options: dict[str, Any]) -> Forecaster:
     aside = unfinished_path(arguments.out)
     forecaster = Forecaster.load(aside if aside.exists() else arguments.out, **_runtime(arguments))
     changed = [name for name, value in options.items() if forecaster.arguments.get(name) != value]
     columns, saved = forecaster.fitted.columns, forecaster.fitted.graph
-    graph = _graph(arguments, columns, forecaster.neighbours)
+    graph = graph_of(arguments, columns, forecaster.neighbours)
     if graph is not None and forecaster.fitted.digest is not None:  # older files cannot tell
         changed += [] if saved is not None and graph.equals(saved) else ["the graph"]
     if changed:
@@ -100,22 +64,26 @@ def _resumed(arguments: argparse.Namespace, options: dict[str, Any]) -> Forecast
 
 def fit(arguments: argparse.Namespace) -> int:
     out, aside = arguments.out, unfinished_path(arguments.out)
-    inputs = [*arguments.files, arguments.adjacency, arguments.coordinates]
-    check_outputs([], inputs, models=[out, aside] if not is_stream(out) else [])
+    check_outputs([], input_files(arguments), models=[out, aside] if not is_stream(out) else [])
     if not 0 <= arguments.holdout < 1:
         raise ValueError(f"--holdout must be at least 0 and below 1, got {arguments.holdout}")
-    options = _given(arguments, [*FORECASTER_OPTIONS, "outliers"])
+    options = given(arguments, [*FORECASTER_OPTIONS, "outliers"])
     if names := getattr(arguments, "changes_of", None):
         if "changes" in options:
             raise ValueError("give either --changes-of or --changes")
         options["changes"] = names
+    if "bounds" in options:
+        options["bounds"] = checked_bounds(
+            None if options["bounds"] == "none" else options["bounds"]
+        )
     if arguments.resume:
         forecaster = _resumed(arguments, options)
-        table = _table(arguments, forecaster)
+        table = table_of(arguments, forecaster)
     else:
-        table = _table(arguments)
-        graph = _graph(arguments, table.columns, options.get("neighbours"))
+        table = table_of(arguments)
+        graph = graph_of(arguments, table.columns, options.get("neighbours"))
         forecaster = Forecaster(adjacency=graph, **options, **_runtime(arguments))
+    covariates = covariates_of(arguments, table, forecaster if arguments.resume else None)
     table = table.iloc[: len(table) - round(arguments.holdout * len(table))]
     # A model that is there stays until its successor is whole.
     is_replacing = aside.exists() or (out.is_file() and out.stat().st_size and not arguments.resume)
@@ -124,6 +92,7 @@ def fit(arguments: argparse.Namespace) -> int:
     try:
         forecaster.fit(
             table,
+            **covariates,
             checkpoint=checkpoint,
             resume=arguments.resume,
             report=functools.partial(print, file=said, flush=True),
@@ -152,57 +121,95 @@ def fit(arguments: argparse.Namespace) -> int:
 
 def update(arguments: argparse.Namespace) -> int:
     out = arguments.out or arguments.saved
-    check_outputs([], arguments.files, models=[arguments.out])
+    check_outputs([], input_files(arguments), models=[arguments.out])
     while True:
         forecaster = _loaded(arguments)
-        before = forecaster.fitted
-        forecaster.update(_table(arguments, forecaster), **_given(arguments, ["epochs"]))
-        if forecaster.fitted is before and out.resolve() == arguments.saved.resolve():
+        table = table_of(arguments, forecaster)
+        options = given(arguments, ["epochs", "add_variables"]) | covariates_of(
+            arguments, table, forecaster
+        )
+        outcome = forecaster.update(table, **options).last_update
+        if outcome is None and out.resolve() == arguments.saved.resolve():
             print(f"{out} is unchanged")
             return 0
         with suppress(ConflictError):  # another update was faster, so this one builds on it
             forecaster.save(out)
-            print(f"Saved {out}: rows up to {forecaster.fitted.recent.index[-1]}")
+            saved = f"Saved {out}: rows up to {forecaster.fitted.recent.index[-1]}"
+            print(
+                *filter(None, (outcome, saved)),
+                sep="\n",
+                file=sys.stderr if is_stream(out) else None,
+            )
             return 0
 
 
-def evaluate(arguments: argparse.Namespace) -> int:
+def _testing(
+    arguments: argparse.Namespace, forecaster: Forecaster, table: pd.DataFrame
+) -> dict[str, Any]:
+    """The options that evaluate and backtest share."""
     if arguments.seed is not None and arguments.hide is None:
         warnings.warn("--seed has no effect without --hide", stacklevel=1)
+    options = given(arguments, ["hide", "seed", "level"])
+    if "level" in options and not forecaster.has_intervals:
+        raise ValueError("--level needs a model with intervals; fit this one again")
+    if names := getattr(arguments, "hide_variable", None):
+        options["hide"] = names
+    return options | covariates_of(arguments, table, forecaster)
+
+
+def evaluate(arguments: argparse.Namespace) -> int:
     forecaster = _loaded(arguments)
-    result = forecaster.evaluate(
-        _table(arguments, forecaster), **_given(arguments, ["hide", "seed", "batch_size"])
-    )
+    table = table_of(arguments, forecaster)
+    options = _testing(arguments, forecaster, table) | given(arguments, ["batch_size"])
+    result = forecaster.evaluate(table, **options)
     print(json.dumps(result.as_record(), indent=1) if arguments.json else result)
     return 0
 
 
-def forecast(arguments: argparse.Namespace) -> int:
-    check_outputs(
-        [arguments.out, arguments.plot, arguments.explain], [arguments.saved, *arguments.files]
-    )
+def backtest(arguments: argparse.Namespace) -> int:
+    check_outputs([arguments.out, arguments.plot], [arguments.saved, *input_files(arguments)])
+    if arguments.show and not arguments.plot:
+        warnings.warn("--show has no effect without --plot", stacklevel=1)
     forecaster = _loaded(arguments)
+    table = table_of(arguments, forecaster)
+    options = _testing(arguments, forecaster, table) | given(
+        arguments, ["folds", "refit", "stride"]
+    )
+    result = forecaster.backtest(table, **options)
+    if arguments.out:
+        names = {name: escaped(label(name)) for name in result["variable"].unique()}
+        write_table(
+            result.assign(variable=result["variable"].map(names.get)).set_index("cutoff"),
+            arguments.out,
+        )
+    if arguments.plot:
+        _save_figure(plots.plot_backtest(result, arguments.show), arguments.plot)
+    said = sys.stderr if arguments.out and is_stream(arguments.out) else None
+    print(by_fold(result).to_string(float_format="{:.4g}".format), file=said)
+    return 0
+
+
+def forecast(arguments: argparse.Namespace) -> int:
+    outputs = [arguments.out, arguments.plot, arguments.explain]
+    check_outputs(outputs, [arguments.saved, *input_files(arguments)])
     if arguments.show and not (arguments.plot or arguments.explain):
         warnings.warn("--show has no effect without --plot or --explain", stacklevel=1)
-    history = forecaster.read_history(_table(arguments, forecaster), plots.rows_shown(forecaster))
+    forecaster = _loaded(arguments)
+    table = table_of(arguments, forecaster)
+    covariates = covariates_of(arguments, table, forecaster)
+    if "future_covariates" in covariates:  # their rows may be the table's own last ones
+        table = table.loc[: table.last_valid_index()]
+    history = forecaster.read_history(table, plots.rows_shown(forecaster), **covariates)
     result = forecaster.predict(history)
-    if forecaster.has_intervals or not isinstance(arguments.level, Unasked):
+    if getattr(forecaster.model, "probabilistic", False) or not isinstance(
+        arguments.level, Unasked
+    ):
         bounds = zip(
             ("lower", "upper"), forecaster.predict_interval(history, arguments.level), strict=True
         )
-        result = pd.concat(
-            [
-                result,
-                *(
-                    bound.rename(
-                        columns=f"{{}} {side}".format,
-                        level=-1 if bound.columns.nlevels > 1 else None,
-                    )
-                    for side, bound in bounds
-                ),
-            ],
-            axis=1,
-        )
+        level = result.columns.nlevels - 1
+        named = (bound.rename(columns=f"{{}} {side}".format, level=level) for side, bound in bounds)
+        result = pd.concat([result, *named], axis=1)
     if arguments.plot:
         _save_figure(
             plots.plot_forecast(forecaster, history, arguments.show, arguments.level),
@@ -223,7 +230,7 @@ def forecast(arguments: argparse.Namespace) -> int:
 
 def demo(arguments: argparse.Namespace) -> int:
     check_outputs([arguments.plot], [])
-    run_demo(arguments.plot, **_given(arguments, ["epochs"]), **_runtime(arguments))
+    run_demo(arguments.plot, **given(arguments, ["epochs"]), **_runtime(arguments))
     return 0
 
 
@@ -267,7 +274,9 @@ def _report(kind: str, message: object) -> None:
 
 def main(words: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if words is None else words)
-    verbs = {verb.__name__: verb for verb in (fit, update, evaluate, forecast, demo, info)}
+    verbs = {
+        verb.__name__: verb for verb in (fit, update, evaluate, backtest, forecast, demo, info)
+    }
     with warnings.catch_warnings():
         once = functools.cache(functools.partial(_report, "warning"))
         warnings.showwarning = lambda message, *_, **__: once(str(message))

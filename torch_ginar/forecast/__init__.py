@@ -1,7 +1,7 @@
 """From a user's table to a forecast.
 
-Each folder uses only those before it: tables, time, pipeline, learning, report. `Forecaster` joins
-them.
+Each folder uses only those before it: tables, time, pipeline, learning, report. The modules beside
+them carry out `Forecaster`'s methods.
 """
 
 from typing import TYPE_CHECKING

@@ -1,7 +1,7 @@
 """The end of a table, which is all that a forecast reads."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from .learning.fitted import Fitted
-from .pipeline.calendar_features import wall_seconds
-from .pipeline.scaling import last_observed
+from .pipeline.scaling import last_observed, rows_since_observed
 from .tables.frames import Table, positions_of, with_columns
 from .tables.names import label, listed
 from .tables.spacing import needed_grid
@@ -23,6 +22,8 @@ class History:
 
     table: pd.DataFrame  # with the model's columns, and no row absent
     earlier: Tensor  # [N]: each variable's last value before it, where that is known
+    earlier_age: Tensor  # [N]: the rows between that value and the table's first
+    covariates: dict[str, pd.DataFrame] = field(default_factory=dict)  # by kind
 
     @classmethod
     def read(cls, table: Table, fitted: Fitted, rows: int) -> "History":
@@ -43,28 +44,31 @@ class History:
         # A walk is forecast from its last value, however old that is.
         is_walk = fitted.network.scaling.is_walk.numpy()
         silent = is_walk & (positions >= 0) & np.isnan(tail.to_numpy()).all(0)
-        found = np.full(len(positions), np.nan)
-        found[silent] = table.last_values(positions[silent], first)
-        earlier = torch.from_numpy(found)
+        found = np.full((2, len(positions)), np.nan)
+        found[:, silent] = table.last_values(positions[silent], first)
+        whole = _completed(tail, fitted, rows)
+        earlier = torch.from_numpy(found[0])
+        age = torch.from_numpy((first - 1 - found[1]) * len(distinct) / len(index)).nan_to_num(0)
         if is_walk.any():
+            age = age.where(~earlier.isnan(), _rows_since_saved(fitted, whole))
             earlier = earlier.where(~earlier.isnan(), fitted.last_values_at(tail))
-        return cls(_completed(tail, fitted, rows), earlier)
+        return cls(whole, earlier, age.clamp_min(0))
 
     def window(self, rows: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The pipeline's (history, times, latest) for the last `rows` rows."""
+        """The last `rows` rows, and each variable's last value and its age in rows."""
         if len(self.table) < rows:
             raise ValueError(f"history has {len(self.table)} rows, but input_len is {rows}")
         values = torch.from_numpy(self.table.to_numpy().copy())[None]
-        times = wall_seconds(self.table.index[-rows:])[None]
-        return values[:, -rows:], times, last_observed(values, self.earlier)
+        age = rows_since_observed(values)
+        age = age + self.earlier_age.where(age == len(self.table), 0)
+        return values[:, -rows:], last_observed(values, self.earlier), age
 
     def warn_of_faults(self, fitted: Fitted, rows: int) -> None:
         """Of whatever in the last `rows` rows makes a forecast less than it seems."""
-        values, _, latest = self.window(rows)
+        values, latest, _ = self.window(rows)
         scaling, index = fitted.network.scaling, self.table.index[-rows:]
         is_missing = values[0].isnan()
-        if fitted.network.drops_outliers:
-            warn_of_wild(self.table.iloc[-rows:], scaling.is_wild(values)[0], "history")
+        warn_of_wild(self.table.iloc[-rows:], fitted, "history", rows)
         if blank := int(is_missing.all(1).flip(0).cumprod(0).sum()):
             warnings.warn(
                 f"history has no value {'in the last window, ' * (blank == rows)}from "
@@ -84,12 +88,17 @@ class History:
                 )
 
 
-def warn_of_wild(table: pd.DataFrame, is_wild: Tensor, name: str) -> None:
+def warn_of_wild(table: pd.DataFrame, fitted: Fitted, name: str, rows: int | None = None) -> None:
+    """It judges `rows` at a time, by default a window's."""
+    if not fitted.network.drops_outliers or table.empty:
+        return
+    parts = torch.from_numpy(table.to_numpy().copy()).split(rows or fitted.window)
+    is_wild = torch.cat([fitted.network.scaling.is_wild(part[None])[0] for part in parts])
     if not is_wild.any():
         return
-    places = is_wild.nonzero().tolist()
+    places, values = is_wild.nonzero().tolist(), table.to_numpy()
     cells = [
-        f"{table.to_numpy()[row, column]:.10g} for {label(table.columns[column])!r} at {table.index[row]}"
+        f"{values[row, column]:.10g} for {label(table.columns[column])!r} at {table.index[row]}"
         for row, column in places[:3]
     ]
     more = f" and {len(places) - 3:,} more" if len(places) > 3 else ""
@@ -117,3 +126,14 @@ def _completed(tail: pd.DataFrame, fitted: Fitted, rows: int) -> pd.DataFrame:
         return tail
     both = pd.concat([saved, tail]).rename_axis(tail.index.names)
     return fitted.calendar.with_absent_rows(both).iloc[-rows:]
+
+
+def _rows_since_saved(fitted: Fitted, table: pd.DataFrame) -> Tensor:
+    """About how many rows lie between each variable's last saved value and the table's first."""
+    saved = fitted.recent
+    silent = saved.isna().to_numpy()[::-1].cumprod(0).sum(0)
+    between = 0.0
+    if isinstance(saved.index, pd.DatetimeIndex):
+        step = (saved.index[-1] - saved.index[0]) / (len(saved) - 1)
+        between = (table.index[0] - saved.index[-1]) / step - 1
+    return torch.tensor(silent + between)

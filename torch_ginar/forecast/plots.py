@@ -1,18 +1,22 @@
 """Pictures of a forecast and of what lies behind it. Each function returns a matplotlib Figure."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import matplotlib.dates
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .forecaster import Forecaster
 from .report.explaining import position_of
+from .tables.names import label
 
 MOST_PANELS = 6
 MOST_SOURCES = 15
+MOST_ROWS = 400  # of a backtest; more would blur
 
 
 def rows_shown(forecaster: Forecaster) -> int:
@@ -22,7 +26,11 @@ def rows_shown(forecaster: Forecaster) -> int:
 def plot_forecast(
     forecaster: Forecaster, history: Any, variables: Sequence[Any] | None = None, level: float = 0.9
 ) -> Figure:
-    """The recent history with its gaps shaded, then the forecast and any interval."""
+    """The recent history with its gaps shaded, then the forecast and any interval.
+
+    A silent variable is drawn beside its usual range. For a model with covariates, `history` comes
+    from `forecaster.read_history`.
+    """
     history = forecaster.read_history(history, rows_shown(forecaster))
     forecast = forecaster.predict(history)
     bounds = forecaster.predict_interval(history, level) if forecaster.has_intervals else None
@@ -36,6 +44,8 @@ def plot_forecast(
         past = recent.iloc[:, position]
         axes.plot(past, ".-", color="0.3", markersize=3, linewidth=1, label="history")
         _shade_gaps(axes, past)
+        if past.iloc[-forecaster.input_len :].isna().all():
+            _draw_usual_range(axes, forecaster, position, recent.index.append(forecast.index))
         axes.plot(forecast.iloc[:, position], ".-", color="tab:blue", label="forecast")
         if bounds is not None:
             lower, upper = (bound.iloc[:, position] for bound in bounds)
@@ -47,14 +57,67 @@ def plot_forecast(
                 alpha=0.2,
                 label=f"{level:.0%} interval",
             )
-        axes.set_title(str(recent.columns[position]), loc="left", parse_math=False)
-    labelled = {
-        label: handle
-        for axes in panels
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(labelled.values(), labelled.keys(), loc="outside upper right", ncols=4)
-    return _with_dates(figure, recent.index)
+        axes.set_title(label(recent.columns[position]), loc="left", parse_math=False)
+    return _with_dates(_with_legend(figure), recent.index)
+
+
+def plot_silent(forecaster: Forecaster, history: Any, variable: Any, level: float = 0.9) -> Figure:
+    """What the model makes of a variable without its own history, beside its usual range."""
+    history = forecaster.read_history(history, rows_shown(forecaster))
+    table, position = history.table.copy(), position_of(variable, history.table.columns)
+    table.iloc[-forecaster.input_len :, position] = np.nan
+    return plot_forecast(forecaster, replace(history, table=table), [variable], level)
+
+
+def plot_backtest(
+    backtest: pd.DataFrame, variables: Sequence[Any] | None = None, step: int | None = None
+) -> Figure:
+    """The truth, and the forecasts made `step` rows ahead; by default those furthest ahead.
+
+    Without `variables`, it draws some from the smallest error to the largest, hidden ones first.
+    """
+    steps = backtest.groupby(["cutoff", "variable"], sort=False).cumcount() + 1
+    step = int(steps.max()) if step is None else step
+    if step not in range(1, steps.max() + 1):
+        raise ValueError(f"step must be from 1 to the horizon, {steps.max()}, got {step}")
+    codes, names = pd.factorize(backtest["variable"])
+    if variables is None:
+        errors = (backtest["forecast"] - backtest["actual"]).abs().groupby(codes).mean().dropna()
+        is_hidden = backtest["hidden"].groupby(codes).mean()[errors.index] > 0.5
+        groups = [group for group in (errors[is_hidden], errors[~is_hidden]) if len(group)]
+        positions = [
+            group.sort_values().index[rank]
+            for group in groups
+            for rank in np.unique(
+                np.linspace(0, len(group) - 1, MOST_PANELS // len(groups), dtype=int)
+            )
+        ]
+    else:
+        positions = [position_of(variable, names) for variable in variables]
+    figure, panels = _panels(len(positions))
+    for axes, position in zip(panels, positions, strict=True):
+        rows = backtest[codes == position]
+        truth = rows.groupby("time")["actual"].first().iloc[-MOST_ROWS:]
+        ahead = rows[(steps[rows.index] == step) & (rows["time"] >= truth.index[0])].set_index(
+            "time"
+        )
+        axes.plot(truth, color="0.3", linewidth=1, label="what happened")
+        axes.plot(ahead["forecast"], color="tab:blue", linewidth=1, label=f"forecast, {step} ahead")
+        axes.fill_between(
+            ahead.index,
+            ahead["lower"],
+            ahead["upper"],
+            color="tab:blue",
+            alpha=0.2,
+            linewidth=0,
+            label="interval",
+        )
+        state = ", hidden" if rows["hidden"].mean() > 0.5 else ""
+        error = (rows["forecast"] - rows["actual"]).abs().mean()
+        axes.set_title(
+            f"{label(names[position])}{state}: MAE {error:.4g}", loc="left", parse_math=False
+        )
+    return _with_dates(_with_legend(figure), pd.Index(backtest["time"]))
 
 
 def plot_components(forecaster: Forecaster, history: Any, variable: Any = None) -> Figure:
@@ -107,6 +170,32 @@ def _most_and_least_observed(
 def _panels(count: int, height: float = 1.9) -> tuple[Figure, list[Axes]]:
     figure = Figure((10, 0.6 + height * count), layout="constrained")
     return figure, list(figure.subplots(count, sharex=True, squeeze=False)[:, 0])
+
+
+def _with_legend(figure: Figure) -> Figure:
+    handles = {
+        name: handle
+        for axes in figure.axes
+        for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(handles.values(), handles.keys(), loc="outside upper right", ncols=5)
+    return figure
+
+
+def _draw_usual_range(axes: Axes, forecaster: Forecaster, position: int, index: pd.Index) -> None:
+    season = forecaster.fitted.season
+    if (
+        season.lows is None
+        or season.highs is None
+        or forecaster.fitted.network.scaling.is_walk[position]
+    ):
+        return
+    low, high = (
+        each[season.positions(index), position].numpy() for each in (season.lows, season.highs)
+    )
+    axes.fill_between(
+        index, low, high, color="0.5", alpha=0.2, linewidth=0, label="usual range, 10 to 90%"
+    )
 
 
 def _shade_gaps(axes: Axes, series: pd.Series) -> None:

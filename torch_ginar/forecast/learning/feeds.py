@@ -40,7 +40,8 @@ class Feed:
     def inputs(self, starts: Tensor) -> list[Tensor]:
         if self.is_resident:
             return [starts]
-        return [sent(tensor, self.device) for tensor in vars(self.windows.batch(starts)).values()]
+        parts = vars(self.windows.batch(starts)).values()
+        return [sent(part, self.device) for part in parts if part is not None]
 
     def batch(self, inputs: Sequence[Tensor]) -> Batch:
         return self.windows.batch(*inputs) if self.is_resident else Batch(*inputs)

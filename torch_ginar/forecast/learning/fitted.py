@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, cast
 
@@ -12,15 +13,22 @@ from torch import Tensor
 
 from ..._edges import Edges
 from ...checkpoints import Record, model_record, plain_tensors
+from ..pipeline.bounds import Bounds
+from ..pipeline.calendar_features import wall_seconds
+from ..pipeline.covariates import Covariates
+from ..pipeline.known import Known
 from ..pipeline.networks import NETWORKS, Network
 from ..pipeline.pipeline import Pipeline
+from ..pipeline.profile import Profile
 from ..pipeline.scaling import Scaling
+from ..pipeline.windows import Windows
 from ..tables import limits
 from ..tables.labelled_graph import LabelledGraph
 from ..tables.spacing import Grid
 from ..tables.zones import zone_from_text, zone_name
 from ..time.calendars import Calendar, calendar_from_record
 from ..time.seasonal_medians import Season
+from .randomness import OwnRandomness
 from .seen import Seen
 from .trainer import State
 
@@ -44,9 +52,13 @@ class Fitted:
     digest: str | None = None  # of the rows that training began with
     window: int = 1  # input_len + horizon
     summary: str = ""
+    profile: Profile | None = None
+    covariates: dict[str, Covariates] = field(default_factory=dict)  # by kind
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"seen": Seen(), "reading": {}} | state)  # an older pickle lacks them
+        vars(self).update(
+            {"seen": Seen(), "reading": {}, "covariates": {}} | state
+        )  # an older pickle lacks them
 
     @property
     def horizon(self) -> int:
@@ -57,10 +69,31 @@ class Fitted:
         return self.recent.columns
 
     @property
-    def pipeline(self) -> Pipeline:
-        return Pipeline(self.network, self.features).eval()
+    def has_intervals(self) -> bool:
+        network = self.network
+        return network.head is not None or bool(getattr(network.model, "probabilistic", False))
 
-    def remember(self, table: pd.DataFrame, window: int) -> None:
+    @property
+    def known(self) -> Known:
+        return Known(self.features, self.profile, self.covariates)
+
+    def pipeline_for(self, levels: Sequence[float] = ()) -> Pipeline:
+        return Pipeline(self.network, self.known, levels).eval()
+
+    def windows(self, table: pd.DataFrame, covariates: Mapping[str, pd.DataFrame]) -> Windows:
+        scaling, input_len = self.network.scaling, self.window - self.horizon
+        known_from = max(self.rows_seen(table) - 1, 0) if scaling.has_walks else 0
+        found = Windows(table, input_len, self.horizon, self.features, scaling.last, known_from)
+        if self.network.head is not None:
+            index = table.index.append(self.calendar.following(table.index, self.horizon))
+            found.known = self.known.columns(wall_seconds(index), on_rows(covariates, index))
+            if scaling.has_walks:
+                found.track_ages()
+        return found
+
+    def remember(
+        self, table: pd.DataFrame, window: int, covariates: Mapping[str, pd.DataFrame] | None = None
+    ) -> None:
         self.window = window
         self.recent = table.iloc[-(window + REPLAY_WINDOWS) :].copy()
         scaling = self.network.scaling
@@ -71,6 +104,10 @@ class Fitted:
         filled = pd.concat([table.iloc[: -len(believed)], believed]).ffill()
         latest = torch.tensor(filled.iloc[-1].to_numpy())
         scaling.last = scaling.last.where(latest.isnan(), latest)
+        if self.network.bounds is not None:
+            self.network.bounds.is_unsigned &= torch.tensor(~(filled < 0).any().to_numpy())
+        for kind, frame in (covariates or {}).items():
+            self.covariates[kind].recent = frame.reindex(self.recent.index)
 
     def last_values_at(self, history: pd.DataFrame) -> Tensor:
         """Each variable's last value up to the end of `history`, or NaN if that was not saved."""
@@ -112,7 +149,7 @@ class Fitted:
         is_timed = isinstance(index, pd.DatetimeIndex)
         groups: dict[str, dict[str, Tensor]] = {
             "scaling": self.network.scaling.tensors(),
-            "season": {"phases": self.season.phases, "medians": self.season.medians},
+            "season": _tensors_of(self.season),
             "weights": self.state.weights,
             "optimizer": self.state.optimizer,
             "rows": {
@@ -122,6 +159,12 @@ class Fitted:
                 "hashes": torch.from_numpy(self.seen.hashes.view(np.int64)),
             },
         }
+        for name, part in {"profile": self.profile, "bounds": self.network.bounds}.items():
+            groups |= {} if part is None else {name: _tensors_of(part)}
+        for kind, each in self.covariates.items():
+            groups[kind] = _tensors_of(each) | {"recent": torch.tensor(each.recent.to_numpy())}
+        if self.network.head is not None:
+            groups["head"] = self.network.head.state_dict()
         if self.graph is not None:
             groups["graph"] = {"index": self.graph.edges.index, "weights": self.graph.edges.weights}
         description = {
@@ -142,6 +185,12 @@ class Fitted:
             "reading": self.reading,
             "digest": self.digest,
             "summary": self.summary,
+            "seen_width": self.seen.width,
+            "profile": self.profile and {"slot": self.profile.slot, "blend": self.profile.blend},
+            "covariates": {
+                kind: {"columns": each.columns.tolist(), "reading": each.reading}
+                for kind, each in self.covariates.items()
+            },
         }
         return model_record(self.network.model) | {
             "forecaster": json.dumps(description, default=_plain),
@@ -152,10 +201,7 @@ class Fitted:
     def from_record(cls, record: Record, model: torch.nn.Module) -> tuple["Fitted", dict[str, Any]]:
         description, groups = json.loads(record["forecaster"]), record["forecaster_tensors"]
         arguments, rows = description["arguments"], groups["rows"]
-        labels = [
-            tuple(name) if isinstance(name, list) else name for name in description["columns"]
-        ]
-        columns = pd.Index(labels).set_names(description["column_names"])
+        columns = _labels(description["columns"]).set_names(description["column_names"])
         index = _index(rows["index"], **description["index"])
         window = arguments["input_len"] + arguments["horizon"]
         limits.check_batch(1, window, len(columns))
@@ -175,13 +221,27 @@ class Fitted:
             training_rows=description["training_rows"],
             first_row=rows["first"],
             recent=pd.DataFrame(rows["recent"].numpy(), index, columns),
-            seen=Seen(until=description.get("seen_until")),
+            seen=Seen(until=description.get("seen_until"), width=description.get("seen_width")),
             grid=description.get("grid") and Grid(**description["grid"]),
             reading=description.get("reading", {}),
             digest=description.get("digest"),
             window=window,
             summary=description.get("summary", ""),
         )
+        if "profile" in groups:
+            fitted.profile = Profile(**groups["profile"], **description["profile"])
+        for kind, each in description.get("covariates", {}).items():
+            names = _labels(each["columns"])
+            recent = pd.DataFrame(groups[kind]["recent"].numpy(), index, names)
+            parts = groups[kind] | {"recent": recent}
+            fitted.covariates[kind] = Covariates(names, **parts, reading=each["reading"])
+        if "bounds" in groups:
+            fitted.network.bounds = Bounds(**groups["bounds"])
+        if "head" in groups:
+            with OwnRandomness(0):
+                fitted.network.add_head(fitted.known, arguments["input_len"])
+            cast(torch.nn.Module, fitted.network.head).load_state_dict(groups["head"])
+        fitted.network.eval()
         if "hashes" in rows:
             fitted.seen.hashes = rows["hashes"].numpy().view(np.uint64)
         else:
@@ -191,6 +251,21 @@ class Fitted:
         elif "graph" not in description:
             fitted.graph = _given_graph(model, columns)
         return fitted, arguments
+
+
+def on_rows(covariates: Mapping[str, pd.DataFrame], index: pd.Index) -> dict[str, Tensor]:
+    return {
+        kind: torch.from_numpy(frame.reindex(index).to_numpy().copy())
+        for kind, frame in covariates.items()
+    }
+
+
+def _tensors_of(part: object) -> dict[str, Tensor]:
+    return {name: value for name, value in vars(part).items() if isinstance(value, Tensor)}
+
+
+def _labels(names: list[Any]) -> pd.Index:
+    return pd.Index([tuple(name) if isinstance(name, list) else name for name in names])
 
 
 def _plain(value: object) -> object:

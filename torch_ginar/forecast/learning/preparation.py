@@ -6,11 +6,15 @@ from typing import Any, Protocol
 import pandas as pd
 import torch
 
-from ..pipeline.calendar_features import choose_features, feature_values
+from ..pipeline.bounds import Bounds
+from ..pipeline.calendar_features import choose_features
+from ..pipeline.covariates import Covariates
+from ..pipeline.head import Head
+from ..pipeline.known import Known
 from ..pipeline.neighbours import Neighbours, edges_per_variable
 from ..pipeline.networks import NETWORKS, Task
+from ..pipeline.profile import Profile
 from ..pipeline.scaling import Scaling
-from ..pipeline.windows import Windows
 from ..tables.labelled_graph import LabelledGraph
 from ..tables.names import listed
 from ..time.calendars import Calendar
@@ -32,10 +36,12 @@ class Job(Protocol):
     neighbours: Neighbours
     changes: Any
     outliers: str
+    bounds: Any
+    profile: bool | None
+    weighting: str
+    bare: bool
     device: torch.device
     settings: Settings
-
-    def windows(self, table: pd.DataFrame, fitted: Fitted | None = None) -> Windows: ...
 
 
 def start(forecaster: Job, rows: Rows, calendar: Calendar) -> Fitted:
@@ -43,8 +49,14 @@ def start(forecaster: Job, rows: Rows, calendar: Calendar) -> Fitted:
     if training.isna().all(axis=None):
         raise ValueError("frame has no observed value in its training rows")
     scaling = Scaling.fit(training, forecaster.changes)
-    features = choose_features(training.index)
-    covariates = feature_values(training.index[:1], features).shape[1]
+    known = Known(choose_features(training.index))
+    if not forecaster.bare:
+        judged = rows.table if rows.separate is None else pd.concat([training, rows.separate])
+        known.profile = Profile.fit(judged, rows.training_end, scaling, forecaster.profile)
+    for kind, frame in rows.covariates.items():
+        known.covariates[kind] = Covariates.fit(
+            frame.reindex(training.index), training.columns, kind
+        )
     graph = None
     if forecaster.adjacency is not None:
         graph = LabelledGraph.of(forecaster.adjacency, training.columns)
@@ -53,17 +65,27 @@ def start(forecaster: Job, rows: Rows, calendar: Calendar) -> Fitted:
         scaling,
         forecaster.input_len,
         forecaster.horizon,
-        covariates,
+        Head.channels_for(known) - 1,
         graph,
         edges_per_variable(forecaster.neighbours, training.shape[1]),
     )
     network_class = NETWORKS[forecaster.model_name]
     with OwnRandomness(forecaster.settings.seed):
         model = network_class.build(task, {"dtype": torch.float32} | forecaster.model_options)
+        network = network_class(model, scaling)
+        if not forecaster.bare:
+            network.add_head(known, forecaster.input_len)
+    if network.head is not None:
+        has_fields = training.columns.nlevels > 1 and len(training.columns.unique(0)) > 1
+        network.head.weights.copy_(scaling.loss_weights(forecaster.weighting, has_fields))
+    network.drops_outliers = forecaster.outliers == "drop"
+    network.bounds = Bounds.fit(rows.table, forecaster.bounds)
     fitted = Fitted(
-        network=network_class(model.to(forecaster.device), scaling),
+        network=network.to(forecaster.device),
         calendar=calendar,
-        features=features,
+        features=list(known.features),
+        profile=known.profile,
+        covariates=known.covariates,
         season=Season.fit(training),
         state=State(epochs=0),
         training_rows=rows.training_end,
@@ -72,11 +94,10 @@ def start(forecaster: Job, rows: Rows, calendar: Calendar) -> Fitted:
         graph=graph,
         digest=rows.digest(),
     )
-    fitted.network.drops_outliers = forecaster.outliers == "drop"
     fitted.seen.add(rows.table)
     if rows.separate is not None:
         fitted.seen.add(rows.separate)
-    fitted.remember(rows.table, forecaster.input_len + forecaster.horizon)
+    fitted.remember(rows.table, forecaster.input_len + forecaster.horizon, rows.covariates)
     warn_of_unknown(fitted)
     return fitted
 
@@ -91,13 +112,17 @@ def warn_of_unknown(fitted: Fitted) -> None:
 
 
 def trainer(forecaster: Job, fitted: Fitted, rows: Rows, settings: Settings) -> Trainer:
-    windows = forecaster.windows(rows.table, fitted)
+    windows = fitted.windows(rows.table, rows.covariates)
+    if fitted.profile is not None and windows.known is not None:
+        first, own_rows = fitted.known.widths[0], rows.table.iloc[: rows.training_end]
+        left_out = fitted.profile.without_own_rows(own_rows, fitted.network.scaling)
+        windows.known[: len(own_rows), first : first + own_rows.shape[1]] = left_out
     training = Split(windows, windows.starts(0, rows.training_end))
     if len(training.starts) == 0:
         raise ValueError("frame has no observed value after its first input_len rows")
     first = rows.training_end
     if rows.separate is not None:
-        windows, first = forecaster.windows(rows.separate, fitted), 0
+        windows, first = fitted.windows(rows.separate, rows.covariates), 0
     held = Split(windows, windows.starts(first, len(windows.values)))
     if len(held.starts) == 0 and rows.is_validation_given:
         raise ValueError(

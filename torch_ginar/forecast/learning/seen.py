@@ -29,13 +29,15 @@ def row_hashes(table: pd.DataFrame) -> Hashes:
 class Seen:
     until: int | None = None  # of rows with times: the last one, in nanoseconds
     hashes: Hashes = field(default_factory=lambda: np.empty(0, np.uint64))  # of numbered rows
+    width: int | None = None  # the columns that they are of; variables may be added later
 
     def add(self, table: pd.DataFrame) -> None:
         if isinstance(table.index, pd.DatetimeIndex):
             last = table.index[-1].as_unit("ns").value
             self.until = last if self.until is None else max(self.until, last)
         else:
-            self.hashes = np.concatenate([self.hashes, row_hashes(table)])
+            self.width = self.width or table.shape[1]
+            self.hashes = np.concatenate([self.hashes, row_hashes(table.iloc[:, : self.width])])
 
     def covers(self, index: pd.DatetimeIndex) -> NDArray[np.bool_]:
         return index.as_unit("ns").asi8 <= (-np.inf if self.until is None else self.until)
@@ -55,7 +57,7 @@ class Seen:
         Rows of counts repeat by chance, so runs are compared, twice as long as the shortest
         that hardly ever come twice among the seen rows.
         """
-        ours, theirs, length = self.hashes, row_hashes(table), 1
+        ours, theirs, length = self.hashes, row_hashes(table.iloc[:, : self.width]), 1
         is_enough = False
         while not is_enough and 2 * length <= min(len(self.hashes), len(table), _LONGEST_RUN):
             is_enough = pd.Index(ours).duplicated().mean() < 0.002

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -29,11 +29,13 @@ class Rows:
     is_validation_given: bool = False
     # Validation rows that do not continue the table, and bring their own history.
     separate: pd.DataFrame | None = None
+    covariates: dict[str, pd.DataFrame] = field(default_factory=dict)  # by kind
 
     def digest(self) -> str:
         """Of the values and their division. In float32, since text may lose the last digits."""
         found = hashlib.sha256(str(self.training_end).encode())
-        for table in (self.table, self.separate):
+        beside = (frame.reindex(self.table.index) for frame in self.covariates.values())
+        for table in (self.table, self.separate, *beside):
             found.update(b"" if table is None else row_hashes(table).tobytes())
         return found.hexdigest()
 
@@ -61,7 +63,12 @@ def divide(
     return _with_validation(table, validation, calendar, grid)
 
 
-def as_before(table: pd.DataFrame, validation: Any, fitted: Fitted) -> Rows:
+def as_before(
+    table: pd.DataFrame,
+    validation: Any,
+    fitted: Fitted,
+    covariates: dict[str, pd.DataFrame] | None = None,
+) -> Rows:
     """The division of an interrupted run; rows that have arrived since are left out."""
     rows = Rows(table[table.index <= fitted.recent.index[-1]], fitted.training_rows)
     held = len(rows.table) - rows.training_end
@@ -73,7 +80,7 @@ def as_before(table: pd.DataFrame, validation: Any, fitted: Fitted) -> Rows:
     elif validation is not None:
         table = rows.table.iloc[: rows.training_end]
         rows = _with_validation(table, validation, fitted.calendar, fitted.grid)
-    known = fitted.recent.to_numpy()
+    known, rows.covariates = fitted.recent.to_numpy(), covariates or {}
     if fitted.digest is not None:
         is_same = rows.digest() == fitted.digest
     else:

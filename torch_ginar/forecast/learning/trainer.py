@@ -24,6 +24,8 @@ from .randomness import OwnRandomness
 MAX_STEPS_PER_EPOCH = 500  # a long table is sampled afresh in each epoch
 MAX_VALIDATION_WINDOWS = 2048
 GRADIENT_CLIP = 5.0
+_AVERAGED_STEPS = 200
+_AVERAGE = "average."  # the prefix of the averaged weights among the optimiser's tensors
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,15 @@ def one_cycle(done: float) -> float:
     return 0.5 + 0.5 * math.cos(math.pi * (done - 0.2) / 0.8)
 
 
+def hidden_variables(
+    samples: int, variables: int, most: float, generator: torch.Generator
+) -> Tensor:
+    """Each sample hides its own random share of the variables: [samples, 1, N]."""
+    draw = functools.partial(torch.rand, generator=generator, dtype=torch.float32)
+    share = most * draw(samples, 1, 1)
+    return draw(samples, 1, variables) < share
+
+
 class Trainer:
     def __init__(
         self, network: Network, settings: Settings, training: Split, validation: Split | None
@@ -121,11 +132,18 @@ class Trainer:
         # This epoch's loss, targets and gradient norms. They are read when it ends.
         self._totals = torch.zeros(3, dtype=torch.float64, device=self.device)
         self._captured: CapturedStep | None = None
+        self._average: dict[str, Tensor] = {}
+        if network.averages_weights and network.head is not None:
+            self._average = {
+                name: each.detach().clone() for name, each in network.named_parameters()
+            }
         self._snapshots: dict[int, dict[str, Tensor]] = {}  # weights by epoch
         self._randomness: AbstractContextManager[Any] = nullcontext()
 
     def default_epochs(self) -> int:
-        return min(max(round(self.network.steps_wanted / self.steps), 8), 40)
+        return min(
+            max(round(self.network.steps_wanted / self.steps), self.network.least_epochs), 40
+        )
 
     def run(self, state: State, after_epoch: Callable[[], None] = lambda: None) -> None:
         """Trains to the end. However it ends, the network is left with the best weights so far."""
@@ -151,13 +169,12 @@ class Trainer:
                 epoch = len(state.history) + 1
                 with self.network.scaled_by(self.scaling):
                     losses = {"training": self._train_epoch(replica, epoch, state.epochs, bar)}
-                    if self.validation is not None:
-                        losses["validation"] = self._validation_loss(self.validation)
                 weights = self._weights()
-                self._snapshots = {
-                    state.best_epoch: self._snapshots[state.best_epoch],
-                    epoch: weights,
-                }
+                self.network.load_state_dict(weights | self._average)
+                if self.validation is not None:
+                    losses["validation"] = self.validation_loss()
+                best = self._snapshots[state.best_epoch]
+                self._snapshots = {state.best_epoch: best, epoch: self._weights()}
                 # In one step, so that an interrupt finds the epoch either whole or not begun.
                 vars(state).update(vars(self._advanced(state, losses, weights)))
                 bar.set_postfix({"epoch": epoch} | {name: f"{x:.4f}" for name, x in losses.items()})
@@ -251,18 +268,30 @@ class Trainer:
                 group.update(capturable=True, lr=self._totals.new_zeros(()).float())
                 self._captured = CapturedStep(step, self.device)
             step = self._captured
-        for arguments, rate in self.placed_plan(epoch, epochs):
+        averages, weights = (
+            [*self._average.values()],
+            [w.detach() for w in self.network.parameters()],
+        )
+        plan = enumerate(self.placed_plan(epoch, epochs), (epoch - 1) * self.steps)
+        for done, (arguments, rate) in plan:
             if self.settings.cuda_graph:
                 group["lr"].fill_(rate)
             else:
                 group["lr"] = rate
             step(*arguments)
+            if averages:  # over fewer steps at first, while the weights still move far
+                torch._foreach_lerp_(averages, weights, max(1 / _AVERAGED_STEPS, 9 / (done + 10)))
             bar.update()
             if self._totals.is_cpu and not self._totals.isfinite().all():
                 break  # asking costs nothing here
         total, count, norms = self._totals.tolist()
         _require_finite(total + norms, f"in epoch {epoch}")
         return total / max(count, 1)
+
+    def validation_loss(self) -> float:
+        assert self.validation is not None
+        with self.network.scaled_by(self.scaling):
+            return self._validation_loss(self.validation)
 
     @torch.no_grad()
     def _validation_loss(self, split: Split) -> float:
@@ -282,13 +311,10 @@ class Trainer:
         return total / max(count, 1)
 
     def _hidden(self, samples: int, generator: torch.Generator) -> Tensor | None:
-        """Each sample hides its own random share of the variables: [samples, 1, N]."""
         if self.settings.max_hidden == 0:
             return None
-        draw = functools.partial(torch.rand, generator=generator, dtype=torch.float32)
-        share = self.settings.max_hidden * draw(samples, 1, 1)
         variables = self.training.windows.values.shape[1]
-        return draw(samples, 1, variables) < share
+        return hidden_variables(samples, variables, self.settings.max_hidden, generator)
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: value.clone() for name, value in self.network.state_dict().items()}
@@ -298,14 +324,17 @@ class Trainer:
             f"{index}.{name}": value.clone()
             for index, entry in self.optimizer.state_dict()["state"].items()
             for name, value in entry.items()
-        }
+        } | {_AVERAGE + name: value.clone() for name, value in self._average.items()}
 
     def _restore(self, state: State) -> None:
         self.network.load_state_dict(state.weights)
         saved = self.optimizer.state_dict()
         for key, value in state.optimizer.items():
-            index, name = key.split(".")
-            saved["state"].setdefault(int(index), {})[name] = value.clone()
+            index, _, name = key.partition(".")
+            if key.startswith(_AVERAGE):
+                self._average[name].copy_(value)
+            else:
+                saved["state"].setdefault(int(index), {})[name] = value.clone()
         self.optimizer.load_state_dict(saved)
 
 

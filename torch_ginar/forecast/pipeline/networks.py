@@ -17,9 +17,13 @@ from ...graphs import correlation_edges
 from ...models import SCNN, GinAR
 from ..tables.labelled_graph import LabelledGraph
 from ..time.autocorrelation import estimate_cycle
+from .bounds import Bounds
+from .head import Head
+from .known import Known
 from .neighbours import favour_strong_edges
 from .pipeline import Forecast as Forecast
 from .pipeline import Pipeline
+from .quantiles import pinball
 from .scaling import Scaled, Scaling
 from .windows import Batch
 
@@ -63,11 +67,29 @@ class Network(nn.Module, ABC):
     model_class: ClassVar[type[nn.Module]]
     defaults: ClassVar[dict[str, Any]]
     steps_wanted: ClassVar[int]  # sets the default number of epochs
+    least_epochs: ClassVar[int] = 8
+    averages_weights: ClassVar[bool] = False
     drops_outliers = True
+    bounds: Bounds | None = None
 
     def __init__(self, model: nn.Module, scaling: Scaling) -> None:
         super().__init__()
         self.model, self.scaling = model, scaling
+        self.head: Head | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "head"):  # pickled by release 0.1.0
+            self.head = None
+
+    def add_head(self, known: Known, input_len: int) -> None:
+        shape = len(self.scaling.mean), input_len, cast(int, self.model.horizon)
+        like = next(self.model.parameters())
+        self.head = Head(known, *shape, self._state_size).to(like.device, like.dtype)
+
+    @property
+    def _state_size(self) -> int:
+        return 0
 
     @contextmanager
     def scaled_by(self, scaling: Scaling) -> Iterator[None]:
@@ -84,7 +106,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def run(self, inputs: Tensor, covariates: Tensor) -> Forecast:
-        """In the model's units."""
+        """In the model's units. With a head, `covariates` are a batch's `known`."""
 
     @abstractmethod
     def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor:
@@ -92,17 +114,15 @@ class Network(nn.Module, ABC):
 
     def forward(self, batch: Batch, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
         """The loss summed over the targets that exist, and their number. hidden [B, 1, N]."""
-        return Pipeline(self).loss(
-            batch.history, batch.covariates, batch.latest, target=batch.target, hidden=hidden
-        )
+        return Pipeline(self).loss(batch, hidden)
 
     @torch.no_grad()
     def forecast(self, batch: Batch) -> Forecast:
         """In the user's units, in float64 on the CPU."""
-        return Pipeline(self).eval().forecast(batch.history, batch.covariates, batch.latest)
+        return Pipeline(self).eval().forecast(batch)
 
     def prepared(self, scaled: Scaled, batch: Batch) -> tuple[Tensor, Tensor]:
-        return Pipeline(self).model_inputs(scaled, batch.covariates)
+        return Pipeline(self).model_inputs(scaled, batch)
 
     def accumulated(self, steps: Tensor) -> Tensor:
         """A walk's steps add up to its distance from the last value."""
@@ -110,10 +130,20 @@ class Network(nn.Module, ABC):
             return steps
         return steps.cumsum(1).where(self.scaling.is_walk.to(steps.device), steps)
 
+    def _as_learned(self, errors: Tensor, forecast: Forecast, target: Tensor) -> Tensor:
+        """The quantiles' loss adds only its gradient, so that losses stay the forecast's."""
+        if self.head is None or forecast.gaps is None:
+            return errors
+        errors = errors * self.head.weights
+        if not self.training:
+            return errors
+        misses = pinball((target - forecast.mean).detach(), forecast.gaps)
+        return errors + (misses - misses.detach())
+
 
 class GinARNetwork(Network):
     model_class = GinAR
-    steps_wanted = 2500
+    steps_wanted, least_epochs = 2500, 12
     defaults: ClassVar[dict[str, Any]] = {
         "input_len": 12,
         "batch_size": 16,
@@ -148,20 +178,31 @@ class GinARNetwork(Network):
         return torch.cat([inputs[..., None], shared], -1)
 
     def run(self, inputs: Tensor, covariates: Tensor) -> Forecast:
-        return Forecast(self.accumulated(self.model(self.model_input(inputs, covariates))))
+        if self.head is None:
+            return Forecast(self.accumulated(self.model(self.model_input(inputs, covariates))))
+        window = self.head.window(inputs, covariates)
+        steps, states = cast(GinAR, self.model).step(window.channels())
+        mean, gaps = self.head(window, self.accumulated(steps), list(states.unbind(0)))
+        return Forecast(mean, gaps=gaps)
 
     def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor:
-        return (self.run(inputs, covariates).mean - target).abs()
+        forecast = self.run(inputs, covariates)
+        return self._as_learned((forecast.mean - target).abs(), forecast, target)
+
+    @property
+    def _state_size(self) -> int:
+        model = cast(GinAR, self.model)
+        return len(model.layers) * model.channels
 
 
 class SCNNNetwork(Network):
     model_class = SCNN
-    steps_wanted = 2000
+    steps_wanted, averages_weights = 2000, True
     defaults: ClassVar[dict[str, Any]] = {
         "input_len": 168,
         "batch_size": 32,
         "learning_rate": 0.006,
-        "max_hidden": 0,
+        "max_hidden": 0.5,
     }
 
     @staticmethod
@@ -179,19 +220,27 @@ class SCNNNetwork(Network):
 
     def run(self, inputs: Tensor, covariates: Tensor, structured_only: bool = False) -> Forecast:
         has_scale = bool(self.model.probabilistic)
+        if self.head is not None:
+            window = self.head.window(inputs, covariates)
+            inputs = self.head.with_silent_ones(window.departures)
         output = self.model(inputs, structured_only=structured_only, return_scale=has_scale)
-        mean, scale = output if has_scale else (output, None)
-        return Forecast(self.accumulated(mean), scale)
+        steps, scale = output if has_scale else (output, None)
+        if self.head is None:
+            return Forecast(self.accumulated(steps), scale)
+        mean, gaps = self.head(window, self.accumulated(steps), [])
+        return Forecast(mean, scale, gaps)
 
     def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor:
-        def outputs(structured_only: bool) -> list[Tensor]:
-            forecast = self.run(inputs, covariates, structured_only)
+        def outputs(forecast: Forecast) -> list[Tensor]:
             return [forecast.mean] if forecast.scale is None else [forecast.mean, forecast.scale]
 
         weight = cast(SCNN, self.model).regulariser if self.training else 0
-        return operators._scnn_target_losses(
-            target, outputs(False), outputs(True) if weight else [], weight, absolute=True
+        forecast = self.run(inputs, covariates)
+        structured = outputs(self.run(inputs, covariates, structured_only=True)) if weight else []
+        errors = operators._scnn_target_losses(
+            target, outputs(forecast), structured, weight, absolute=True
         )
+        return self._as_learned(errors, forecast, target)
 
 
 NETWORKS: dict[str, type[Network]] = {"ginar": GinARNetwork, "scnn": SCNNNetwork}

@@ -7,8 +7,14 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from .bounds import Bounds
 from .calendar_features import calendar_channels
-from .scaling import Scaled, Scaling, last_observed
+from .covariates import KINDS
+from .head import Head
+from .known import Known
+from .quantiles import offsets, positions_at
+from .scaling import Scaled, Scaling, last_observed, rows_since_observed
+from .windows import Batch
 
 
 @dataclass
@@ -17,6 +23,8 @@ class Forecast:
 
     mean: Tensor
     scale: Tensor | None = None
+    gaps: Tensor | None = None  # [..., 4], between the learned quantiles
+    quantiles: Tensor | None = None  # [..., levels]
 
 
 class ScaledModel(Protocol):
@@ -24,6 +32,8 @@ class ScaledModel(Protocol):
 
     model: nn.Module
     scaling: Scaling
+    head: Head | None
+    bounds: Bounds | None
     drops_outliers: bool
 
     def run(self, inputs: Tensor, covariates: Tensor) -> Forecast: ...
@@ -31,78 +41,129 @@ class ScaledModel(Protocol):
 
 
 class Pipeline(nn.Module):
-    """From raw values and times to raw forecasts, in tensor operations alone.
+    """From raw values and times to raw forecasts and quantiles, in tensor operations alone.
 
     Raw tensors are float64 with NaN for missing, and on the CPU wherever the model is; only
-    training moves them, with the scaling:
-    history [B, input_len, N]; latest [B, 1, N], each variable's last value however old;
-    covariates [B, input_len, channels]; target [B, horizon, N].
+    training moves them, with the scaling.
     """
 
-    def __init__(self, network: ScaledModel, features: Sequence[str] = ()) -> None:
+    def __init__(
+        self, network: ScaledModel, known: Known | None = None, levels: Sequence[float] = ()
+    ) -> None:
         super().__init__()
-        self.network, self.features = network, list(features)
-        _ = network.scaling.has_walks  # settled now, since a trace cannot branch on a tensor
+        self.network, self.known = network, known or Known([])
+        # These are settled now, since a trace cannot branch on a tensor.
+        _ = network.scaling.has_walks
+        self.positions = None
+        if levels and network.head is not None:
+            self.positions = positions_at(network.head.calibration, levels)
+        elif levels:
+            self.positions = torch.special.ndtri(torch.tensor([levels], dtype=torch.float64))
 
-    def forward(
-        self, history: Tensor, times: Tensor, latest: Tensor | None = None
-    ) -> tuple[Tensor, Tensor | None]:
-        """(mean, scale), each [B, horizon, N].
+    def forward(self, history: Tensor, times: Tensor, *covariates: Tensor) -> tuple[Tensor, ...]:
+        """The forecast and then each quantile, all [B, horizon, N].
 
-        times [B, input_len], int64, are seconds since 1970 on the local clock. Without `latest`,
-        a variable with no value in `history` has the last one that the model was fitted on.
+        history is [B, input_len, N]. times [B, input_len + horizon], int64, are seconds since 1970
+        on the local clock. Past covariates [B, input_len, M] and future ones
+        [B, input_len + horizon, M] follow if the model has them. A variable with no value in
+        `history` has the last one that the model was fitted on.
         """
-        if latest is None:
-            latest = last_observed(history, self.network.scaling.last)
-        forecast = self.forecast(history, self.covariates(times), latest)
-        return forecast.mean, forecast.scale
+        kinds = [kind for kind in KINDS if kind in self.known.covariates]
+        given = {
+            kind: nn.functional.pad(values, (0, 0, 0, times.shape[1] - values.shape[1]))
+            for kind, values in zip(kinds, covariates, strict=True)
+        }
+        latest = last_observed(history, self.network.scaling.last)
+        found = self.forecast(
+            self.batch(history, times, latest, rows_since_observed(history), given)
+        )
+        return found.mean, *(() if found.quantiles is None else found.quantiles.unbind(-1))
 
-    def covariates(self, times: Tensor) -> Tensor:
-        """The first stage of `forward`. Windows that overlap share it, so it stands apart."""
-        return calendar_channels(times, self.features)
-
-    def forecast(self, history: Tensor, covariates: Tensor, latest: Tensor) -> Forecast:
-        scaling = self.network.scaling
-        scaled = self.scaled(history, latest)
-        output = self.network.run(*self.model_inputs(scaled, covariates))
-        origin = scaled.origin.where(~scaling.mean.isnan(), torch.nan)
-        mean = origin + scaled.unit * output.mean.cpu()
-        return Forecast(mean, None if output.scale is None else scaled.unit * output.scale.cpu())
-
-    def loss(
+    def batch(
         self,
         history: Tensor,
-        covariates: Tensor,
+        times: Tensor,
         latest: Tensor,
-        *,
-        target: Tensor,
-        hidden: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        """Its sum over the targets that exist, and their number. hidden [B, 1, N]."""
-        scaled = self.scaled(history, latest)
+        age: Tensor,
+        covariates: dict[str, Tensor],
+    ) -> Batch:
+        """Without targets. `covariates` are by kind, on all the rows of `times`."""
+        steps = history.shape[1]
+        calendar = calendar_channels(times[:, :steps], self.known.features)
+        unknown = torch.full_like(latest, torch.nan).expand(-1, times.shape[1] - steps, -1)
+        known = None if self.network.head is None else self.known.columns(times, covariates)
+        return Batch(history, latest, calendar, unknown, known, age)
+
+    def forecast(self, batch: Batch, hidden: Tensor | None = None) -> Forecast:
+        """In the user's units. hidden [B, 1, N] withholds variables as training does."""
+        network, scaled = self.network, self.scaled(batch, hidden)
+        output = network.run(*self.model_inputs(scaled, batch))
+        origin = scaled.origin.masked_fill(network.scaling.mean.isnan(), torch.nan)
+        found = Forecast(origin + scaled.unit * output.mean.cpu())
+        if output.scale is not None:
+            found.scale = scaled.unit * output.scale.cpu()
+        if output.gaps is not None:
+            unit = scaled.unit * self._widening(scaled, batch)
+            found.gaps = unit[..., None] * output.gaps.cpu()
+        spread = [torch.zeros_like(found.mean)[..., None]]
+        if self.positions is not None and found.gaps is not None:
+            is_silent = scaled.inputs.isnan().all(1, keepdim=True)[..., None]
+            positions = torch.where(is_silent, self.positions[1], self.positions[0])
+            spread.append(offsets(found.gaps, positions))
+        elif self.positions is not None and found.scale is not None:
+            spread.append(found.scale[..., None] * self.positions[0])
+        values = found.mean[..., None] + torch.cat(spread, -1)
+        if network.bounds is not None:
+            values = network.bounds.applied(values, scaled.history)
+        found.mean, found.quantiles = values[..., 0], values[..., 1:] if len(spread) > 1 else None
+        return found
+
+    def loss(self, batch: Batch, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Its sum over the targets that exist, and their number."""
+        scaled = self.scaled(batch, hidden)
+        target = batch.target - scaled.origin
         if self.network.drops_outliers:
             # One in the validation rows would otherwise choose the epoch.
-            is_wild = (target - scaled.origin).abs() > self.network.scaling.reach
-            target = target.masked_fill(is_wild, torch.nan)
-        if hidden is not None:
-            scaled.inputs = scaled.inputs.masked_fill(hidden, torch.nan)
-        target = (target - scaled.origin) / scaled.unit
+            target = target.masked_fill(target.abs() > self.network.scaling.reach, torch.nan)
+        target = target / scaled.unit
+        if self.network.head is not None:
+            target = target / self._widening(scaled, batch)
         exists = target.isfinite()
         errors = self.network.errors(
-            *self.model_inputs(scaled, covariates), self._placed(target.where(exists, 0))
+            *self.model_inputs(scaled, batch), self._placed(target.where(exists, 0))
         )
         return errors.where(exists.to(errors.device), 0).sum(), exists.sum()
 
-    def scaled(self, history: Tensor, latest: Tensor) -> Scaled:
-        scaling = self.network.scaling
+    def scaled(self, batch: Batch, hidden: Tensor | None = None) -> Scaled:
+        scaling, history, latest = self.network.scaling, batch.history, batch.latest
         if self.network.drops_outliers:
             history, latest = scaling.tamed(history, latest)
-        return scaling.scale(history, latest)
+        scaled = scaling.scale(history, latest)
+        if hidden is not None:
+            scaled.inputs = scaled.inputs.masked_fill(hidden, torch.nan)
+        return scaled
 
-    def model_inputs(self, scaled: Scaled, covariates: Tensor) -> tuple[Tensor, Tensor]:
+    def model_inputs(self, scaled: Scaled, batch: Batch) -> tuple[Tensor, Tensor]:
         """On the model's device and in its dtype. A variable that it never saw stays missing."""
         inputs = scaled.inputs.masked_fill(self.network.scaling.mean.isnan(), torch.nan)
+        covariates = batch.covariates if self.network.head is None else batch.known
+        if covariates is None:
+            raise ValueError("batch lacks the horizon's calendar; take it from Forecaster.windows")
         return self._placed(inputs), self._placed(covariates)
+
+    def _widening(self, scaled: Scaled, batch: Batch) -> Tensor | float:
+        """A walk's error grows with the root of the rows since its last value."""
+        scaling = self.network.scaling
+        if not scaling.has_walks or batch.age is None:
+            return 1.0
+        leads = torch.arange(1, batch.target.shape[1] + 1, device=batch.age.device)[:, None]
+        widening = (1 + batch.age.double() / leads).sqrt()
+        # A silent price has only its training rows' moves to go by, and may have grown since.
+        growth = (
+            (scaled.origin / scaling.mean).clamp(1, 100).where(scaling.mean > scaling.spread, 1)
+        )
+        is_silent = scaled.history.isnan().all(1, keepdim=True)
+        return (widening * growth.where(is_silent, 1)).where(scaling.is_walk, 1)
 
     def _placed(self, tensor: Tensor) -> Tensor:
         parameter = next(self.network.model.parameters())

@@ -29,6 +29,7 @@ class Scaled:
     inputs: Tensor  # [B, T, N], NaN where missing
     origin: Tensor  # [B, 1, N]
     unit: Tensor  # [B, 1, N], 0 for a series that does not move
+    history: Tensor = None  # type: ignore[assignment]  # the raw values that it was made from
 
 
 @dataclass
@@ -87,6 +88,19 @@ class Scaling:
         moved.has_walks = self.has_walks  # asking the device would wait for it
         return moved
 
+    def loss_weights(self, weighting: str, has_fields: bool) -> Tensor:
+        """[N]. By spread, the loss is the error in the user's units, which is what is scored.
+
+        That needs one unit for all. A wide step between the spreads suggests several.
+        """
+        is_level = ~self.is_walk & (self.spread > 0)
+        spreads = self.spread[is_level].sort().values
+        if weighting == "auto" and len(spreads) > 1 and not has_fields:
+            has_one_unit = bool((spreads[1:] / spreads[:-1]).max() < 5)
+            weighting = "spread" if has_one_unit and spreads[-1] > 2 * spreads[0] else "equal"
+        weights = (self.spread / spreads.mean()).clamp_min(0.05)
+        return weights.where(is_level & (weighting == "spread"), 1)
+
     def is_wild(self, values: Tensor) -> Tensor:
         """values [B, T, N]. A walk may go anywhere, so it is judged by the rest of its window."""
         of_levels = (values - self.mean).abs() > self.reach
@@ -107,7 +121,9 @@ class Scaling:
         """history [B, T, N]; latest [B, 1, N] is each variable's last value, however old."""
         levels = (history - self.mean) / self.spread
         if not self.has_walks:
-            return Scaled(levels, self.mean.expand_as(latest), self.spread.expand_as(latest))
+            return Scaled(
+                levels, self.mean.expand_as(latest), self.spread.expand_as(latest), history
+            )
         changes = _changes(history)
         # The floor stops a quiet window from blowing up the next ordinary move.
         typical = changes.abs().nanmean(1, keepdim=True) + 0.01 * self.usual_change
@@ -118,6 +134,7 @@ class Scaling:
             torch.where(self.is_walk, changes, levels),
             torch.where(self.is_walk, latest, self.mean),
             torch.where(self.is_walk, typical, self.spread),
+            history,
         )
 
 
@@ -125,6 +142,12 @@ def last_observed(history: Tensor, before: Tensor) -> Tensor:
     """history [B, T, N] -> [B, 1, N]; `before` stands in where a variable has no value."""
     last = history.gather(1, _observed_steps(history).amax(1, keepdim=True))
     return torch.where(last.isnan(), before, last)
+
+
+def rows_since_observed(history: Tensor) -> Tensor:
+    """history [B, T, N] -> [B, 1, N]; T where a variable has no value."""
+    steps = torch.arange(history.shape[1], 0, -1, device=history.device)[:, None]
+    return torch.where(history.isnan(), history.shape[1], steps - 1).amin(1, keepdim=True)
 
 
 def _observed_steps(history: Tensor) -> Tensor:

@@ -17,6 +17,8 @@ class Batch:
     latest: Tensor  # [B, 1, N]: each variable's last value, however old
     covariates: Tensor  # [B, input_len, features]
     target: Tensor  # [B, horizon, N]; NaN past the table's end
+    known: Tensor | None = None  # [B, input_len + horizon, columns], for a model with a head
+    age: Tensor | None = None  # [B, 1, N]: the rows since `latest`
 
 
 class Windows:
@@ -40,6 +42,14 @@ class Windows:
         later = self.latest[fallback_from:]
         later.copy_(later.where(~later.isnan(), fallback))
         self.covariates = calendar_channels(wall_seconds(frame.index), features)
+        self.fallback_from = fallback_from
+        self.known: Tensor | None = None  # it runs a horizon past the last row
+        self.latest_rows: Tensor | None = None
+
+    def track_ages(self) -> None:
+        rows = torch.arange(len(self.values), dtype=torch.int32)[:, None]
+        observed = rows.where(~self.values.isnan(), -1).cummax(0).values
+        self.latest_rows = observed.where(observed >= 0, rows.clamp_max(self.fallback_from))
 
     @property
     def nbytes(self) -> int:
@@ -60,6 +70,8 @@ class Windows:
         """Removes the whole history of these variables; they remain targets."""
         self.values = self.values.index_fill(1, variables, torch.nan)
         self.latest[:, variables] = self.fallback[variables]
+        if self.latest_rows is not None:
+            self.latest_rows[:, variables] = self.fallback_from
 
     def starts(self, first: int, end: int) -> Tensor:
         """The windows whose targets lie in rows [first, end) and are not all missing."""
@@ -76,7 +88,13 @@ class Windows:
         rows = len(self.values)
         target = self.targets[future.clamp_max(rows - 1)]
         target.masked_fill_((future >= rows)[..., None], torch.nan)
-        return Batch(self.values[past], self.latest[past[:, -1:]], self.covariates[past], target)
+        last = past[:, -1:]
+        found = Batch(self.values[past], self.latest[last], self.covariates[past], target)
+        if self.known is not None:
+            found.known = self.known[torch.cat([past, future], 1)]
+        if self.latest_rows is not None:
+            found.age = (last[..., None] - self.latest_rows[last]).clamp_min(0)
+        return found
 
     def batches(self, starts: Tensor, size: int) -> Iterator[Batch]:
         return map(self.batch, starts.split(size))

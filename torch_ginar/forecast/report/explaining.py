@@ -23,7 +23,7 @@ def components(fitted: Fitted, batch: Batch, index: pd.Index) -> dict[str, pd.Da
     network = fitted.network
     if not isinstance(network.model, SCNN):
         raise ValueError("components need Forecaster(model='scnn')")
-    scaled = fitted.pipeline.scaled(batch.history, batch.latest)
+    scaled = fitted.pipeline_for().scaled(batch)
     parts = network.model.decompose(network.prepared(scaled, batch)[0])
     values = {name: scaled.unit * part.cpu() for name, part in parts.items()}
     values["long_term"] += scaled.origin.where(~network.scaling.is_walk, 0)
@@ -35,9 +35,7 @@ def components(fitted: Fitted, batch: Batch, index: pd.Index) -> dict[str, pd.Da
 @torch.enable_grad()
 def sources(fitted: Fitted, batch: Batch, variable: Any) -> pd.Series:
     network, position = fitted.network.eval(), position_of(variable, fitted.columns)
-    inputs, covariates = network.prepared(
-        fitted.pipeline.scaled(batch.history, batch.latest), batch
-    )
+    inputs, covariates = network.prepared(fitted.pipeline_for().scaled(batch), batch)
     inputs[..., position] = torch.nan
     forecast = network.run(inputs.requires_grad_(), covariates).mean[..., position]
     sensitivity = torch.autograd.grad(forecast.sum(), inputs)[0].abs().sum((0, 1)).double().cpu()

@@ -1,6 +1,7 @@
 """A rolling test of the model beside two naive forecasts."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,72 +9,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..._checks import require_numbers
 from ..learning.fitted import Fitted
 from ..pipeline.windows import Batch, Windows
 from ..tables.names import listed
-
-METHODS = ("model", "last value", "seasonal")
-GROUPS = ("observed", "hidden")
-METRICS = ("MAE", "RMSE", "MAPE")
-_CLEAR_WIN = 0.995
-
-
-@dataclass
-class Evaluation:
-    """A variable counts as hidden in each window whose history has no value of it."""
-
-    scores: pd.DataFrame  # METRICS by (group, method, step); the step "all" pools the horizon
-    # By (group, baseline): the model's MAE over the baseline's, averaged over the series.
-    relative: pd.Series
-    windows: int
-    hidden: list[Any]
-    notes: list[str] = field(default_factory=list)  # what a reader of the scores must know
-
-    def verdicts(self) -> list[str]:
-        lines = []
-        for (group, baseline), ratio in zip(self.relative.index, self.relative, strict=True):
-            ours, theirs = (
-                self.scores["MAE"][group, method, "all"] for method in ("model", baseline)
-            )
-            outcome = "is NO BETTER than"
-            if not np.isfinite(ours):
-                outcome = "gave NaN forecasts, and so LOSES to"
-            elif ours > theirs and not ratio <= 1:
-                outcome = "LOSES to"
-            elif ours < _CLEAR_WIN * theirs and ratio < _CLEAR_WIN:
-                outcome = "beats"
-            lines.append(
-                f"On {group} variables the model {outcome} the {baseline} forecast: "
-                f"MAE {ours:.4g} against {theirs:.4g}, and {ratio:.3f} times its error per series."
-            )
-        return lines
-
-    def as_record(self) -> dict[str, Any]:
-        def number(value: float) -> float | None:
-            return float(value) if np.isfinite(value) else None
-
-        scores = self.scores.reset_index().to_dict("records")
-        return {
-            "windows": self.windows,
-            "hidden": [str(name) for name in self.hidden],
-            "scores": [row | {metric: number(row[metric]) for metric in METRICS} for row in scores],
-            "relative_mae": [
-                {"group": group, "baseline": baseline, "ratio": number(ratio)}
-                for (group, baseline), ratio in zip(self.relative.index, self.relative, strict=True)
-            ],
-            "verdicts": self.verdicts(),
-            "notes": self.notes,
-        }
-
-    def __str__(self) -> str:
-        parts = [
-            f"{self.windows:,} windows, {len(self.hidden)} variables hidden; MAPE is in percent"
-        ]
-        for group in self.scores.index.unique("group"):
-            columns = {method: self.scores.xs((group, method)) for method in METHODS}
-            table = pd.concat(columns, axis=1).to_string(float_format="{:.4g}".format)
-            parts.append(f"{group.capitalize()} variables\n{table}")
-        return "\n\n".join([*parts, "\n".join([*self.verdicts(), *self.notes])])
+from .evaluation import GROUPS as GROUPS
+from .evaluation import METHODS as METHODS
+from .evaluation import METRICS as METRICS
+from .evaluation import Evaluation as Evaluation
+from .evaluation import is_significant
+from .explaining import position_of
 
 
 def notes_on(fitted: Fitted, table: pd.DataFrame, seen: int) -> list[str]:
@@ -100,6 +45,20 @@ def hidden_set(variables: int, share: float, seed: int) -> Tensor:
     )
 
 
+def chosen_to_hide(hide: Any, columns: pd.Index, seed: int) -> Tensor:
+    """`hide` is a share of the variables, or their names."""
+    if isinstance(hide, Real) or not isinstance(hide, Iterable):
+        require_numbers(hide=hide, most=1)
+        return hidden_set(len(columns), float(hide), seed)
+    try:
+        positions = {
+            position_of(name, columns) for name in ([hide] if isinstance(hide, str) else hide)
+        }
+    except ValueError as error:
+        raise ValueError(f"hide: {error}") from None
+    return torch.tensor(sorted(positions), dtype=torch.int64)
+
+
 def last_value(fitted: Fitted, batch: Batch) -> Tensor:
     """A level without history follows the others' mean departure from their usual values."""
     scaling = fitted.network.scaling
@@ -124,15 +83,26 @@ def seasonal(fitted: Fitted, windows: Windows, index: pd.Index, starts: Tensor) 
 def score(
     fitted: Fitted, windows: Windows, index: pd.Index, starts: Tensor, batch_size: int
 ) -> tuple[pd.DataFrame, pd.Series]:
+    found = evaluation(fitted, windows, index, starts, batch_size, 0.9)
+    return found.scores, found.relative
+
+
+@torch.no_grad()
+def evaluation(
+    fitted: Fitted, windows: Windows, index: pd.Index, starts: Tensor, batch_size: int, level: float
+) -> Evaluation:
     # Sums over the windows, so that the batch size changes nothing.
     shape = (len(GROUPS), len(METHODS), windows.horizon, len(fitted.columns))
     count, nonzero, absolute, squared, relative = torch.zeros(5, *shape, dtype=torch.float64)
+    covered, width = torch.zeros(2, shape[0], shape[3], dtype=torch.float64)
+    by_window: list[list[Tensor]] = [[] for _ in GROUPS]
+    pipeline = fitted.pipeline_for([0.5 - level / 2, 0.5 + level / 2])
     for chosen in starts.split(batch_size):
         batch = windows.batch(chosen)
-        ours, last = fitted.network.forecast(batch).mean, last_value(fitted, batch)
+        found, last = pipeline.forecast(batch), last_value(fitted, batch)
         # A variable that training never saw is not forecast, and counts as its last value would.
         is_untrained = fitted.network.scaling.mean.isnan()
-        ours = ours.where(~is_untrained, last)
+        ours = found.mean.where(~is_untrained, last)
         repeated = seasonal(fitted, windows, index, chosen)
         forecasts = torch.stack(
             [ours, last.expand_as(ours), repeated.where(~repeated.isnan(), last)]
@@ -147,6 +117,15 @@ def score(
             absolute[group] += errors.where(scored, 0).sum(1)
             squared[group] += errors.square().where(scored, 0).sum(1)
             relative[group] += (errors / batch.target.abs()).where(divisible, 0).sum(1)
+            by_window[group].append(
+                errors.where(scored, 0).sum((2, 3))[:, scored.flatten(1).any(1)]
+            )
+            if found.quantiles is not None:
+                lower, upper = found.quantiles.unbind(-1)
+                covered[group] += (scored & (lower <= batch.target) & (batch.target <= upper)).sum(
+                    (0, 1)
+                )
+                width[group] += (upper - lower).where(scored & ~is_untrained, 0).sum((0, 1))
 
     def mean(total: Tensor, number: Tensor) -> Tensor:
         by_step, pooled = total.sum(-1) / number.sum(-1), total.sum((-2, -1)) / number.sum((-2, -1))
@@ -169,4 +148,34 @@ def score(
     )
     present = {group: bool(count[position].any()) for position, group in enumerate(GROUPS)}
     ratio = pd.Series(ratios.flatten().numpy(), pd.MultiIndex.from_product([GROUPS, METHODS[1:]]))
-    return tuple(each[[present[label[0]] for label in each.index]] for each in (scores, ratio))  # type: ignore[return-value]
+    sums = [torch.cat(parts, 1).numpy() for parts in by_window]
+    is_clear = [is_significant(s[0] - theirs, windows.horizon) for s in sums for theirs in s[1:]]
+
+    def of_present(each: Any) -> Any:
+        return each[[present[group] for group in each.index.get_level_values(0)]]
+
+    counts = count[:, 0].sum(1)
+    mae = absolute.sum((0, 2)) / counts.sum(0)
+    by_variable = {
+        "MAE": mae[0],
+        "RMSE": (squared[:, 0].sum((0, 1)) / counts.sum(0)).sqrt(),
+        "MAPE": 100 * relative[:, 0].sum((0, 1)) / nonzero[:, 0].sum((0, 1)),
+        **{f"{method} MAE": errors for method, errors in zip(METHODS[1:], mae[1:], strict=True)},
+    }
+    intervals = pd.DataFrame()
+    if found.quantiles is not None:
+        totals = {"coverage": covered, "width": width}
+        by_variable |= {name: total.sum(0) / counts.sum(0) for name, total in totals.items()}
+        by_group = {name: (total.sum(1) / counts.sum(1)).numpy() for name, total in totals.items()}
+        intervals = of_present(
+            pd.DataFrame({"level": level, **by_group}, pd.Index(GROUPS, name="group"))
+        )
+    return Evaluation(
+        of_present(scores),
+        of_present(ratio),
+        len(starts),
+        hidden=[],
+        by_variable=pd.DataFrame({k: v.numpy() for k, v in by_variable.items()}, fitted.columns),
+        intervals=intervals,
+        is_significant=of_present(pd.Series(is_clear, ratio.index)),
+    )

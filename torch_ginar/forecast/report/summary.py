@@ -26,4 +26,12 @@ def summary_of(fitted: Fitted, rows: Rows) -> str:
         f"Cycle: {f'{cycle} rows' if cycle > 1 else 'none'}; "
         f"calendar: {', '.join(fitted.features) or 'none'}",
     ]
+    head, bounds = fitted.network.head, fitted.network.bounds
+    if head is not None and bounds is not None:
+        lines[-1] += f"; weekly profile: {'no' if fitted.profile is None else 'yes'}"
+        weighting = "equal" if (head.weights == 1).all() else "by spread"
+        lines.append(
+            f"Never negative: {int(bounds.is_unsigned.sum()):,} variables; weighting: {weighting}"
+        )
+    lines += [f"{kind}: {listed(each.columns)}" for kind, each in fitted.covariates.items()]
     return "\n".join(lines)

@@ -55,12 +55,17 @@ class Table:
             return to_numbers(cells.iloc[:, columns], ".", None)
 
     def last_values(self, columns: NDArray[np.intp], end: int) -> NDArray[np.float64]:
-        """Of these columns before row `end`, or NaN. It reads no further back than it must."""
-        found, rows = np.full(len(columns), np.nan), 256
-        while end > 0 and (open_ := np.isnan(found)).any():
+        """[2, columns]: their last values before row `end`, and the rows of those; or NaN.
+
+        It reads no further back than it must.
+        """
+        found, rows = np.full((2, len(columns)), np.nan), 256
+        while end > 0 and (open_ := np.isnan(found[0])).any():
             block = self.read(slice(max(end - rows, 0), end), columns[open_])
-            found[open_] = block.ffill().iloc[-1]
+            found[0, open_] = block.ffill().iloc[-1]
+            found[1, open_] = end - 1 - block.notna().to_numpy()[::-1].argmax(0)
             end, rows = end - rows, min(4 * rows, _SEARCHED_CELLS // len(columns))
+        found[1, np.isnan(found[0])] = np.nan
         return found
 
     @contextmanager

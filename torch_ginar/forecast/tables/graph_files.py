@@ -170,7 +170,9 @@ def _from_edges(
     known = (pairs >= 0).all(0)
     weights = np.ones(known.sum())
     if column < cells.shape[1]:
-        weights = to_numbers(rows.iloc[:, [column]].loc[known], None, separator).to_numpy()[:, 0]
+        weights = to_numbers(
+            rows.iloc[np.flatnonzero(known), [column]], None, separator
+        ).to_numpy()[:, 0]
         if not (weights >= 0).all():
             raise ValueError("the edge list's third column must hold numbers of at least 0")
         is_weight = has_header and re.fullmatch(_WEIGHTS, key(first.iloc[column]))

@@ -20,6 +20,8 @@ class Season:
     rows: int
     phases: Tensor  # [P], sorted
     medians: Tensor  # [P, N], of the training rows
+    lows: Tensor | None = None  # and their usual range, from the 10% to the 90% quantile
+    highs: Tensor | None = None
 
     @classmethod
     def fit(cls, table: pd.DataFrame) -> "Season":
@@ -32,15 +34,18 @@ class Season:
                     break
         else:
             rows = estimate_cycle(table.to_numpy(), _LONGEST)
-        medians = table.groupby(_phases(table.index, unit, rows).numpy()).median()
-        return cls(
-            unit, rows, torch.tensor(medians.index.to_numpy()), torch.tensor(medians.to_numpy())
-        )
+        groups = table.groupby(_phases(table.index, unit, rows).numpy())
+        parts = groups.median(), groups.quantile(0.1), groups.quantile(0.9)
+        phases = torch.tensor(parts[0].index.to_numpy())
+        return cls(unit, rows, phases, *(torch.tensor(part.to_numpy()) for part in parts))
 
     def usual(self, index: pd.Index) -> Tensor:
         """[len(index), N]: the training median at each row's phase, or the next one seen."""
-        position = torch.searchsorted(self.phases, _phases(index, self.unit, self.rows))
-        return self.medians[position.clamp_max(len(self.phases) - 1)]
+        return self.medians[self.positions(index)]
+
+    def positions(self, index: pd.Index) -> Tensor:
+        found = torch.searchsorted(self.phases, _phases(index, self.unit, self.rows))
+        return found.clamp_max(len(self.phases) - 1)
 
 
 def _phases(index: pd.Index, unit: str, rows: int) -> Tensor:

@@ -1,0 +1,66 @@
+"""The range that forecasts and their quantiles are kept within."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ..tables.names import label, named
+
+
+def checked_bounds(bounds: Any) -> Any:
+    """As plain data: "auto", None, [low, high], or such pairs by name."""
+    if isinstance(bounds, Mapping):
+        return {label(name): _pair(pair) for name, pair in bounds.items()}
+    return (
+        bounds
+        if bounds is None or (isinstance(bounds, str) and bounds == "auto")
+        else _pair(bounds)
+    )
+
+
+def _pair(pair: Any) -> list[float | None]:
+    ends = [None, None] if pair is None else list(pair) if isinstance(pair, Sequence) else []
+    if len(ends) == 2 and all(end is None or isinstance(end, Real) for end in ends):
+        low, high = _ends(ends)
+        if low <= high:
+            return [float(end) if math.isfinite(end) else None for end in (low, high)]
+    raise ValueError(
+        f"bounds must be 'auto', None, (low, high) with low <= high, or such pairs by name; "
+        f"got {pair!r}"
+    )
+
+
+def _ends(pair: Sequence[Any]) -> tuple[float, float]:
+    return -math.inf if pair[0] is None else pair[0], math.inf if pair[1] is None else pair[1]
+
+
+@dataclass
+class Bounds:
+    """[N] each."""
+
+    low: Tensor
+    high: Tensor
+    is_unsigned: Tensor  # never negative so far, and without bounds from the user
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame, bounds: Any) -> "Bounds":
+        ends = torch.tensor([-math.inf, math.inf], dtype=torch.float64).repeat(table.shape[1], 1)
+        is_unsigned = torch.tensor((table.min() >= 0).to_numpy()) & isinstance(bounds, str | dict)
+        if isinstance(bounds, list):
+            ends[:] = ends.new_tensor(_ends(bounds))
+        for name, pair in bounds.items() if isinstance(bounds, dict) else ():
+            position = list(table.columns).index(named(table.columns, name, "bounds"))
+            ends[position], is_unsigned[position] = ends.new_tensor(_ends(pair)), False
+        return cls(ends[:, 0].clone(), ends[:, 1].clone(), is_unsigned)
+
+    def applied(self, values: Tensor, history: Tensor) -> Tensor:
+        """values [B, horizon, N, Q]. A negative value in the history shows that it can be one."""
+        stays_unsigned = self.is_unsigned & ~(history < 0).any(1, keepdim=True)
+        low, high = self.low.masked_fill(stays_unsigned, 0)[..., None], self.high[:, None]
+        return torch.where(values < low, low, torch.where(values > high, high, values))

@@ -1,0 +1,73 @@
+"""Quantiles from four learned gaps around the forecast, corrected on held-out rows.
+
+The gaps lie between the quantiles at `LEVELS`, whose middle one is the forecast. A *position*
+counts gaps from there: -2 and 2 are the outer quantiles, and beyond them the outer gap repeats.
+Calibration finds the positions that the truth really stays below. Gaps are positive and positions
+rise with the level, so quantiles never cross.
+"""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..time.autocorrelation import Floats
+
+LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+_NORMAL = NormalDist()
+_SCORES = np.linspace(-2.75, 2.75, 23)  # calibration holds a position for each of these z-scores
+_LEAST_BEYOND = 10  # held-out values, for a quantile to be measured
+
+
+def offsets(gaps: Tensor, positions: Tensor) -> Tensor:
+    """gaps [..., 4], positions [..., Q] -> [..., Q], from the forecast."""
+    far_below, below, above, far_above = gaps.unsqueeze(-1).unbind(-2)
+    up = above * positions.clamp(0, 1) + far_above * (positions - 1).relu()
+    return up - below * (-positions).clamp(0, 1) - far_below * (-positions - 1).relu()
+
+
+def position_of(errors: Tensor, gaps: Tensor) -> Tensor:
+    """The inverse of `offsets`, for errors [...] that are the truth less the forecast."""
+    near, far = (gaps[..., i].where(errors > 0, gaps[..., 3 - i]) for i in (2, 3))
+    size = errors.abs()
+    return errors.sign() * ((size / near).clamp_max(1) + (size - near).relu() / far)
+
+
+def pinball(errors: Tensor, gaps: Tensor) -> Tensor:
+    far_below, below, above, far_above = gaps.unbind(-1)
+    quantiles = (-below - far_below, -below, above, above + far_above)
+    levels = LEVELS[:2] + LEVELS[3:]
+    misses = [(errors - each, level) for each, level in zip(quantiles, levels, strict=True)]
+    return sum(
+        (miss.relu() - (1 - level) * miss for miss, level in misses), torch.zeros_like(errors)
+    )
+
+
+def calibrated(positions: Floats) -> Floats:
+    """The position at each of `_SCORES`. Where values are too few, a normal tail goes on."""
+    knots = [_NORMAL.inv_cdf(level) for level in LEVELS]
+    usual = _extended(_SCORES, np.array(knots), np.arange(-2.0, 3))
+    levels = np.array([*map(_NORMAL.cdf, _SCORES)])
+    is_measured = np.minimum(levels, 1 - levels) * len(positions) >= _LEAST_BEYOND
+    if is_measured.sum() < 7:
+        return usual
+    found = np.interp(_SCORES, _SCORES[is_measured], np.quantile(positions, levels[is_measured]))
+    found += usual - np.interp(_SCORES, _SCORES[is_measured], usual[is_measured])
+    return np.sign(_SCORES) * np.maximum(np.sign(_SCORES) * found, 0)  # the median is the forecast
+
+
+def positions_at(calibration: Tensor, levels: Sequence[float]) -> Tensor:
+    """calibration [kinds, scores] -> [kinds, Q]."""
+    scores = np.array([*map(_NORMAL.inv_cdf, levels)])
+    rows = calibration.double().numpy(force=True)
+    return torch.tensor(np.stack([_extended(scores, _SCORES, row) for row in rows]))
+
+
+def _extended(x: Floats, knots: Floats, values: Floats) -> Floats:
+    """Linear interpolation, whose end pieces go on."""
+    slopes = np.diff(values)[[0, -1]] / np.diff(knots)[[0, -1]]
+    beyond = slopes[0] * np.minimum(x - knots[0], 0) + slopes[1] * np.maximum(x - knots[-1], 0)
+    return np.interp(x, knots, values) + beyond

@@ -1,0 +1,62 @@
+"""From a history to the frames of a forecast."""
+
+import warnings
+from typing import Any
+
+import pandas as pd
+import torch
+
+from .._checks import require_numbers
+from .history import History
+from .learning.fitted import Fitted, on_rows
+from .learning.given_covariates import require_future, warn_of_sparse
+from .learning.preparation import warn_of_unknown
+from .pipeline.calendar_features import wall_seconds
+from .pipeline.windows import Batch
+from .tables.names import listed
+
+
+def require_probability(**given: Any) -> None:
+    require_numbers(**given, most=1)
+    for name, value in given.items():
+        if value in (0, 1):
+            raise ValueError(f"{name} must lie strictly between 0 and 1, got {value}")
+
+
+def ends_of(level: float) -> list[float]:
+    """The quantiles that bound an interval."""
+    require_probability(level=level)
+    return [0.5 - level / 2, 0.5 + level / 2]
+
+
+def last_batch(fitted: Fitted, history: History) -> tuple[Batch, pd.Index]:
+    """The window that ends with the history, and the times that it forecasts."""
+    input_len, past = fitted.window - fitted.horizon, history.table.index
+    values, latest, age = history.window(input_len)
+    future = fitted.calendar.following(past, fitted.horizon).rename(past.name)
+    require_future(history.covariates, fitted.covariates, future)
+    warn_of_sparse(history.covariates, past[-input_len:])
+    index = past[-input_len:].append(future)
+    covariates = {kind: rows[None] for kind, rows in on_rows(history.covariates, index).items()}
+    return fitted.pipeline_for().batch(
+        values, wall_seconds(index)[None], latest, age, covariates
+    ), future
+
+
+@torch.no_grad()
+def forecast(fitted: Fitted, history: History, levels: list[float]) -> list[pd.DataFrame]:
+    """The forecast, and then the quantile at each level."""
+    if levels and not fitted.has_intervals:
+        raise ValueError(
+            "this model has no intervals, since it is bare or from an older release; fit it again"
+        )
+    batch, index = last_batch(fitted, history)
+    warn_of_unknown(fitted)
+    history.warn_of_faults(fitted, batch.history.shape[1])
+    found, scaling = fitted.pipeline_for(levels).forecast(batch), fitted.network.scaling
+    is_explained = scaling.mean.isnan() | (scaling.is_walk & batch.latest[0, 0].isnan())
+    if (is_lost := ~found.mean[0].isfinite().all(0) & ~is_explained).any():
+        names = listed(fitted.columns[is_lost.numpy()])
+        warnings.warn(f"the forecast of {names} is NaN or infinite", stacklevel=5)
+    parts = [found.mean, *(() if found.quantiles is None else found.quantiles.unbind(-1))]
+    return [pd.DataFrame(part[0].numpy(), index, fitted.columns) for part in parts]

@@ -1,0 +1,101 @@
+"""From the user's frames to the rows that a model trains on, at first and in an update."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from .configuration import Configuration
+from .history import warn_of_wild
+from .learning import preparation, splits, updating
+from .learning.fitted import Fitted
+from .learning.given_covariates import Frames, on_times, warn_of_sparse
+from .learning.growing import grow
+from .learning.trainer import Settings
+from .report.summary import summary_of
+from .tables.frames import Table
+from .tables.markers import warn_of_markers
+from .tables.options import READING
+from .tables.spacing import Grid
+from .time.calendars import Calendar, infer_calendar
+from .time.grid import on_own_grid, placed, without_loose_end
+
+
+def on_calendar(job: Configuration, given: Table) -> tuple[pd.DataFrame, Calendar, Grid | None]:
+    table = without_loose_end(given.read(), job.input_len + job.horizon, "frame")
+    table, grid = on_own_grid(table, job.freq, given.grid)
+    return table, infer_calendar(table.index, grid, job.closures), grid
+
+
+def started(
+    job: Configuration, frame: Any, validation: Any, covariates: dict[str, Any]
+) -> tuple[Fitted, splits.Rows]:
+    if covariates and job.bare:
+        raise ValueError(f"a bare model takes no {next(iter(covariates))}")
+    given = Table(frame, "frame", job.freq)
+    table, calendar, grid = on_calendar(job, given)
+    job.settle_batch_size(table.shape[1])
+    rows = splits.divide(table, validation, calendar, job.input_len, job.horizon, grid)
+    rows.covariates = {
+        kind: on_times(data, kind, table.index, calendar, grid) for kind, data in covariates.items()
+    }
+    for each in (table, *rows.covariates.values()):
+        warn_of_markers(each)
+    fitted = preparation.start(job, rows, calendar)
+    warn_of_sparse(rows.covariates, rows.table.index)
+    fitted.grid, fitted.reading = grid, given.reading
+    for kind, data in covariates.items():
+        fitted.covariates[kind].reading = getattr(data, "attrs", {}).get(READING, {})
+    fitted.summary = summary_of(fitted, rows)
+    warn_of_wild(rows.table.iloc[rows.training_end :], fitted, "validation")
+    return fitted, rows
+
+
+def updated(
+    job: Configuration,
+    fitted: Fitted,
+    frame: Any,
+    covariates: Frames,
+    settings: Settings,
+    add_variables: bool,
+) -> updating.Update | None:
+    """It changes `fitted`. None if there is nothing to learn from."""
+    columns = fitted.columns
+    if add_variables:
+        frame = Table(frame, "frame").read()
+        known = {str(name).casefold() for name in columns}
+        is_added = [str(name).casefold() not in known for name in frame.columns]
+        columns = columns.append(frame.columns[is_added & frame.notna().any().to_numpy()])
+    before, fitted.recent = fitted.recent, fitted.recent.reindex(columns=columns)
+    given = placed(frame, fitted.recent, fitted.calendar, "frame", fitted.grid)
+    fitted.calendar.check_spacing(given.index, "frame")
+    table = splits.continued(given, fitted)
+    fitted.recent = before
+    first_new = int((table.index <= before.dropna(how="all").index[-1]).sum())
+    is_untrained = fitted.network.scaling.mean.isnan().numpy()
+    has_values = table.iloc[:, : len(is_untrained)].notna().any().to_numpy()
+    if add_variables and (len(columns) > len(is_untrained) or (is_untrained & has_values).any()):
+        grow(fitted, table, job.changes, job.bounds)
+    elif first_new == len(table):
+        warnings.warn(
+            f"frame has no new value: the model has seen the rows up to {table.index[-1]}",
+            stacklevel=3,
+        )
+        return None
+    preparation.warn_of_unknown(fitted)
+    warn_of_wild(table.iloc[first_new:], fitted, "frame")
+    if not isinstance(table.index, pd.DatetimeIndex):  # the rows may have been numbered afresh
+        shift = table.index[-1] - given.last_valid_index()
+        for kind, rows in covariates.items():
+            rows = rows.set_axis(rows.index + shift)
+            covariates[kind] = pd.concat(
+                [fitted.covariates[kind].recent, rows[rows.index > before.index[-1]]]
+            )
+    warn_of_sparse(covariates, table.index[first_new:])
+    outcome = updating.learn(fitted, fitted.windows(table, covariates), first_new, settings)
+    if first_new < len(table):
+        fitted.seen.add(table.iloc[first_new:])
+    fitted.remember(table, fitted.window, covariates)
+    fitted.state = replace(fitted.state, finished=True, weights={}, optimizer={})
+    return outcome
