@@ -1,5 +1,7 @@
 """GinAR on Los-loop with 0 to 90% of the sensors hidden, beside naive and ridge forecasts."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 import protocol
 import torch
@@ -28,32 +30,36 @@ def naive_errors(windows: Windows, speeds: pd.DataFrame, training_end: int, firs
 
 
 def ridge_errors(windows: Windows, training_end: int, first: int) -> Tensor:
-    """From the observed sensors' windows and the calendar; validation picks the penalty."""
-    known = windows.targets[:training_end]
-    mean, spread = known.mean(0), known.std(0)
-    observed = ~windows.values[0].isnan()
+    """From the observed sensors' last rows and the calendar.
 
-    def features(batch: Batch) -> Tensor:
-        history = ((batch.history - mean) / spread)[:, :, observed].flatten(1)
+    Validation picks the penalty and the number of rows. With one penalty for all of them, twelve
+    rows mostly add noise.
+    """
+    known = windows.targets[:training_end]
+    mean, spread = known.mean(0), known.std()  # one scale, since all are in mph
+    observed = ~windows.values[0].isnan()
+    training = windows.batch(windows.starts(0, training_end))
+    validation = windows.batch(windows.starts(training_end, first))
+
+    def features(batch: Batch, rows: int) -> Tensor:
+        history = ((batch.history - mean) / spread)[:, -rows:, observed].flatten(1)
         calendar = batch.covariates[:, -1].double()
         return 10 * torch.cat([history / 10, calendar, torch.ones_like(calendar[:, :1])], 1)
 
-    training = windows.batch(windows.starts(0, training_end))
-    validation = windows.batch(windows.starts(training_end, first))
-    inputs, targets = features(training), ((training.target - mean) / spread).flatten(1)
-    gram, identity = inputs @ inputs.T, torch.eye(len(inputs))
+    def predict(batch: Batch, rows: int, weights: Tensor) -> Tensor:
+        return (features(batch, rows) @ weights).view_as(batch.target) * spread + mean
 
-    def predict(batch: Batch, weights: Tensor) -> Tensor:
-        return (features(batch) @ weights).view_as(batch.target) * spread + mean
+    def fits(rows: int) -> Iterator[tuple[int, Tensor]]:
+        inputs, targets = features(training, rows), ((training.target - mean) / spread).flatten(1)
+        gram, identity = inputs @ inputs.T, torch.eye(len(inputs))
+        for power in range(2, 10):
+            yield rows, inputs.T @ torch.linalg.solve(gram + 10 ** (power / 2) * identity, targets)
 
     best = min(
-        (
-            inputs.T @ torch.linalg.solve(gram + 10 ** (e / 2) * identity, targets)
-            for e in range(2, 10)
-        ),
-        key=lambda weights: (predict(validation, weights) - validation.target).abs().mean().item(),
+        (fit for rows in (1, 3, STEPS) for fit in fits(rows)),
+        key=lambda fit: (predict(validation, *fit) - validation.target).abs().mean().item(),
     )
-    return protocol.errors(windows, first, lambda batch, _: predict(batch, best))
+    return protocol.errors(windows, first, lambda batch, _: predict(batch, *best))
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import argparse
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -34,9 +35,15 @@ def standardised_etth1(loads: pd.DataFrame) -> pd.DataFrame:
     return (loads.iloc[: ETTH1_ENDS[2]] - training.mean()) / training.std(ddof=0)
 
 
-def fit(forecaster: Forecaster, frame: pd.DataFrame, training_end: int, test_start: int) -> None:
+def fit(
+    forecaster: Forecaster,
+    frame: pd.DataFrame,
+    training_end: int,
+    test_start: int,
+    **covariates: Any,
+) -> None:
     started = time.perf_counter()
-    forecaster.fit(frame.iloc[:training_end], frame.iloc[training_end:test_start])
+    forecaster.fit(frame.iloc[:training_end], frame.iloc[training_end:test_start], **covariates)
     state = forecaster.fitted.state
     print(
         f"trained in {time.perf_counter() - started:.0f} s on {torch.get_num_threads()} threads; "

@@ -37,7 +37,7 @@ def table_of(arguments: argparse.Namespace, forecaster: Forecaster | None = None
 
 def covariates_of(
     arguments: argparse.Namespace, table: pd.DataFrame, forecaster: Forecaster | None = None
-) -> dict[str, pd.DataFrame]:
+) -> dict[str, Any]:
     """From files of their own, or else from other fields of the table's files."""
     found, fitted = {}, {} if forecaster is None else forecaster.fitted.covariates
     for kind in KINDS:

@@ -188,7 +188,8 @@ class Forecaster(Configuration):
     ) -> dict[float, pd.DataFrame]:
         """For each quantile, the values that the truth stays below with that probability."""
         levels = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
-        for level in levels or [None]:
+        require_counts(**{"the number of quantiles": len(levels)})
+        for level in levels:
             predicting.require_probability(quantiles=level)
         frames = self._forecast(history, levels, past_covariates, future_covariates)[1:]
         return dict(zip(levels, frames, strict=True))

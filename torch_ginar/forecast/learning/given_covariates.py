@@ -77,7 +77,7 @@ def require_future(frames: Frames, fitted: dict[str, Covariates], rows: pd.Index
     if (frame := frames.get(KINDS[1])) is None:
         return
     is_absent = frame.reindex(rows).isna().all().to_numpy() & ~fitted[KINDS[1]].mean.isnan().numpy()
-    last = frame.last_valid_index()
+    last: Any = frame.last_valid_index()
     ends_early = last is None or last < rows[-1]
     if ends_early or is_absent.any():
         lack = (

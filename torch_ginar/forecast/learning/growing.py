@@ -35,7 +35,7 @@ def grow(fitted: Fitted, table: pd.DataFrame, changes: Any, bounds: Any) -> None
     fresh = table.loc[:, is_new]
     own = Scaling.fit(fresh, changes if isinstance(changes, bool) else None)
     twins = np.arange(table.shape[1]).clip(max=old - 1)
-    for order, column in enumerate(np.flatnonzero(is_new)):
+    for order, column in enumerate(np.flatnonzero(is_new).tolist()):
         twins[column] = _twin(table, column, is_known, own, order, network.scaling)
     origins, places = torch.tensor(twins), torch.tensor(np.flatnonzero(is_new))
 
