@@ -18,11 +18,12 @@ from .backends import (
 from .checkpoints import CheckpointError, load, save
 
 if TYPE_CHECKING:
-    from .forecast import Forecaster, read_table
+    from .forecast import Forecaster, Imputer, read_table
 
 __all__ = [
     "CheckpointError",
     "Forecaster",
+    "Imputer",
     "__version__",
     "available_backends",
     "cmake_prefix_path",
@@ -48,6 +49,6 @@ cmake_prefix_path = str(Path(__file__).parent / "lib" / "cmake")
 
 def __getattr__(name: str) -> Any:
     # On first use only, so that the layers alone never import pandas.
-    if name in ("Forecaster", "read_table"):
+    if name in ("Forecaster", "Imputer", "read_table"):
         return getattr(importlib.import_module(".forecast", __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -48,6 +48,9 @@ class Edges:
     def positive(self) -> "Edges":
         return self._chosen(self.weights > 0)
 
+    def without_loops(self) -> "Edges":
+        return self._chosen(self.index[0] != self.index[1])
+
     def strongest(self, count: int) -> "Edges":
         """At most `count` edges into each variable."""
         ordered = self._grouped(self.index[1])

@@ -33,6 +33,8 @@ def why_unavailable(name: str) -> str | None:
 
 def current_backend() -> str:
     """This thread's backend; "auto" follows the tensors' device."""
+    if (torch.compiler.is_exporting() or torch.jit.is_tracing()) and torch.onnx.is_in_onnx_export():
+        return "reference"  # ONNX knows the ATen operators that it is made of
     recorded = _recorded.backend
     # A repeated forward pass starts on its first backend, and may open blocks of its own.
     if recorded is None or recorded == _choice.opened_under:

@@ -1,6 +1,7 @@
 """The checkpoint format that C++ shares; docs/checkpoints.md describes it."""
 
 import io
+import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,7 +49,16 @@ def save(model: torch.nn.Module, path: AnyPath) -> None:
 
 def load(path: AnyPath, device: torch.device | str = "cpu") -> GinAR | SCNN:
     """The model in a checkpoint, in its saved dtype and in evaluation mode. No code is run."""
-    return model_from_record(read_record(path), path).to(device)
+    record = read_record(path)
+    if "imputer" in record:
+        raise CheckpointError(f"{path} holds an Imputer; Imputer.load reads it")
+    if "forecaster" in record:
+        warnings.warn(
+            f"{path} holds a Forecaster. Its bare model lacks the scaling, and gives other numbers; "
+            "Forecaster.load reads it whole",
+            stacklevel=2,
+        )
+    return model_from_record(record, path).to(device)
 
 
 def model_record(model: torch.nn.Module) -> Record:

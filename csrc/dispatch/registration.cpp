@@ -1,4 +1,5 @@
 // From a Signature to dispatcher schemas and kernels.
+#include <ATen/autocast_mode.h>
 #include <torch/library.h>
 
 #include <deque>
@@ -35,6 +36,27 @@ torch::Library& library() {
   static auto* const fragment =
       new torch::Library(torch::Library::FRAGMENT, "torch_ginar", std::nullopt, __FILE__, __LINE__);
   return *fragment;
+}
+
+std::deque<Registered>& registered() {
+  static auto* const all = new std::deque<Registered>;
+  return *all;
+}
+
+// The reference backend opens an operator at the autograd key. An export traces a composite below
+// that key, and would keep the operators in it closed.
+const Registered* to_open_for_tracing(const c10::OperatorHandle& handle,
+                                      const torch::jit::Stack& stack) {
+  const bool is_traced =
+      stack.front().isTensor() && stack.front().toTensor().key_set().has(c10::DispatchKey::Python);
+  if (!is_traced || stack.back().toStringRef() != kReference ||
+      at::autocast::is_autocast_enabled(at::kCPU) || at::autocast::is_autocast_enabled(at::kCUDA)) {
+    return nullptr;
+  }
+  const auto found =
+      std::ranges::find(registered(), handle.schema().name(),
+                        [](const Registered& op) { return "torch_ginar::" + op.signature().name; });
+  return found == registered().end() ? nullptr : &*found;
 }
 
 std::string declare(const Names& names, const std::string& prefix) {
@@ -135,8 +157,7 @@ c10::OperatorHandle register_operator(std::unique_ptr<Operator> definition) {
     saved.emplace_back("statistics");
   }
 
-  static auto* const all = new std::deque<Registered>;
-  const Registered& op = all->emplace_back(
+  const Registered& op = registered().emplace_back(
       Registered{.definition = std::move(definition),
                  .floating_inputs = floating_inputs,
                  .saved = saved,
@@ -150,6 +171,9 @@ c10::OperatorHandle register_operator(std::unique_ptr<Operator> definition) {
 }
 
 Tensors call_operator(const c10::OperatorHandle& handle, torch::jit::Stack stack) {
+  if (const Registered* op = to_open_for_tracing(handle, stack)) {
+    return reference_results(*op, {handle.schema(), std::move(stack)});
+  }
   handle.callBoxed(stack);
   Tensors results;
   for (c10::IValue& value : stack) results.push_back(std::move(value).toTensor());

@@ -1,6 +1,7 @@
 // The C++ side of tests/integration/test_cpp.py.
 //   probe modules IN OUT            runs every module on the weights and inputs in IN
 //   probe copy GinAR|SCNN IN OUT    loads a checkpoint and saves it again
+//   probe predict MODEL IN OUT      runs a Forecaster on the tensors in IN
 //   probe flip IN OUT               counts the single flipped bits that change a GinAR unnoticed
 #include <torch/nn/modules/container/sequential.h>
 #include <torch/serialize.h>
@@ -25,6 +26,10 @@ Tensors listed(const std::tuple<Items...>& tensors) {
 class Probe {
  public:
   explicit Probe(const std::string& path) : given_(read(path)) {}
+
+  [[nodiscard]] torch_ginar::OptionalTensor optional(const std::string& name) const {
+    return given_.contains(name) ? std::optional(given(name)) : std::nullopt;
+  }
 
   // Works on a clone, which tests reset() and clone() too.
   template <class Holder>
@@ -120,6 +125,21 @@ void run_modules(const std::string& input, const std::string& output) {
   probe.write(output);
 }
 
+void predict(const std::string& model, const std::string& input, const std::string& output) {
+  Probe probe(input);
+  const auto forecaster = torch_ginar::Forecaster::load(model);
+  const auto [forecast, lower, upper] =
+      forecaster.predict(probe.given("values"), probe.given("times"),
+                         {.level = 0.8,
+                          .past_covariates = probe.optional("past_covariates"),
+                          .future_covariates = probe.optional("future_covariates")});
+  const torch::Tensor stacked =
+      lower.defined() ? torch::stack({forecast, lower, upper}) : forecast.unsqueeze(0);
+  const std::vector<char> bytes = torch::pickle_save(stacked);
+  std::ofstream(output, std::ios::binary).write(bytes.data(), std::ssize(bytes));
+  for (const std::string& name : forecaster.columns()) std::cout << name << ' ';
+}
+
 // It flips one bit of each byte, in turn.
 int unnoticed_flips(const std::string& input, const std::string& scratch) {
   std::ifstream file(input, std::ios::binary);
@@ -146,6 +166,8 @@ int main(int count, char** arguments) {
     const std::vector<std::string> words(arguments, arguments + count);
     if (words.at(1) == "modules") {
       run_modules(words.at(2), words.at(3));
+    } else if (words.at(1) == "predict") {
+      predict(words.at(2), words.at(3), words.at(4));
     } else if (words.at(1) == "flip") {
       std::cout << unnoticed_flips(words.at(2), words.at(3)) << '\n';
     } else if (words.at(2).starts_with("GinAR")) {

@@ -48,7 +48,7 @@ def test_the_profile_is_used_where_it_helps():
 @given(gaps=st.lists(st.floats(0.01, 100), min_size=4, max_size=4), error=st.floats(-500, 500))
 def test_positions_invert_offsets(gaps, error):
     gaps, error = (torch.tensor(each, dtype=torch.float64) for each in (gaps, error))
-    found = quantiles.offsets(gaps, quantiles.position_of(error, gaps)[None])
+    found = torch.ops.torch_ginar._quantile_offsets(gaps, quantiles.position_of(error, gaps)[None])
     assert found.item() == pytest.approx(error.item(), abs=1e-9)
 
 

@@ -1,15 +1,19 @@
 """The C++ modules and checkpoints against their Python twins."""
 
 import os
+import runpy
 
+import numpy as np
 import pytest
 import torch
 from broken_files import BROKEN, smallest_checkpoint
 from cases import assert_near
+from fitted_kinds import KINDS, as_tensors, fitted_kind
 from modules import MODULES, inputs, outputs_and_gradients
 from tools import ROOT, build_project, run
 
 import torch_ginar
+from torch_ginar import Forecaster
 
 CALLS = {
     "AttentionWithHeads": lambda layer, x, mask: (
@@ -83,11 +87,48 @@ def test_checkpoints_travel_both_ways(probe, tmp_path, name, dtype):
 @pytest.mark.parametrize(
     ("name", "file"), [("GinAR", "forecaster-v1"), ("SCNN", "scnn-v1"), ("GinAR", "forecaster-v2")]
 )
+@pytest.mark.filterwarnings("ignore:.* holds a Forecaster")
 def test_saved_files_of_every_version_load(probe, tmp_path, name, file):
     path = ROOT / "tests" / "data" / f"{file}.ginar"
-    assert run(probe, "copy", name, path, tmp_path / "cpp") == ""
+    printed = run("sh", "-c", '"$@" 2>&1', "sh", probe, "copy", name, path, tmp_path / "cpp")
+    assert ("holds a Forecaster" in printed) == ("forecaster" in file)
     torch.testing.assert_close(
         *(torch_ginar.load(p).state_dict() for p in (path, tmp_path / "cpp"))
+    )
+
+
+def assert_same_forecasts(probe, folder, path, table, covariates):
+    forecaster = Forecaster.load(path)
+    torch.save(as_tensors(forecaster, table, covariates, len(table), len(table)), folder / "in")
+    printed = run(probe, "predict", path, folder / "in", folder / "out")
+    history = forecaster.read_history(table, **covariates)
+    expected = [forecaster.predict(history)]
+    expected += forecaster.predict_interval(history, 0.8) if forecaster.has_intervals else []
+    np.testing.assert_allclose(torch.load(folder / "out", weights_only=False), expected, rtol=1e-6)
+    return printed
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_forecaster_gives_pythons_forecasts(probe, tmp_path, kind):
+    forecaster, table, covariates = fitted_kind(kind)
+    forecaster.save(tmp_path / "model")
+    table = table.assign(p1=table["p1"][:270])
+    assert assert_same_forecasts(
+        probe, tmp_path, tmp_path / "model", table, covariates
+    ).split() == list(table)
+    torch.save(as_tensors(forecaster, table, {}, 200, 6), tmp_path / "in")
+    assert "fitted with past_covariates" in run(
+        probe, "predict", tmp_path / "model", tmp_path / "in", ""
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "data"), [("ginar", "sensors"), ("scnn", "sensors"), ("prices", "prices")]
+)
+def test_a_released_forecaster_gives_pythons_forecasts(probe, tmp_path, name, data):
+    table = runpy.run_path(ROOT / "tests" / "release" / "interface.py")["tables"]()[data]
+    assert_same_forecasts(
+        probe, tmp_path, ROOT / "tests" / "data" / "0.1.0" / f"{name}.ginar", table, {}
     )
 
 

@@ -8,7 +8,7 @@ from tools import ROOT
 
 FORECAST = [
     *("tables", "time", "pipeline", "learning", "report", "history", "configuration"),
-    *("predicting", "teaching", "judging", "forecaster", "plots"),
+    *("predicting", "teaching", "judging", "exporting", "forecaster", "imputer", "plots"),
 ]
 
 

@@ -60,6 +60,25 @@ _TRAINING: dict[str, dict[str, Any]] = {
 }
 FORECASTER_OPTIONS = list(_TRAINING)
 
+_IMPUTING: dict[str, dict[str, Any]] = {
+    "window": {"type": int, "help": "rows that the model sees at once (default: 36)"},
+    "neighbours": {"type": int, "help": "variables that each one listens to (default: 16)"},
+    **{
+        name: _TRAINING[name]
+        for name in (
+            "epochs",
+            "batch_size",
+            "learning_rate",
+            "seed",
+            "channels",
+            "changes",
+            "closures",
+            "bounds",
+        )
+    },
+}
+IMPUTER_OPTIONS = list(_IMPUTING)
+
 _READING: dict[str, dict[str, Any]] = {
     "time": {"metavar": "COLUMN", "help": "the column of times"},
     "variable": {
@@ -128,12 +147,21 @@ def _add_flags(
     return group
 
 
+def _add_graph_flags(parser: argparse.ArgumentParser) -> None:
+    files = parser.add_mutually_exclusive_group()
+    files.add_argument(
+        "--adjacency", metavar="FILE", type=Path, help="an N x N matrix, or from,to,cost rows"
+    )
+    files.add_argument("--coordinates", metavar="FILE", type=Path, help="a row per variable")
+    _add_flags(parser, "graph", _GRAPH)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="torch-ginar", description="Forecast many series when some are missing.")
     verbs = parser.add_subparsers(dest="verb", required=True)
 
     def verb(
-        name: str, summary: str, *, model: bool = True, files: bool = True
+        name: str, summary: str, *, model: bool = True, files: bool = True, forecasts: bool = True
     ) -> argparse.ArgumentParser:
         added: argparse.ArgumentParser = verbs.add_parser(name, help=summary, description=summary)
         if model:
@@ -144,6 +172,7 @@ def build_parser() -> argparse.ArgumentParser:
             _add_flags(added, f"reading (default: {how})", _READING).add_argument(
                 "--no-time", dest="time", action="store_const", const=False, help="no column is one"
             )
+        if files and forecasts:
             _add_flags(added, "covariates (each is repeatable)", _COVARIATES)
             added.add_argument(
                 "--outliers",
@@ -161,12 +190,7 @@ def build_parser() -> argparse.ArgumentParser:
     fit.add_argument(
         "--holdout", metavar="SHARE", type=float, default=0, help="last rows to leave for evaluate"
     )
-    graph = fit.add_mutually_exclusive_group()
-    graph.add_argument(
-        "--adjacency", metavar="FILE", type=Path, help="an N x N matrix, or from,to,cost rows"
-    )
-    graph.add_argument("--coordinates", metavar="FILE", type=Path, help="a row per variable")
-    _add_flags(fit, "graph", _GRAPH)
+    _add_graph_flags(fit)
     _add_flags(fit, "training", _TRAINING).add_argument(
         "--changes-of", metavar="NAME", action="append", help="model only these as changes"
     )
@@ -220,6 +244,36 @@ def build_parser() -> argparse.ArgumentParser:
         default=Unasked(0.9),
         help="add the bounds of an interval, such as 0.9",
     )
+
+    impute = verb(
+        "impute",
+        "Fill a table's gaps, and list readings that look wrong.",
+        model=False,
+        forecasts=False,
+    )
+    impute.add_argument("--out", metavar="CSV", type=Path, help="default: print it")
+    impute.add_argument("--add-rows", action="store_true", help="fill absent rows too")
+    impute.add_argument("--plot", metavar="PNG", type=Path, help="what was filled")
+    impute.add_argument("--show", metavar="NAME", action="append", help="a variable to draw")
+    impute.add_argument(
+        "--suspects",
+        metavar="CSV",
+        type=Path,
+        nargs="?",
+        const=True,
+        help="list stuck, shifted and spiking readings, there or on the screen",
+    )
+    impute.add_argument("--strictness", type=float, help="above 1 lists fewer suspects")
+    keeping = impute.add_mutually_exclusive_group()
+    keeping.add_argument("--save", metavar="MODEL", type=Path, help="keep the fitted imputer")
+    keeping.add_argument("--load", metavar="MODEL", type=Path, help="use one, and fit none")
+    _add_graph_flags(impute)
+    _add_flags(impute, "training", _IMPUTING)
+
+    export = verbs.add_parser("export", help="Write a model as one ONNX file.")
+    export.add_argument("saved", metavar="MODEL", type=Path)
+    export.add_argument("--out", metavar="ONNX", type=Path, help="default: MODEL, ending in .onnx")
+    export.add_argument("--level", type=float, help="of the interval (default: 0.9)")
 
     demo = verb(
         "demo",

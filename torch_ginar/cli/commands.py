@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import io
 import json
 import sys
 import warnings
@@ -13,22 +12,21 @@ from typing import Any
 
 import pandas as pd
 import torch
-from matplotlib.figure import Figure
 
 import torch_ginar
 
-from .._files import is_stream, replace_file
+from .._files import is_stream
 from ..forecast import plots
 from ..forecast.forecaster import ConflictError, Forecaster
 from ..forecast.learning.trainer import rank_and_world
-from ..forecast.pipeline.bounds import checked_bounds
 from ..forecast.report.backtesting import by_fold
 from ..forecast.tables import as_csv, write_table
-from ..forecast.tables.names import escaped, label, listed
+from ..forecast.tables.names import listed
 from .arguments import FORECASTER_OPTIONS, Unasked, build_parser
 from .demo import run_demo
-from .outputs import check_outputs, unfinished_path
-from .reading import covariates_of, given, graph_of, input_files, table_of
+from .imputing import impute
+from .outputs import check_outputs, save_figure, unfinished_path, write_long
+from .reading import covariates_of, given, graph_of, input_files, table_of, with_plain_bounds
 
 INTERRUPTED = 130
 
@@ -72,10 +70,7 @@ def fit(arguments: argparse.Namespace) -> int:
         if "changes" in options:
             raise ValueError("give either --changes-of or --changes")
         options["changes"] = names
-    if "bounds" in options:
-        options["bounds"] = checked_bounds(
-            None if options["bounds"] == "none" else options["bounds"]
-        )
+    options = with_plain_bounds(options)
     if arguments.resume:
         forecaster = _resumed(arguments, options)
         table = table_of(arguments, forecaster)
@@ -177,13 +172,9 @@ def backtest(arguments: argparse.Namespace) -> int:
     )
     result = forecaster.backtest(table, **options)
     if arguments.out:
-        names = {name: escaped(label(name)) for name in result["variable"].unique()}
-        write_table(
-            result.assign(variable=result["variable"].map(names.get)).set_index("cutoff"),
-            arguments.out,
-        )
+        write_long(result, arguments.out)
     if arguments.plot:
-        _save_figure(plots.plot_backtest(result, arguments.show), arguments.plot)
+        save_figure(plots.plot_backtest(result, arguments.show), arguments.plot)
     said = sys.stderr if arguments.out and is_stream(arguments.out) else None
     print(by_fold(result).to_string(float_format="{:.4g}".format), file=said)
     return 0
@@ -211,13 +202,13 @@ def forecast(arguments: argparse.Namespace) -> int:
         named = (bound.rename(columns=f"{{}} {side}".format, level=level) for side, bound in bounds)
         result = pd.concat([result, *named], axis=1)
     if arguments.plot:
-        _save_figure(
+        save_figure(
             plots.plot_forecast(forecaster, history, arguments.show, arguments.level),
             arguments.plot,
         )
     if arguments.explain:
         draw = plots.plot_components if forecaster.model_name == "scnn" else plots.plot_sources
-        _save_figure(
+        save_figure(
             draw(forecaster, history, arguments.show[0] if arguments.show else None),
             arguments.explain,
         )
@@ -225,6 +216,14 @@ def forecast(arguments: argparse.Namespace) -> int:
         write_table(result, arguments.out)
     else:
         print(as_csv(result), end="")
+    return 0
+
+
+def export(arguments: argparse.Namespace) -> int:
+    out = arguments.out or arguments.saved.with_suffix(".onnx")
+    check_outputs([out], [arguments.saved])
+    Forecaster.load(arguments.saved).export(out, **given(arguments, ["level"]))
+    print(f"Saved {out}", file=sys.stderr if is_stream(out) else None)
     return 0
 
 
@@ -262,12 +261,6 @@ def info(_: argparse.Namespace) -> int:
     return 0
 
 
-def _save_figure(figure: Figure, path: Path) -> None:
-    content = io.BytesIO()
-    figure.savefig(content, format=path.suffix[1:].lower() or "png")
-    replace_file(path, content.getvalue())
-
-
 def _report(kind: str, message: object) -> None:
     print(f"torch-ginar: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
 
@@ -275,7 +268,8 @@ def _report(kind: str, message: object) -> None:
 def main(words: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if words is None else words)
     verbs = {
-        verb.__name__: verb for verb in (fit, update, evaluate, backtest, forecast, demo, info)
+        verb.__name__: verb
+        for verb in (fit, update, evaluate, backtest, forecast, impute, export, demo, info)
     }
     with warnings.catch_warnings():
         once = functools.cache(functools.partial(_report, "warning"))

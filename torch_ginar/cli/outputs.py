@@ -1,10 +1,16 @@
-"""Checks on where a command will write, made before its work and not after."""
+"""What commands write. Where they will write is checked before the work, not after."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._files import is_stream
+import pandas as pd
+from matplotlib.figure import Figure
+
+from .._files import is_stream, replace_file
 from ..checkpoints import CheckpointError, read_record
+from ..forecast.tables import as_csv
+from ..forecast.tables.names import escaped, label
 
 Paths = Sequence[Path | None]
 
@@ -34,3 +40,19 @@ def _holds_model(path: Path) -> bool:
     except CheckpointError:
         return False
     return True
+
+
+def long_csv(rows: pd.DataFrame) -> str:
+    """Of a frame that has a column of variables, whose names must stay text."""
+    names = {name: escaped(label(name)).replace("\r", " ") for name in rows["variable"].unique()}
+    return as_csv(rows.assign(variable=rows["variable"].map(names.get)).set_index(rows.columns[0]))
+
+
+def write_long(rows: pd.DataFrame, path: Path) -> None:
+    replace_file(path, long_csv(rows).encode())
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    content = io.BytesIO()
+    figure.savefig(content, format=path.suffix[1:].lower() or "png")
+    replace_file(path, content.getvalue())

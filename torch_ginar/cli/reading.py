@@ -24,9 +24,14 @@ def given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]
     return {name: value for name, value in values.items() if value is not None}
 
 
+def with_plain_bounds(options: dict[str, Any]) -> dict[str, Any]:
+    """argparse cannot tell `--bounds none` from no flag by None."""
+    return options | {"bounds": None} if options.get("bounds") == "none" else options
+
+
 def input_files(arguments: argparse.Namespace) -> list[Path | None]:
     lists = given(arguments, ["files", *KINDS]).values()
-    singles = given(arguments, ["adjacency", "coordinates"]).values()
+    singles = given(arguments, ["adjacency", "coordinates", "load"]).values()
     return [*(path for paths in lists for path in paths), *singles]
 
 

@@ -6,8 +6,10 @@ them carry out `Forecaster`'s methods.
 
 from typing import TYPE_CHECKING
 
-from .forecaster import Forecaster
-from .report.scoring import Evaluation
+from .forecaster import ConflictError, Forecaster
+from .imputer import Imputer
+from .learning.updating import Update
+from .report.evaluation import Evaluation
 from .tables import read_table, write_table
 from .tables.graph_files import read_coordinates, read_graph
 
@@ -15,8 +17,11 @@ if not TYPE_CHECKING:  # so that a type checker still catches a misspelt name
     from ._former_paths import former_module as __getattr__  # noqa: F401
 
 __all__ = [
+    "ConflictError",
     "Evaluation",
+    "Update",
     "Forecaster",
+    "Imputer",
     "read_coordinates",
     "read_graph",
     "read_table",

@@ -1,7 +1,7 @@
 """What a Forecaster is asked to be, and where it runs."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from typing import Any
@@ -22,6 +22,7 @@ from .pipeline.neighbours import (
     edges_per_variable,
 )
 from .pipeline.networks import NETWORKS
+from .pipeline.scaling import checked_changes
 from .tables import limits
 from .tables.names import listed
 from .tables.spacing import checked_freq
@@ -81,11 +82,7 @@ class Configuration:
         **model_options: Any,
     ) -> None:
         require_choice("model", model, tuple(NETWORKS))
-        changes = [changes] if isinstance(changes, str) else changes
-        if isinstance(changes, Iterable):
-            changes = list(changes)
-        else:
-            require_choice("changes", changes, (None, True, False))
+        changes = checked_changes(changes)
         require_choice("closures", closures, (True, False))
         require_choice("outliers", outliers, ("drop", "keep"))
         self.freq, self.closures, self.outliers = checked_freq(freq), closures, outliers

@@ -14,7 +14,7 @@ import torch
 from .. import checkpoints
 from .._checks import require_choice, require_counts
 from .._files import AnyPath, digest_of, is_stream, locked
-from . import judging, predicting, teaching
+from . import exporting, judging, predicting, teaching
 from .configuration import Configuration, checked_device, plain_torch
 from .history import History
 from .learning import given_covariates, preparation, splits
@@ -275,6 +275,11 @@ class Forecaster(Configuration):
                 self.fitted, predicting.last_batch(self.fitted, history)[0], variable
             )
 
+    def export(self, path: AnyPath, *, level: float = 0.9) -> None:
+        """Writes one ONNX file that forecasts from raw values and times, without torch."""
+        with plain_torch():
+            exporting.export(self.fitted, path, level)
+
     def save(self, path: AnyPath) -> None:
         """Under torchrun only rank 0 writes. If it fails, an earlier file stays whole."""
         record = self.fitted.as_record(self.arguments)
@@ -306,9 +311,8 @@ class Forecaster(Configuration):
         source = _identity(path)
         record = checkpoints.read_record(path)
         if "forecaster" not in record:
-            raise checkpoints.CheckpointError(
-                f"{path} holds a bare model; torch_ginar.load reads it"
-            )
+            holds = "an Imputer; Imputer" if "imputer" in record else "a bare model; torch_ginar"
+            raise checkpoints.CheckpointError(f"{path} holds {holds}.load reads it")
         place = checked_device(device)
         with checkpoints.blaming(path), plain_torch():
             model = checkpoints.model_from_record(record, path).to(place)

@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from .._native import operators
 from .learning.fitted import Fitted
-from .pipeline.scaling import last_observed, rows_since_observed
 from .tables.frames import Table, positions_of, with_columns
 from .tables.names import label, listed
 from .tables.spacing import needed_grid
@@ -59,9 +59,9 @@ class History:
         if len(self.table) < rows:
             raise ValueError(f"history has {len(self.table)} rows, but input_len is {rows}")
         values = torch.from_numpy(self.table.to_numpy().copy())[None]
-        age = rows_since_observed(values)
+        age = operators._rows_since_observed(values)
         age = age + self.earlier_age.where(age == len(self.table), 0)
-        return values[:, -rows:], last_observed(values, self.earlier), age
+        return values[:, -rows:], operators._last_observed(values, self.earlier), age
 
     def warn_of_faults(self, fitted: Fitted, rows: int) -> None:
         """Of whatever in the last `rows` rows makes a forecast less than it seems."""

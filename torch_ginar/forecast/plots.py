@@ -14,6 +14,15 @@ from .forecaster import Forecaster
 from .report.explaining import position_of
 from .tables.names import label
 
+__all__ = [
+    "plot_backtest",
+    "plot_components",
+    "plot_filled",
+    "plot_forecast",
+    "plot_silent",
+    "plot_sources",
+]
+
 MOST_PANELS = 6
 MOST_SOURCES = 15
 MOST_ROWS = 400  # of a backtest; more would blur
@@ -118,6 +127,38 @@ def plot_backtest(
             f"{label(names[position])}{state}: MAE {error:.4g}", loc="left", parse_math=False
         )
     return _with_dates(_with_legend(figure), pd.Index(backtest["time"]))
+
+
+def plot_filled(
+    table: pd.DataFrame,
+    filled: pd.DataFrame,
+    variables: Sequence[Any] | None = None,
+    suspects: pd.DataFrame | None = None,
+) -> Figure:
+    """The readings and what an `Imputer` put between them, where it filled the most."""
+    table = table.reindex(filled.index)
+    is_filled = (table.isna() & filled.notna()).to_numpy()
+    if variables is None:
+        positions = np.argsort(-is_filled.sum(0), kind="stable")[:MOST_PANELS].tolist()
+    else:
+        positions = [position_of(variable, filled.columns) for variable in variables]
+    # The stretch with the most gaps that still have readings to compare with.
+    shares = pd.DataFrame(is_filled[:, positions]).rolling(min(MOST_ROWS, len(table))).mean()
+    end = int((shares * (1 - shares)).sum(axis=1, skipna=False).fillna(-1).argmax()) + 1
+    rows = slice(max(end - MOST_ROWS, 0), end)
+    figure, panels = _panels(len(positions))
+    for axes, position in zip(panels, positions, strict=True):
+        readings, whole = table.iloc[rows, position], filled.iloc[rows, position]
+        axes.plot(whole, color="tab:orange", linewidth=1, label="filled")
+        axes.plot(readings, ".-", color="0.3", markersize=2, linewidth=1, label="readings")
+        if suspects is not None:
+            own = suspects[
+                suspects["variable"].map(label).eq(label(whole.name))
+                & suspects["time"].isin(whole.index)
+            ]
+            axes.plot(own["time"], own["value"], "x", color="tab:red", label="suspect")
+        axes.set_title(label(whole.name), loc="left", parse_math=False)
+    return _with_dates(_with_legend(figure), filled.index)
 
 
 def plot_components(forecaster: Forecaster, history: Any, variable: Any = None) -> Figure:

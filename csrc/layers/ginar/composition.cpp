@@ -53,8 +53,12 @@ at::Tensor propagate(const at::Tensor& x, const OptionalTensor& adjacency,
                      std::string_view backend) {
   if (!adjacency) return x;
   const at::Tensor scales = degree_scales(adjacency->sum(-1));
-  const at::Tensor matrix = scales.unsqueeze(-1) * *adjacency * scales;
-  matrix.diagonal().add_(1);
+  at::Tensor matrix = scales.unsqueeze(-1) * *adjacency * scales;
+  if (matrix.key_set().has(c10::DispatchKey::Python)) {  // an export cannot write through a view
+    matrix = matrix + at::eye_symint(matrix.sym_size(0), matrix.options());
+  } else {
+    matrix.diagonal().add_(1);
+  }
   return graph_propagate(x, matrix, backend);
 }
 

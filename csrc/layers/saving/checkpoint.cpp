@@ -1,58 +1,17 @@
 #include "torch_ginar/checkpoint.h"
 
 #include <caffe2/serialize/inline_container.h>
-#include <torch/csrc/jit/serialization/pickle.h>
 #include <torch/csrc/jit/serialization/pickler.h>
 
-#include "csrc/layers/saving/archive.h"
+#include "csrc/layers/saving/checkpoint_file.h"
 
 namespace torch_ginar {
 namespace {
 
 namespace fs = std::filesystem;
-using Record = c10::impl::GenericDict;
-
-constexpr const char* kFormat = "torch_ginar";
-constexpr int64_t kVersion = 3;
+using saving::Record;
 
 Record empty_record() { return Record(c10::StringType::get(), c10::AnyType::get()); }
-
-// Calls `visit(name, field)` for each saved option, in both directions.
-void for_each_option(models::GinAROptions& options, int64_t version, const auto& visit) {
-  visit("num_nodes", options.num_nodes());
-  visit("horizon", options.horizon());
-  visit("in_channels", options.in_channels());
-  visit("channels", options.channels());
-  visit("layers", options.layers());
-  visit("graph_size", options.graph_size());
-  visit("head_size", options.head_size());
-  visit("gate", options.gate());
-  visit("replace_missing", options.replace_missing());
-  visit("dropout", options.dropout());
-  if (version < 2) return;  // the defaults are what version 1 had
-  visit("hubs", options.hubs());
-  visit("patch", options.patch());
-}
-
-void for_each_option(models::SCNNOptions& options, int64_t /*version*/, const auto& visit) {
-  visit("num_nodes", options.num_nodes());
-  visit("input_len", options.input_len());
-  visit("horizon", options.horizon());
-  visit("cycle", options.cycle());
-  visit("short_period", options.short_period());
-  visit("channels", options.channels());
-  visit("layers", options.layers());
-  visit("graph_size", options.graph_size());
-  visit("probabilistic", options.probabilistic());
-  visit("regulariser", options.regulariser());
-  visit("eps", options.eps());
-}
-
-auto named_tensors(const torch::nn::Module& module) {
-  auto tensors = module.named_parameters();
-  tensors.update(module.named_buffers());
-  return tensors;
-}
 
 // torch::pickle_save tags each dict with a call, which Python's weights-only loader refuses.
 std::string archived(const Record& record) {
@@ -81,117 +40,30 @@ template <class Model>
 void save_model(const Model& model, const char* kind, const fs::path& path) {
   Record config = empty_record();
   auto options = model->options;
-  for_each_option(options, kVersion,
-                  [&](const char* name, const auto& value) { config.insert(name, value); });
+  saving::for_each_option(options, saving::kVersion,
+                          [&](const char* name, const auto& value) { config.insert(name, value); });
   Record tensors = empty_record();
-  for (const auto& item : named_tensors(*model)) {
+  for (const auto& item : saving::named_tensors(*model)) {
     tensors.insert(item.key(), item.value().detach().cpu().clone(at::MemoryFormat::Contiguous));
   }
   Record record = empty_record();
-  record.insert("format", kFormat);
-  record.insert("version", kVersion);
+  record.insert("format", saving::kFormat);
+  record.insert("version", saving::kVersion);
   record.insert("model", kind);
   record.insert("config", config);
   record.insert("tensors", tensors);
   saving::replace_file(path, archived(record));
 }
 
-class Checkpoint {
- public:
-  Checkpoint(fs::path path, const char* kind) : path_(std::move(path)), record_(read()) {
-    const auto format = record_.find("format");
-    TORCH_CHECK(format != record_.end() && format->value() == c10::IValue(kFormat), path_,
-                " is not a torch_ginar checkpoint");
-    const auto version = field<int64_t>(record_, "version");
-    TORCH_CHECK(version <= kVersion, path_, " has the newer format version ", version,
-                "; this release reads up to ", kVersion, ". Upgrade torch_ginar");
-    const auto saved_kind = field<std::string>(record_, "model");
-    TORCH_CHECK(saved_kind == kind, path_, " holds a ", saved_kind, ", not a ", kind);
-    for (const auto& item : field<Record>(record_, "tensors")) {
-      TORCH_CHECK(item.key().isString(), path_, " is damaged: a tensor has no name");
-      const auto value =
-          field<at::Tensor>(field<Record>(record_, "tensors"), item.key().toStringRef());
-      TORCH_CHECK(value.nbytes() <= value.storage().nbytes(), path_,
-                  " is damaged: a tensor is larger than the data that are stored for it");
-      for (const int64_t size : value.sizes()) largest_size_ = std::max(largest_size_, size);
-    }
+saving::Checkpoint as_bare_model(const fs::path& path) {
+  saving::Checkpoint file(path);
+  if (file.has("forecaster")) {
+    TORCH_WARN(path,
+               " holds a Forecaster. Its bare model lacks the scaling, and gives other numbers; "
+               "Forecaster::load reads it whole");
   }
-
-  [[nodiscard]] OptionalTensor tensor(const std::string& name) const {
-    const auto tensors = field<Record>(record_, "tensors");
-    return tensors.contains(name) ? OptionalTensor(field<at::Tensor>(tensors, name)) : std::nullopt;
-  }
-
-  // As the constructor takes it: [N, N], and sparse if it was saved by edges.
-  [[nodiscard]] OptionalTensor adjacency() const {
-    OptionalTensor weights = tensor("adjacency");
-    const OptionalTensor index = tensor("adjacency_index");
-    if (!weights || !index) return weights;
-    const auto nodes = field<int64_t>(field<Record>(record_, "config"), "num_nodes");
-    TORCH_CHECK(index->dim() == 2 && ((*index >= 0) & (*index < nodes)).all().item<bool>(), path_,
-                " is damaged: adjacency_index is no list of edges among its variables");
-    return at::sparse_coo_tensor(index->flip(0), *weights, {nodes, nodes});
-  }
-
-  template <class Model>
-  [[nodiscard]] Model restore(auto options) const {
-    const auto config = field<Record>(record_, "config");
-    const auto saved = field<Record>(record_, "tensors");
-    options.edge_index(tensor("layers.0.edge_index"));
-    for_each_option(options, field<int64_t>(record_, "version"),
-                    [&]<class Value>(const char* name, Value& value) {
-                      value = field<Value>(config, name);
-                      if constexpr (std::is_same_v<Value, int64_t>) check_size(name, value);
-                    });
-    TORCH_CHECK(std::cmp_less_equal(options.layers(), saved.size()), path_,
-                " is damaged: it has too few tensors");
-    Model model(options);
-    const auto expected = named_tensors(*model);
-    for (const auto& item : expected) {
-      const auto value = field<at::Tensor>(saved, item.key());
-      TORCH_CHECK(value.sizes() == item.value().sizes(), path_,
-                  " has a mismatched shape: ", item.key(), " is ", value.sizes(),
-                  ", but its configuration needs ", item.value().sizes());
-      item.value().set_data(value.detach());
-    }
-    TORCH_CHECK(saved.size() == expected.size(), path_,
-                " is damaged: it has tensors that the model lacks");
-    model->eval();
-    return model;
-  }
-
- private:
-  // Before a model of that size is allocated. Rows, and SCNN's variables, need size no tensor.
-  void check_size(std::string_view name, int64_t size) const {
-    const bool is_free =
-        name == "input_len" || name == "cycle" ||
-        (name == "num_nodes" && !tensor("embedding") && tensor("layers.0.edge_index"));
-    TORCH_CHECK(is_free || size <= largest_size_, path_, " has a mismatched shape: its ", name,
-                " is ", size, ", but no tensor is that large");
-  }
-
-  [[nodiscard]] Record read() const {
-    const std::vector<char> bytes = saving::verified_archive(path_);
-    try {
-      return torch::jit::pickle_load(bytes).toGenericDict();
-    } catch (const std::exception&) {
-      TORCH_CHECK(false, path_, " is not a torch_ginar checkpoint");
-    }
-  }
-
-  template <class Value>
-  [[nodiscard]] Value field(const Record& record, const std::string& name) const {
-    try {
-      return record.at(name).to<Value>();
-    } catch (const std::exception&) {
-      TORCH_CHECK(false, path_, " is damaged: '", name, "' is missing or of the wrong type");
-    }
-  }
-
-  fs::path path_;
-  Record record_;
-  int64_t largest_size_ = 1024;  // of any dimension; a smaller option may be unused
-};
+  return file;
+}
 
 }  // namespace
 
@@ -199,14 +71,8 @@ void save(const models::GinAR& model, const fs::path& path) { save_model(model, 
 
 void save(const models::SCNN& model, const fs::path& path) { save_model(model, "SCNN", path); }
 
-models::GinAR load_ginar(const fs::path& path) {
-  const Checkpoint checkpoint(path, "GinAR");
-  return checkpoint.restore<models::GinAR>(
-      models::GinAROptions(0, 0).adjacency(checkpoint.adjacency()));
-}
+models::GinAR load_ginar(const fs::path& path) { return as_bare_model(path).ginar(); }
 
-models::SCNN load_scnn(const fs::path& path) {
-  return Checkpoint(path, "SCNN").restore<models::SCNN>(models::SCNNOptions(0, 0, 0, 0));
-}
+models::SCNN load_scnn(const fs::path& path) { return as_bare_model(path).scnn(); }
 
 }  // namespace torch_ginar

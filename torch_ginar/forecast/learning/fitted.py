@@ -1,7 +1,6 @@
 """Everything that fitting learns, and its place in a checkpoint."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, cast
@@ -24,11 +23,12 @@ from ..pipeline.scaling import Scaling
 from ..pipeline.windows import Windows
 from ..tables import limits
 from ..tables.labelled_graph import LabelledGraph
+from ..tables.names import label
 from ..tables.spacing import Grid
-from ..tables.zones import zone_from_text, zone_name
 from ..time.calendars import Calendar, calendar_from_record
 from ..time.seasonal_medians import Season
 from .randomness import OwnRandomness
+from .records import index_from, index_numbers, labels_from, plain, tensors_of, time_type
 from .seen import Seen
 from .trainer import State
 
@@ -146,23 +146,22 @@ class Fitted:
     def as_record(self, arguments: dict[str, Any]) -> Record:
         """`arguments` are the Forecaster's own."""
         index = self.recent.index
-        is_timed = isinstance(index, pd.DatetimeIndex)
         groups: dict[str, dict[str, Tensor]] = {
             "scaling": self.network.scaling.tensors(),
-            "season": _tensors_of(self.season),
+            "season": tensors_of(self.season),
             "weights": self.state.weights,
             "optimizer": self.state.optimizer,
             "rows": {
                 "first": self.first_row,
                 "recent": torch.tensor(self.recent.to_numpy()),
-                "index": torch.tensor((index.astype("int64") if is_timed else index).to_numpy()),
+                "index": index_numbers(index),
                 "hashes": torch.from_numpy(self.seen.hashes.view(np.int64)),
             },
         }
         for name, part in {"profile": self.profile, "bounds": self.network.bounds}.items():
-            groups |= {} if part is None else {name: _tensors_of(part)}
+            groups |= {} if part is None else {name: tensors_of(part)}
         for kind, each in self.covariates.items():
-            groups[kind] = _tensors_of(each) | {"recent": torch.tensor(each.recent.to_numpy())}
+            groups[kind] = tensors_of(each) | {"recent": torch.tensor(each.recent.to_numpy())}
         if self.network.head is not None:
             groups["head"] = self.network.head.state_dict()
         if self.graph is not None:
@@ -171,7 +170,7 @@ class Fitted:
             "arguments": arguments,
             "columns": self.columns.tolist(),
             "column_names": list(self.columns.names),
-            "index": {"name": index.name, "dtype": _time_type(index)},
+            "index": {"name": index.name, "dtype": time_type(index)},
             "calendar": self.calendar.as_record(),
             "features": self.features,
             "season": {"unit": self.season.unit, "rows": self.season.rows},
@@ -193,7 +192,14 @@ class Fitted:
             },
         }
         return model_record(self.network.model) | {
-            "forecaster": json.dumps(description, default=_plain),
+            "forecaster": json.dumps(description, default=plain),
+            "pipeline": {  # what C++ needs of the description
+                "input_len": int(arguments["input_len"]),
+                "features": list(self.features),
+                "profile_slot": self.profile.slot if self.profile else 0,
+                "drops_outliers": self.network.drops_outliers,
+                "columns": [*map(label, self.columns)],
+            },
             "forecaster_tensors": {name: plain_tensors(group) for name, group in groups.items()},
         }
 
@@ -201,8 +207,8 @@ class Fitted:
     def from_record(cls, record: Record, model: torch.nn.Module) -> tuple["Fitted", dict[str, Any]]:
         description, groups = json.loads(record["forecaster"]), record["forecaster_tensors"]
         arguments, rows = description["arguments"], groups["rows"]
-        columns = _labels(description["columns"]).set_names(description["column_names"])
-        index = _index(rows["index"], **description["index"])
+        columns = labels_from(description["columns"]).set_names(description["column_names"])
+        index = index_from(rows["index"], **description["index"])
         window = arguments["input_len"] + arguments["horizon"]
         limits.check_batch(1, window, len(columns))
         for name, size in {"num_nodes": len(columns), **arguments}.items():
@@ -231,7 +237,7 @@ class Fitted:
         if "profile" in groups:
             fitted.profile = Profile(**groups["profile"], **description["profile"])
         for kind, each in description.get("covariates", {}).items():
-            names = _labels(each["columns"])
+            names = labels_from(each["columns"])
             recent = pd.DataFrame(groups[kind]["recent"].numpy(), index, names)
             parts = groups[kind] | {"recent": recent}
             fitted.covariates[kind] = Covariates(names, **parts, reading=each["reading"])
@@ -258,32 +264,6 @@ def on_rows(covariates: Mapping[str, pd.DataFrame], index: pd.Index) -> dict[str
         kind: torch.from_numpy(frame.reindex(index).to_numpy().copy())
         for kind, frame in covariates.items()
     }
-
-
-def _tensors_of(part: object) -> dict[str, Tensor]:
-    return {name: value for name, value in vars(part).items() if isinstance(value, Tensor)}
-
-
-def _labels(names: list[Any]) -> pd.Index:
-    return pd.Index([tuple(name) if isinstance(name, list) else name for name in names])
-
-
-def _plain(value: object) -> object:
-    return value.item() if isinstance(value, np.generic) else str(value)
-
-
-def _time_type(index: pd.Index) -> str | None:
-    if not isinstance(index, pd.DatetimeIndex):
-        return None
-    return f"datetime64[{index.unit}{'' if index.tz is None else ', ' + zone_name(index.tz)}]"
-
-
-def _index(numbers: Tensor, dtype: str | None, name: Any) -> pd.Index:
-    if dtype is None:
-        return pd.Index(numbers.numpy(), name=name)
-    unit, _, zone = re.sub(r"^datetime64\[|\]$", "", dtype).partition(", ")
-    times = pd.DatetimeIndex(numbers.numpy().view(f"M8[{unit}]"), name=name)
-    return times.tz_localize("UTC").tz_convert(zone_from_text(zone)) if zone else times
 
 
 def _given_graph(model: torch.nn.Module, columns: pd.Index) -> LabelledGraph | None:

@@ -8,9 +8,9 @@ import pandas as pd
 from ..pipeline.covariates import KINDS, Covariates
 from ..tables.frames import Table, aligned
 from ..tables.names import listed
-from ..tables.spacing import Grid, needed_grid
+from ..tables.spacing import Grid
 from ..time.calendars import Calendar
-from ..time.grid import in_zone_of, is_off_steps
+from ..time.grid import grid_for, in_zone_of
 from .fitted import Fitted
 
 Frames = dict[str, pd.DataFrame]  # by kind
@@ -30,8 +30,7 @@ def on_times(
     if isinstance(frame.index, pd.DatetimeIndex) != isinstance(known, pd.DatetimeIndex):
         raise ValueError(f"{name} and the table must both have times, or both have numbered rows")
     frame = in_zone_of(frame, known, name)
-    if grid is None and is_off_steps(frame.index, calendar):
-        grid = needed_grid(frame, name)
+    grid = grid_for(frame, calendar, grid, name)
     return frame if grid is None else grid.applied(frame)
 
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from ..._checks import require_counts, require_numbers
-from ..pipeline.networks import Network
+from ..pipeline.networks import Trainable
 from ..pipeline.windows import Windows
 from .capture import CapturedStep
 from .feeds import Feed, sent
@@ -116,7 +116,7 @@ def hidden_variables(
 
 class Trainer:
     def __init__(
-        self, network: Network, settings: Settings, training: Split, validation: Split | None
+        self, network: Trainable, settings: Settings, training: Split, validation: Split | None
     ) -> None:
         self.network, self.settings = network, settings
         self.training, self.validation = training, validation
@@ -133,7 +133,7 @@ class Trainer:
         self._totals = torch.zeros(3, dtype=torch.float64, device=self.device)
         self._captured: CapturedStep | None = None
         self._average: dict[str, Tensor] = {}
-        if network.averages_weights and network.head is not None:
+        if network.averages_weights:
             self._average = {
                 name: each.detach().clone() for name, each in network.named_parameters()
             }

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..._native import operators
 from ..tables.names import label, named
 
 
@@ -61,6 +62,4 @@ class Bounds:
 
     def applied(self, values: Tensor, history: Tensor) -> Tensor:
         """values [B, horizon, N, Q]. A negative value in the history shows that it can be one."""
-        stays_unsigned = self.is_unsigned & ~(history < 0).any(1, keepdim=True)
-        low, high = self.low.masked_fill(stays_unsigned, 0)[..., None], self.high[:, None]
-        return torch.where(values < low, low, torch.where(values > high, high, values))
+        return operators._bounded(values, history, [self.low, self.high, self.is_unsigned])

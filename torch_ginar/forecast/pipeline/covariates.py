@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..._native import operators
 from ..tables.names import listed
 
 KINDS = ("past_covariates", "future_covariates")
-_FURTHEST = 10  # deviations
 
 
 @dataclass
@@ -59,4 +59,4 @@ class Covariates:
 
     def scaled(self, values: Tensor) -> Tensor:
         """[..., M], raw, to float32. NaN stays NaN."""
-        return ((values - self.mean) / self.spread).clamp(-_FURTHEST, _FURTHEST).float()
+        return operators._scaled_covariates(values, self.mean, self.spread)

@@ -22,7 +22,7 @@ class Known:
         parts = [calendar_channels(times, self.features)]
         parts += [] if self.profile is None else [self.profile.at(times)]
         parts += [self.covariates[k].scaled(covariates[k]) for k in KINDS if k in self.covariates]
-        return torch.cat(parts, -1)
+        return torch.cat([part for part in parts if part.shape[-1]] or parts, -1)
 
     @property
     def widths(self) -> list[int]:

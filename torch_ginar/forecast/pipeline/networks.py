@@ -56,25 +56,43 @@ class Task:
         return LabelledGraph.of(self.adjacency, columns).for_columns(columns)
 
     def stationary(self) -> Tensor:
-        """The training values, with walks as changes: unrelated walks correlate by chance."""
-        values = torch.tensor(self.training.to_numpy())
-        return values.diff(dim=0, prepend=values[:1]).where(self.scaling.is_walk, values)
+        return self.scaling.stationary(self.training)
 
 
-class Network(nn.Module, ABC):
-    """A model with its scaling. It hands batches of windows to the pipeline."""
+class Trainable(nn.Module):
+    """A model with its scaling. Called on a batch, it gives the summed loss and its count."""
 
-    model_class: ClassVar[type[nn.Module]]
-    defaults: ClassVar[dict[str, Any]]
     steps_wanted: ClassVar[int]  # sets the default number of epochs
     least_epochs: ClassVar[int] = 8
-    averages_weights: ClassVar[bool] = False
-    drops_outliers = True
-    bounds: Bounds | None = None
 
     def __init__(self, model: nn.Module, scaling: Scaling) -> None:
         super().__init__()
         self.model, self.scaling = model, scaling
+
+    @property
+    def averages_weights(self) -> bool:
+        return False
+
+    @contextmanager
+    def scaled_by(self, scaling: Scaling) -> Iterator[None]:
+        """Lends it a copy of its scaling, for batches that lie on the copy's device."""
+        own, self.scaling = self.scaling, scaling
+        try:
+            yield
+        finally:
+            self.scaling = own
+
+
+class Network(Trainable, ABC):
+    """A forecasting model. It hands batches of windows to the pipeline."""
+
+    model_class: ClassVar[type[nn.Module]]
+    defaults: ClassVar[dict[str, Any]]
+    drops_outliers = True
+    bounds: Bounds | None = None
+
+    def __init__(self, model: nn.Module, scaling: Scaling) -> None:
+        super().__init__(model, scaling)
         self.head: Head | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -90,15 +108,6 @@ class Network(nn.Module, ABC):
     @property
     def _state_size(self) -> int:
         return 0
-
-    @contextmanager
-    def scaled_by(self, scaling: Scaling) -> Iterator[None]:
-        """Lends it a copy of its scaling, for batches that lie on the copy's device."""
-        own, self.scaling = self.scaling, scaling
-        try:
-            yield
-        finally:
-            self.scaling = own
 
     @staticmethod
     @abstractmethod
@@ -128,7 +137,7 @@ class Network(nn.Module, ABC):
         """A walk's steps add up to its distance from the last value."""
         if not self.scaling.has_walks:
             return steps
-        return steps.cumsum(1).where(self.scaling.is_walk.to(steps.device), steps)
+        return operators._accumulated(steps, self.scaling.is_walk)
 
     def _as_learned(self, errors: Tensor, forecast: Forecast, target: Tensor) -> Tensor:
         """The quantiles' loss adds only its gradient, so that losses stay the forecast's."""
@@ -174,15 +183,13 @@ class GinARNetwork(Network):
 
     @staticmethod
     def model_input(inputs: Tensor, covariates: Tensor) -> Tensor:
-        shared = covariates[:, :, None].expand(-1, -1, inputs.shape[2], -1)
-        return torch.cat([inputs[..., None], shared], -1)
+        return operators._with_calendar(inputs, covariates)
 
     def run(self, inputs: Tensor, covariates: Tensor) -> Forecast:
         if self.head is None:
             return Forecast(self.accumulated(self.model(self.model_input(inputs, covariates))))
-        window = self.head.window(inputs, covariates)
-        steps, states = cast(GinAR, self.model).step(window.channels())
-        mean, gaps = self.head(window, self.accumulated(steps), list(states.unbind(0)))
+        steps, states = cast(GinAR, self.model).step(self.head.model_input(inputs, covariates))
+        mean, gaps = self.head(inputs, covariates, self.accumulated(steps), list(states.unbind(0)))
         return Forecast(mean, gaps=gaps)
 
     def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor:
@@ -197,7 +204,7 @@ class GinARNetwork(Network):
 
 class SCNNNetwork(Network):
     model_class = SCNN
-    steps_wanted, averages_weights = 2000, True
+    steps_wanted = 2000
     defaults: ClassVar[dict[str, Any]] = {
         "input_len": 168,
         "batch_size": 32,
@@ -220,14 +227,12 @@ class SCNNNetwork(Network):
 
     def run(self, inputs: Tensor, covariates: Tensor, structured_only: bool = False) -> Forecast:
         has_scale = bool(self.model.probabilistic)
-        if self.head is not None:
-            window = self.head.window(inputs, covariates)
-            inputs = self.head.with_silent_ones(window.departures)
-        output = self.model(inputs, structured_only=structured_only, return_scale=has_scale)
+        x = inputs if self.head is None else self.head.model_input(inputs, covariates)
+        output = self.model(x, structured_only=structured_only, return_scale=has_scale)
         steps, scale = output if has_scale else (output, None)
         if self.head is None:
             return Forecast(self.accumulated(steps), scale)
-        mean, gaps = self.head(window, self.accumulated(steps), [])
+        mean, gaps = self.head(inputs, covariates, self.accumulated(steps), [])
         return Forecast(mean, scale, gaps)
 
     def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor:
@@ -241,6 +246,10 @@ class SCNNNetwork(Network):
             target, outputs(forecast), structured, weight, absolute=True
         )
         return self._as_learned(errors, forecast, target)
+
+    @property
+    def averages_weights(self) -> bool:
+        return self.head is not None
 
 
 NETWORKS: dict[str, type[Network]] = {"ginar": GinARNetwork, "scnn": SCNNNetwork}

@@ -7,13 +7,13 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from ..._native import operators
 from .bounds import Bounds
 from .calendar_features import calendar_channels
 from .covariates import KINDS
 from .head import Head
 from .known import Known
-from .quantiles import offsets, positions_at
-from .scaling import Scaled, Scaling, last_observed, rows_since_observed
+from .scaling import Scaled, Scaling
 from .windows import Batch
 
 
@@ -55,10 +55,11 @@ class Pipeline(nn.Module):
         # These are settled now, since a trace cannot branch on a tensor.
         _ = network.scaling.has_walks
         self.positions = None
-        if levels and network.head is not None:
-            self.positions = positions_at(network.head.calibration, levels)
-        elif levels:
-            self.positions = torch.special.ndtri(torch.tensor([levels], dtype=torch.float64))
+        if levels:
+            calibration = None if network.head is None else network.head.calibration
+            self.positions = operators._quantile_positions(
+                torch.tensor(levels, dtype=torch.float64), calibration
+            )
 
     def forward(self, history: Tensor, times: Tensor, *covariates: Tensor) -> tuple[Tensor, ...]:
         """The forecast and then each quantile, all [B, horizon, N].
@@ -73,9 +74,9 @@ class Pipeline(nn.Module):
             kind: nn.functional.pad(values, (0, 0, 0, times.shape[1] - values.shape[1]))
             for kind, values in zip(kinds, covariates, strict=True)
         }
-        latest = last_observed(history, self.network.scaling.last)
+        latest = operators._last_observed(history, self.network.scaling.last)
         found = self.forecast(
-            self.batch(history, times, latest, rows_since_observed(history), given)
+            self.batch(history, times, latest, operators._rows_since_observed(history), given)
         )
         return found.mean, *(() if found.quantiles is None else found.quantiles.unbind(-1))
 
@@ -98,24 +99,21 @@ class Pipeline(nn.Module):
         """In the user's units. hidden [B, 1, N] withholds variables as training does."""
         network, scaled = self.network, self.scaled(batch, hidden)
         output = network.run(*self.model_inputs(scaled, batch))
-        origin = scaled.origin.masked_fill(network.scaling.mean.isnan(), torch.nan)
-        found = Forecast(origin + scaled.unit * output.mean.cpu())
-        if output.scale is not None:
-            found.scale = scaled.unit * output.scale.cpu()
-        if output.gaps is not None:
-            unit = scaled.unit * self._widening(scaled, batch)
-            found.gaps = unit[..., None] * output.gaps.cpu()
-        spread = [torch.zeros_like(found.mean)[..., None]]
-        if self.positions is not None and found.gaps is not None:
-            is_silent = scaled.inputs.isnan().all(1, keepdim=True)[..., None]
-            positions = torch.where(is_silent, self.positions[1], self.positions[0])
-            spread.append(offsets(found.gaps, positions))
-        elif self.positions is not None and found.scale is not None:
-            spread.append(found.scale[..., None] * self.positions[0])
-        values = found.mean[..., None] + torch.cat(spread, -1)
+        parts = {name: part for name, part in vars(output).items() if part is not None}
+        raw = operators._unscaled(
+            *(output.mean, output.scale, output.gaps, scaled.as_list(), batch.age),
+            *(network.scaling.as_list(), network.scaling.has_walks),
+        )
+        found = Forecast(**dict(zip(parts, raw, strict=True)))
+        values = operators._with_quantiles(
+            found.mean, found.scale, found.gaps, scaled.inputs, self.positions
+        )
         if network.bounds is not None:
             values = network.bounds.applied(values, scaled.history)
-        found.mean, found.quantiles = values[..., 0], values[..., 1:] if len(spread) > 1 else None
+        found.mean, found.quantiles = (
+            values[..., 0],
+            values[..., 1:] if values.shape[-1] > 1 else None,
+        )
         return found
 
     def loss(self, batch: Batch, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -126,8 +124,11 @@ class Pipeline(nn.Module):
             # One in the validation rows would otherwise choose the epoch.
             target = target.masked_fill(target.abs() > self.network.scaling.reach, torch.nan)
         target = target / scaled.unit
-        if self.network.head is not None:
-            target = target / self._widening(scaled, batch)
+        if batch.age is not None:
+            scaling = self.network.scaling.as_list()
+            target = target / operators._widening(
+                scaled.as_list(), batch.age, scaling, target.shape[1]
+            )
         exists = target.isfinite()
         errors = self.network.errors(
             *self.model_inputs(scaled, batch), self._placed(target.where(exists, 0))
@@ -135,10 +136,9 @@ class Pipeline(nn.Module):
         return errors.where(exists.to(errors.device), 0).sum(), exists.sum()
 
     def scaled(self, batch: Batch, hidden: Tensor | None = None) -> Scaled:
-        scaling, history, latest = self.network.scaling, batch.history, batch.latest
-        if self.network.drops_outliers:
-            history, latest = scaling.tamed(history, latest)
-        scaled = scaling.scale(history, latest)
+        scaled = self.network.scaling.scale(
+            batch.history, batch.latest, self.network.drops_outliers
+        )
         if hidden is not None:
             scaled.inputs = scaled.inputs.masked_fill(hidden, torch.nan)
         return scaled
@@ -150,20 +150,6 @@ class Pipeline(nn.Module):
         if covariates is None:
             raise ValueError("batch lacks the horizon's calendar; take it from Forecaster.windows")
         return self._placed(inputs), self._placed(covariates)
-
-    def _widening(self, scaled: Scaled, batch: Batch) -> Tensor | float:
-        """A walk's error grows with the root of the rows since its last value."""
-        scaling = self.network.scaling
-        if not scaling.has_walks or batch.age is None:
-            return 1.0
-        leads = torch.arange(1, batch.target.shape[1] + 1, device=batch.age.device)[:, None]
-        widening = (1 + batch.age.double() / leads).sqrt()
-        # A silent price has only its training rows' moves to go by, and may have grown since.
-        growth = (
-            (scaled.origin / scaling.mean).clamp(1, 100).where(scaling.mean > scaling.spread, 1)
-        )
-        is_silent = scaled.history.isnan().all(1, keepdim=True)
-        return (widening * growth.where(is_silent, 1)).where(scaling.is_walk, 1)
 
     def _placed(self, tensor: Tensor) -> Tensor:
         parameter = next(self.network.model.parameters())

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..._native import operators
 from ..time.autocorrelation import Floats
 from .calendar_features import wall_seconds
 from .scaling import Scaling
@@ -57,7 +58,7 @@ class Profile:
 
     def at(self, times: Tensor) -> Tensor:
         """`wall_seconds` [...] -> [..., N]."""
-        return self.medians[(times + 3 * _DAY) % (7 * _DAY) // self.slot]
+        return operators._profile_at(times, self.medians, self.slot)
 
     def without_own_rows(self, training: pd.DataFrame, scaling: Scaling) -> Tensor:
         """[rows, N]. A model would trust too much a profile that holds the value to forecast."""

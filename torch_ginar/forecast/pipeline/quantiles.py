@@ -6,7 +6,6 @@ Calibration finds the positions that the truth really stays below. Gaps are posi
 rise with the level, so quantiles never cross.
 """
 
-from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -22,15 +21,8 @@ _SCORES = np.linspace(-2.75, 2.75, 23)  # calibration holds a position for each 
 _LEAST_BEYOND = 10  # held-out values, for a quantile to be measured
 
 
-def offsets(gaps: Tensor, positions: Tensor) -> Tensor:
-    """gaps [..., 4], positions [..., Q] -> [..., Q], from the forecast."""
-    far_below, below, above, far_above = gaps.unsqueeze(-1).unbind(-2)
-    up = above * positions.clamp(0, 1) + far_above * (positions - 1).relu()
-    return up - below * (-positions).clamp(0, 1) - far_below * (-positions - 1).relu()
-
-
 def position_of(errors: Tensor, gaps: Tensor) -> Tensor:
-    """The inverse of `offsets`, for errors [...] that are the truth less the forecast."""
+    """Where the truth lies, for errors [...] that are the truth less the forecast."""
     near, far = (gaps[..., i].where(errors > 0, gaps[..., 3 - i]) for i in (2, 3))
     size = errors.abs()
     return errors.sign() * ((size / near).clamp_max(1) + (size - near).relu() / far)
@@ -49,7 +41,8 @@ def pinball(errors: Tensor, gaps: Tensor) -> Tensor:
 def calibrated(positions: Floats) -> Floats:
     """The position at each of `_SCORES`. Where values are too few, a normal tail goes on."""
     knots = [_NORMAL.inv_cdf(level) for level in LEVELS]
-    usual = _extended(_SCORES, np.array(knots), np.arange(-2.0, 3))
+    far = knots[-1] + 2 * (knots[-1] - knots[-2])
+    usual = np.interp(_SCORES, [-far, *knots, far], [-4, -2, -1, 0, 1, 2, 4])
     levels = np.array([*map(_NORMAL.cdf, _SCORES)])
     is_measured = np.minimum(levels, 1 - levels) * len(positions) >= _LEAST_BEYOND
     if is_measured.sum() < 7:
@@ -57,17 +50,3 @@ def calibrated(positions: Floats) -> Floats:
     found = np.interp(_SCORES, _SCORES[is_measured], np.quantile(positions, levels[is_measured]))
     found += usual - np.interp(_SCORES, _SCORES[is_measured], usual[is_measured])
     return np.sign(_SCORES) * np.maximum(np.sign(_SCORES) * found, 0)  # the median is the forecast
-
-
-def positions_at(calibration: Tensor, levels: Sequence[float]) -> Tensor:
-    """calibration [kinds, scores] -> [kinds, Q]."""
-    scores = np.array([*map(_NORMAL.inv_cdf, levels)])
-    rows = calibration.double().numpy(force=True)
-    return torch.tensor(np.stack([_extended(scores, _SCORES, row) for row in rows]))
-
-
-def _extended(x: Floats, knots: Floats, values: Floats) -> Floats:
-    """Linear interpolation, whose end pieces go on."""
-    slopes = np.diff(values)[[0, -1]] / np.diff(knots)[[0, -1]]
-    beyond = slopes[0] * np.minimum(x - knots[0], 0) + slopes[1] * np.maximum(x - knots[-1], 0)
-    return np.interp(x, knots, values) + beyond

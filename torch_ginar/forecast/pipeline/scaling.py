@@ -3,9 +3,10 @@
 A *level* is standardised by its training mean and spread. A *walk*, such as a price, has no
 mean to return to: the model sees its changes, in units of the window's own typical change, and
 forecasts the distance from its last value. Both follow any shift or stretch of the data.
+The arithmetic of this folder is in csrc/layers/forecast, which C++ programs share.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -15,11 +16,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..._checks import require_choice
+from ..._native import operators
 from ..tables.names import label, named
 from .walks import find_walks as find_walks
 
 _WILD_RANGES, _WILD_SPREADS = 4, 20  # a wild reading lies further out than both
-_WILD_MOVES = 100  # and for a walk, further than so many of its window's usual deviations
 
 
 @dataclass
@@ -30,6 +32,9 @@ class Scaled:
     origin: Tensor  # [B, 1, N]
     unit: Tensor  # [B, 1, N], 0 for a series that does not move
     history: Tensor = None  # type: ignore[assignment]  # the raw values that it was made from
+
+    def as_list(self) -> list[Tensor]:
+        return [self.inputs, self.origin, self.unit, self.history]
 
 
 @dataclass
@@ -45,7 +50,7 @@ class Scaling:
 
     def __post_init__(self) -> None:
         if self.reach is None:  # older checkpoints do not know the training range
-            self.reach = (5 * _WILD_SPREADS * self.spread).where(self.spread > 0, torch.inf)
+            self.reach = operators._reach_of(self.spread)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -88,6 +93,11 @@ class Scaling:
         moved.has_walks = self.has_walks  # asking the device would wait for it
         return moved
 
+    def stationary(self, table: pd.DataFrame) -> Tensor:
+        """The values, with walks as changes: unrelated walks correlate by chance."""
+        values = torch.tensor(table.to_numpy())
+        return values.diff(dim=0, prepend=values[:1]).where(self.is_walk, values)
+
     def loss_weights(self, weighting: str, has_fields: bool) -> Tensor:
         """[N]. By spread, the loss is the error in the user's units, which is what is scored.
 
@@ -103,66 +113,21 @@ class Scaling:
 
     def is_wild(self, values: Tensor) -> Tensor:
         """values [B, T, N]. A walk may go anywhere, so it is judged by the rest of its window."""
-        of_levels = (values - self.mean).abs() > self.reach
-        if not self.has_walks:
-            return of_levels
-        apart = (values - _median(values)).abs()
-        is_outvoted = (~values.isnan()).sum(1, keepdim=True) > 2
-        of_walks = (apart > self.reach) & (apart > _WILD_MOVES * _median(apart)) & is_outvoted
-        return torch.where(self.is_walk, of_walks, of_levels)
+        return operators._wild_readings(values, self.as_list(), self.has_walks)
 
-    def tamed(self, history: Tensor, latest: Tensor) -> tuple[Tensor, Tensor]:
-        """With wild readings missing."""
-        is_wild = self.is_wild(history)
-        history = history.masked_fill(is_wild, torch.nan)
-        return history, last_observed(history, latest) if self.has_walks else latest
+    def scale(self, history: Tensor, latest: Tensor, tames: bool = False) -> Scaled:
+        """history [B, T, N]; latest [B, 1, N] is each variable's last value, however old.
 
-    def scale(self, history: Tensor, latest: Tensor) -> Scaled:
-        """history [B, T, N]; latest [B, 1, N] is each variable's last value, however old."""
-        levels = (history - self.mean) / self.spread
-        if not self.has_walks:
-            return Scaled(
-                levels, self.mean.expand_as(latest), self.spread.expand_as(latest), history
-            )
-        changes = _changes(history)
-        # The floor stops a quiet window from blowing up the next ordinary move.
-        typical = changes.abs().nanmean(1, keepdim=True) + 0.01 * self.usual_change
-        typical = torch.where(typical.isnan(), self.usual_change, typical)
-        changes = changes / torch.where(typical > 0, typical, 1)
-        changes = torch.where(history.isnan(), torch.nan, changes.nan_to_num(0))
-        return Scaled(
-            torch.where(self.is_walk, changes, levels),
-            torch.where(self.is_walk, latest, self.mean),
-            torch.where(self.is_walk, typical, self.spread),
-            history,
-        )
+        With `tames`, wild readings are missing.
+        """
+        return Scaled(*operators._scaled(history, latest, self.as_list(), self.has_walks, tames))
+
+    def as_list(self) -> list[Tensor]:
+        return list(self.tensors().values())
 
 
-def last_observed(history: Tensor, before: Tensor) -> Tensor:
-    """history [B, T, N] -> [B, 1, N]; `before` stands in where a variable has no value."""
-    last = history.gather(1, _observed_steps(history).amax(1, keepdim=True))
-    return torch.where(last.isnan(), before, last)
-
-
-def rows_since_observed(history: Tensor) -> Tensor:
-    """history [B, T, N] -> [B, 1, N]; T where a variable has no value."""
-    steps = torch.arange(history.shape[1], 0, -1, device=history.device)[:, None]
-    return torch.where(history.isnan(), history.shape[1], steps - 1).amin(1, keepdim=True)
-
-
-def _observed_steps(history: Tensor) -> Tensor:
-    """Each value's step, or 0 where it is missing."""
-    steps = torch.arange(history.shape[1], device=history.device)[:, None]
-    return torch.where(history.isnan(), 0, steps)
-
-
-def _changes(history: Tensor) -> Tensor:
-    """Each observation less the one before it in the window, across gaps; NaN for the first."""
-    before = history.gather(1, _observed_steps(history).cummax(1).values)[:, :-1]
-    return torch.cat([torch.full_like(history[:, :1], torch.nan), history[:, 1:] - before], 1)
-
-
-def _median(values: Tensor) -> Tensor:
-    """Over the steps that are observed; the lower one of two in the middle."""
-    middle = ((~values.isnan()).sum(1, keepdim=True) - 1).clamp_min(0) // 2
-    return values.nan_to_num(torch.inf).sort(1).values.gather(1, middle)
+def checked_changes(changes: Any) -> bool | list[Any] | None:
+    if isinstance(changes, Iterable):
+        return [changes] if isinstance(changes, str) else list(changes)
+    require_choice("changes", changes, (None, True, False))
+    return changes

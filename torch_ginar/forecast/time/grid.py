@@ -35,9 +35,15 @@ def placed(
 ) -> pd.DataFrame:
     """As `conformed`, but absent rows stay absent."""
     table = in_zone_of(aligned(Table(data, name).read(), known.columns, name), known.index, name)
-    if grid is None and is_off_steps(table.index, calendar):
-        grid = needed_grid(table, name)
+    grid = grid_for(table, calendar, grid, name)
     return table if grid is None else grid.applied(table)
+
+
+def grid_for(table: pd.DataFrame, calendar: Calendar, grid: Grid | None, name: str) -> Grid | None:
+    """The model's `grid`, or else one for a later table whose rows have come to jitter."""
+    return (
+        needed_grid(table, name) if grid is None and is_off_steps(table.index, calendar) else grid
+    )
 
 
 def on_own_grid(

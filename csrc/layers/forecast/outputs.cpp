@@ -1,0 +1,135 @@
+// From a model's output to forecasts and quantiles in the user's units.
+// torch_ginar/forecast/pipeline/quantiles.py explains gaps and positions.
+#include "csrc/layers/forecast/pipeline.h"
+
+namespace torch_ginar::pipeline {
+namespace {
+
+constexpr double kScoreStep = 0.25;  // between the z-scores of a calibration, which centre on 0
+
+at::Tensor has_no_value(const at::Tensor& values) {
+  return values.isnan().logical_not().sum(1, true) == 0;
+}
+
+// gaps [..., 4], positions [..., Q] -> [..., Q], from the forecast.
+at::Tensor quantile_offsets(const at::Tensor& gaps, const at::Tensor& positions) {
+  const auto side = [&](const at::Tensor& distance, int64_t near, int64_t far) {
+    return gaps.narrow(-1, near, 1) * distance.clamp(0, 1) +
+           gaps.narrow(-1, far, 1) * (distance - 1).clamp_min(0);
+  };
+  return side(positions, 2, 3) - side(-positions, 1, 0);
+}
+
+Scaled window_of(at::TensorList parts) {
+  return {parts.at(0), parts.at(1), parts.at(2), parts.at(3)};
+}
+
+at::Tensor widening_of_lists(at::TensorList window, const at::Tensor& age, at::TensorList scaling,
+                             int64_t horizon) {
+  return widening(window_of(window), age, Scaling::of(scaling, true), horizon);
+}
+
+// The mean, and then whichever of the scale and the gaps were given.
+Tensors unscaled_as_list(const at::Tensor& mean, const OptionalTensor& scale,
+                         const OptionalTensor& gaps, at::TensorList window,
+                         const OptionalTensor& age, at::TensorList scaling, bool has_walks) {
+  const Output found =
+      unscaled({mean, scale, gaps}, window_of(window), age, Scaling::of(scaling, has_walks));
+  Tensors parts{found.mean};
+  for (const OptionalTensor& part : {found.scale, found.gaps}) {
+    if (part) parts.push_back(*part);
+  }
+  return parts;
+}
+
+at::Tensor quantiles_of_parts(const at::Tensor& mean, const OptionalTensor& scale,
+                              const OptionalTensor& gaps, const at::Tensor& inputs,
+                              const OptionalTensor& positions) {
+  return with_quantiles({mean, scale, gaps}, inputs, positions);
+}
+
+}  // namespace
+
+at::Tensor quantile_positions(const at::Tensor& levels, const OptionalTensor& calibration) {
+  const at::Tensor scores = at::special_ndtri(levels);
+  if (!calibration) return scores.unsqueeze(0);
+  // Linear interpolation, whose end pieces go on.
+  const at::Tensor known = calibration->to(levels.options());
+  const int64_t last = known.size(1) - 1;
+  const at::Tensor place = scores / kScoreStep + static_cast<double>(last) / 2;
+  const at::Tensor piece = place.floor().clamp(0, last - 1).to(at::kLong);
+  return at::lerp(known.index_select(1, piece), known.index_select(1, piece + 1), place - piece);
+}
+
+at::Tensor widening(const Scaled& window, const at::Tensor& age, const Scaling& scaling,
+                    int64_t horizon) {
+  // A walk's error grows with the root of the rows since its last value.
+  const at::Tensor leads = at::arange(1, horizon + 1, window.unit.options()).unsqueeze(1);
+  const at::Tensor by_age = (1 + age.to(at::kDouble) / leads).sqrt();
+  // A silent price has only its training rows' moves to go by, and may have grown since.
+  const at::Tensor may_have_grown = has_no_value(window.history) & (scaling.mean > scaling.spread);
+  const at::Tensor growth =
+      (window.origin / scaling.mean).clamp(1, 100).masked_fill(may_have_grown.logical_not(), 1);
+  return (by_age * growth).masked_fill(scaling.is_walk.logical_not(), 1);
+}
+
+Output unscaled(const Output& output, const Scaled& window, const OptionalTensor& age,
+                const Scaling& scaling) {
+  const auto raw = [&](const at::Tensor& values) { return values.to(window.unit.options()); };
+  const at::Tensor origin = window.origin.masked_fill(scaling.mean.isnan(), NAN);
+  Output found{.mean = origin + window.unit * raw(output.mean), .scale = {}, .gaps = {}};
+  if (output.scale) found.scale = window.unit * raw(*output.scale);
+  if (output.gaps) {
+    const at::Tensor unit =
+        scaling.has_walks && age
+            ? window.unit * widening(window, *age, scaling, length_of(output.mean))
+            : window.unit;
+    found.gaps = unit.unsqueeze(-1) * raw(*output.gaps);
+  }
+  return found;
+}
+
+at::Tensor with_quantiles(const Output& output, const at::Tensor& inputs,
+                          const OptionalTensor& positions) {
+  at::Tensor mean = output.mean.unsqueeze(-1);
+  if (positions && output.gaps) {
+    const at::Tensor own =
+        at::where(has_no_value(inputs).unsqueeze(-1), (*positions)[1], (*positions)[0]);
+    return at::cat({mean, mean + quantile_offsets(*output.gaps, own)}, -1);
+  }
+  if (positions && output.scale)
+    return at::cat({mean, mean + output.scale->unsqueeze(-1) * (*positions)[0]}, -1);
+  return mean;
+}
+
+at::Tensor bounded(const at::Tensor& values, const at::Tensor& history, at::TensorList bounds) {
+  // A negative value in the history shows that there can be one.
+  const at::Tensor stays_unsigned = bounds.at(2) & ((history < 0).sum(1, true) == 0);
+  const at::Tensor low =
+      at::where(stays_unsigned, at::zeros_like(bounds[0]), bounds[0]).unsqueeze(-1);
+  const at::Tensor high = bounds[1].unsqueeze(-1);
+  return at::where(values < low, low, at::where(values > high, high, values));  // NaN stays NaN
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
+  using functional::define_composite;
+  define_composite(library, "_quantile_offsets", "(Tensor gaps, Tensor positions) -> Tensor",
+                   quantile_offsets);
+  define_composite(library, "_quantile_positions", "(Tensor levels, Tensor? calibration) -> Tensor",
+                   quantile_positions);
+  define_composite(library, "_widening",
+                   "(Tensor[] window, Tensor age, Tensor[] scaling, int horizon) -> Tensor",
+                   widening_of_lists);
+  define_composite(library, "_unscaled",
+                   "(Tensor mean, Tensor? scale, Tensor? gaps, Tensor[] window, Tensor? age, "
+                   "Tensor[] scaling, bool has_walks) -> Tensor[]",
+                   unscaled_as_list);
+  define_composite(
+      library, "_with_quantiles",
+      "(Tensor mean, Tensor? scale, Tensor? gaps, Tensor inputs, Tensor? positions) -> Tensor",
+      quantiles_of_parts);
+  define_composite(library, "_bounded",
+                   "(Tensor values, Tensor history, Tensor[] bounds) -> Tensor", bounded);
+}
+
+}  // namespace torch_ginar::pipeline

@@ -1,0 +1,27 @@
+import json
+
+import numpy as np
+import pytest
+from fitted_kinds import KINDS, as_tensors, fitted_kind
+
+onnxruntime = pytest.importorskip("onnxruntime")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_onnxruntime_agrees_with_predict(tmp_path, kind):
+    forecaster, table, covariates = fitted_kind(kind)
+    forecaster.export(tmp_path / "m.onnx", level=0.8)
+    assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["columns"]) == list(table)
+    for ends in ([290], [270, 280, 295]):
+        windows = [
+            as_tensors(forecaster, table, covariates, end, forecaster.input_len) for end in ends
+        ]
+        feed = {name: np.stack([window[name] for window in windows]) for name in windows[0]}
+        feed["history"] = feed.pop("values")
+        found = np.stack(session.run(["forecast", "lower", "upper"], feed), 1)
+        for end, ours in zip(ends, found, strict=True):
+            history = forecaster.read_history(table[:end], **covariates)
+            expected = [forecaster.predict(history), *forecaster.predict_interval(history, 0.8)]
+            np.testing.assert_allclose(ours, expected, rtol=1e-5)

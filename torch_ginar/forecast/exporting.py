@@ -1,0 +1,65 @@
+"""A fitted pipeline as one ONNX file of standard operators."""
+
+import copy
+import importlib.util
+import json
+import logging
+import warnings
+
+import torch
+
+from .._files import AnyPath, replace_file
+from .learning.fitted import Fitted
+from .pipeline.covariates import KINDS
+from .predicting import ends_of
+from .tables.names import label
+from .tables.zones import zone_name
+
+OPSET = 18
+
+
+def export(fitted: Fitted, path: AnyPath, level: float) -> None:
+    if importlib.util.find_spec("onnxscript") is None:
+        raise RuntimeError("export needs onnxscript: pip install 'onnxscript>=0.5'")
+    levels, fitted = ends_of(level), copy.deepcopy(fitted)
+    fitted.network.to("cpu", torch.float32).requires_grad_(False)
+    input_len = fitted.window - fitted.horizon
+    inputs = {
+        "history": torch.zeros(2, input_len, len(fitted.columns), dtype=torch.float64),
+        "times": torch.zeros(2, fitted.window, dtype=torch.int64),
+    }
+    notes = {"columns": [*map(label, fitted.columns)], "level": level, "input_len": input_len}
+    for kind, rows in zip(KINDS, (input_len, fitted.window), strict=True):
+        if kind in fitted.covariates:
+            columns = fitted.covariates[kind].columns
+            inputs[kind] = torch.zeros(2, rows, len(columns), dtype=torch.float64)
+            notes[kind] = [*map(label, columns)]
+    zone = getattr(fitted.recent.index, "tz", None)
+    notes |= {"horizon": fitted.horizon, "timezone": zone and zone_name(zone)}
+    shapes = torch.export.ShapesCollection()
+    batch = torch.export.Dim("batch")
+    for tensor in inputs.values():
+        shapes[tensor] = {0: batch}
+    logger = logging.getLogger("torch.onnx")
+    verbosity = logger.level
+    with warnings.catch_warnings():  # the exporter remarks on its own internals
+        warnings.simplefilter("ignore")
+        logger.setLevel(logging.ERROR)
+        try:
+            pipeline = fitted.pipeline_for(levels)
+            program = torch.onnx.export(
+                pipeline,
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=["forecast", "lower", "upper"][: 3 if fitted.has_intervals else 1],
+                dynamic_shapes=shapes.dynamic_shapes(pipeline, tuple(inputs.values())),
+                opset_version=OPSET,
+                verbose=False,
+            )
+        finally:
+            logger.setLevel(verbosity)
+    assert program is not None
+    program.model.metadata_props.update({name: json.dumps(value) for name, value in notes.items()})
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # they hold this machine's paths
+    replace_file(path, program.model_proto.SerializeToString())
