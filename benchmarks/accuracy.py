@@ -21,7 +21,7 @@ SHARES = (0, 0.5, 0.9)
 
 
 def plain_profile(table: pd.DataFrame, ends: tuple[int, int]) -> torch.Tensor:
-    """The training median by time of day: with weekends apart, or each day, as validation prefers."""
+    """The training median by time of day, with weekends or all days apart, by validation."""
     index, training = pd.DatetimeIndex(table.index), table.iloc[: ends[0]]
     guesses = []
     for days in (index.day_of_week // 5, index.day_of_week):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-MODULES = ["", ".forecast", ".forecast.plots", ".ops", ".nn", ".models", ".graphs", ".opencl"]
+MODULES = ["", ".forecast", ".forecast.plots", ".ops", ".nn", ".models", ".graphs"]
 
 
 def entries() -> Iterator[tuple[str, Any]]:

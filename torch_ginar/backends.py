@@ -27,13 +27,17 @@ def available_backends() -> list[str]:
 
 
 def why_unavailable(name: str) -> str | None:
-    """The reason that a backend cannot run here, or None if it can."""
+    """The reason that a backend cannot run here, or None if it can.
+
+    Args:
+        name: A backend.
+    """
     return native.why_unavailable(name)
 
 
 def current_backend() -> str:
     """This thread's backend; "auto" follows the tensors' device."""
-    if (torch.compiler.is_exporting() or torch.jit.is_tracing()) and torch.onnx.is_in_onnx_export():
+    if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
         return "reference"  # ONNX knows the ATen operators that it is made of
     recorded = _recorded.backend
     # A repeated forward pass starts on its first backend, and may open blocks of its own.
@@ -49,7 +53,11 @@ def _switch(name: str, opened_under: str | None) -> None:
 
 
 class use_backend:  # noqa: N801 (named like torch.no_grad)
-    """Runs the operators called in this block, and their backward passes, on one backend."""
+    """Runs the operators called in this block, and their backward passes, on one backend.
+
+    Args:
+        name: "cpu", "cuda", "opencl", "reference", or "auto" for the tensors' own.
+    """
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
@@ -85,7 +93,11 @@ def instruction_set() -> str:
 
 @contextmanager
 def use_instruction_set(name: str) -> Iterator[None]:
-    """Forces one instruction set for the whole process, in both directions, within the block."""
+    """Forces one instruction set for the whole process, in both directions, within the block.
+
+    Args:
+        name: One of `instruction_sets()`.
+    """
     previous = native.instruction_set()
     native.set_instruction_set(name)
     try:

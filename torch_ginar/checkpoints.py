@@ -43,19 +43,29 @@ class CheckpointError(ValueError):
 
 
 def save(model: torch.nn.Module, path: AnyPath) -> None:
-    """Saves a GinAR or an SCNN. If it fails, an earlier file at `path` stays whole."""
+    """Saves a GinAR or an SCNN. If it fails, an earlier file at `path` stays whole.
+
+    Args:
+        model: A GinAR or an SCNN.
+        path: The file.
+    """
     write_record(model_record(model), path)
 
 
 def load(path: AnyPath, device: torch.device | str = "cpu") -> GinAR | SCNN:
-    """The model in a checkpoint, in its saved dtype and in evaluation mode. No code is run."""
+    """The model in a checkpoint, in its saved dtype and in evaluation mode. No code is run.
+
+    Args:
+        path: The file.
+        device: Where the model is put.
+    """
     record = read_record(path)
     if "imputer" in record:
         raise CheckpointError(f"{path} holds an Imputer; Imputer.load reads it")
     if "forecaster" in record:
         warnings.warn(
-            f"{path} holds a Forecaster. Its bare model lacks the scaling, and gives other numbers; "
-            "Forecaster.load reads it whole",
+            f"{path} holds a Forecaster. Its bare model lacks the scaling, and gives other "
+            "numbers; Forecaster.load reads it whole",
             stacklevel=2,
         )
     return model_from_record(record, path).to(device)

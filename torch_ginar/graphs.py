@@ -21,6 +21,11 @@ def correlation_graph(series: Any, neighbours: int = 8, *, sparse: bool = False)
     Each Pearson coefficient uses the rows where both variables are observed (not NaN). Negative
     ones, and pairs with fewer than three such rows, make no link. With `sparse`, the result is a
     sparse tensor and nothing of size N x N is made on the way.
+
+    Args:
+        series: [T, N], with NaN for missing.
+        neighbours: How many others each variable is linked to.
+        sparse: Whether the result is a sparse tensor.
     """
     return _as_graph(correlation_edges(series, neighbours), sparse)
 
@@ -33,6 +38,12 @@ def coordinate_graph(
     Weights fall as a Gaussian whose width is the median distance to the furthest neighbour.
     With `geographic`, the columns are latitude and longitude in degrees. With `sparse`, the result
     is a sparse tensor and nothing of size N x N is made on the way.
+
+    Args:
+        coordinates: A point for each variable, [N, D].
+        neighbours: How many others each variable is linked to.
+        geographic: Whether the coordinates are latitude and longitude, in degrees.
+        sparse: Whether the result is a sparse tensor.
     """
     require_counts(neighbours=neighbours)
     points = _matrix(coordinates, "coordinates", "[N, D]")
@@ -55,7 +66,11 @@ def coordinate_graph(
 
 
 def edge_index_of(adjacency: Any) -> Tensor:
-    """The `edge_index` [2, E] of a dense or sparse [N, N]: j above i for each entry [i, j] > 0."""
+    """The `edge_index` [2, E] of a dense or sparse [N, N]: j above i for each entry [i, j] > 0.
+
+    Args:
+        adjacency: A dense or sparse [N, N].
+    """
     return adjacency_edges(adjacency).positive().index
 
 

@@ -31,6 +31,12 @@ def local_softmax(
     """Softmax within consecutive groups of `group_size` entries along `dim`.
 
     Masked and -inf entries give 0, and so does a group with nothing left.
+
+    Args:
+        x: The input, with the shape given above.
+        mask: True where a value is observed. What lies under a False entry is ignored.
+        dim: The axis to work along.
+        group_size: Entries in a group. By default the whole axis is one.
     """
     return operators.local_softmax(
         x, mask, dim=dim, group_size=group_size, backend=current_backend()
@@ -50,6 +56,15 @@ def period_norm(
     """Normalises windows of `period` steps, `dilation` apart, along `dim` -> (y, mean, std).
 
     Disjoint windows have one mean and std each. Sliding ones end at each step, and are causal.
+
+    Args:
+        x: The input, with the shape given above.
+        period: Steps in a window.
+        mask: True where a value is observed. What lies under a False entry is ignored.
+        dim: The axis to work along.
+        sliding: Whether a window ends at every step. Otherwise windows do not overlap.
+        dilation: The distance between a window's steps.
+        eps: Added to each variance.
     """
     return operators.period_norm(
         x,
@@ -74,6 +89,13 @@ def spatial_norm(
     """Normalises variable i by the observed variables j, in proportion to weights[i, j].
 
     x [..., N, C], weights [N, N] or [E] >= 0, mask [..., N] -> (y, mean, std), each shaped like x
+
+    Args:
+        x: The input, with the shape given above.
+        weights: How much each other variable counts, or each edge.
+        mask: True where a value is observed. What lies under a False entry is ignored.
+        eps: Added to each variance.
+        edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
     """
     if edge_index is not None:
         return operators.spatial_norm_on_edges(
@@ -96,6 +118,15 @@ def interposition_attention(
 
     x [..., N, Cin], weight [C, Cin], score [2, C], graph [N, N] or [E] >= 0, mask [..., N]
     -> [..., N, C]
+
+    Args:
+        x: The input, with the shape given above.
+        weight: Projects x to the features that are attended to.
+        score: Turns the features of a target (row 0) and of a source (row 1) into attention scores.
+        graph: How much each variable may take from each other one, or along each edge.
+        mask: True where a value is observed. What lies under a False entry is ignored.
+        negative_slope: Of the LeakyReLU.
+        edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
     """
     if edge_index is not None:
         return operators.interposition_attention_on_edges(
@@ -116,6 +147,11 @@ def adaptive_graph_conv(
     x [..., N, C], embedding [..., N, features] -> [..., N, C]
 
     On edges the softmax is over a variable's incoming ones, and without any it keeps its x.
+
+    Args:
+        x: The input, with the shape given above.
+        embedding: Variables whose embeddings are alike are linked strongly.
+        edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
     """
     if edge_index is not None:
         return operators.adaptive_graph_conv_on_edges(
@@ -125,7 +161,13 @@ def adaptive_graph_conv(
 
 
 def graph_propagate(x: Tensor, graph: Tensor, *, edge_index: Tensor | None = None) -> Tensor:
-    """graph @ x, skipping the zeros of a sparse graph: x [..., N, C], graph [N, N] or [E]."""
+    """graph @ x, skipping the zeros of a sparse graph: x [..., N, C], graph [N, N] or [E].
+
+    Args:
+        x: The input, with the shape given above.
+        graph: How much each variable may take from each other one, or along each edge.
+        edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
+    """
     if edge_index is not None:
         return operators.graph_propagate_on_edges(x, graph, edge_index, backend=current_backend())
     return operators.graph_propagate(x, graph, backend=current_backend())
@@ -135,6 +177,11 @@ def node_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     """x @ weight.T plus each variable's own bias.
 
     x [..., N, Cin], weight [C, Cin], bias [N, C] -> [..., N, C]
+
+    Args:
+        x: The input, with the shape given above.
+        weight: Shared by all variables.
+        bias: A row for each variable.
     """
     return operators.node_linear(x, weight, bias, backend=current_backend())
 
@@ -145,6 +192,13 @@ def gated_scan(
     """c = forget * c + (1 - forget) * candidate; hidden = reset * ELU(c) + (1 - reset) * skip.
 
     Four [B, T, ...] tensors, state [B, ...] -> hidden [B, T, ...], the last c [B, ...]
+
+    Args:
+        candidate: What each step offers to the state.
+        forget: The share of the state that is kept, from 0 to 1.
+        reset: The share of the output that comes from the state, from 0 to 1.
+        skip: What the rest of the output comes from.
+        state: The state to continue from. By default, zeros.
     """
     return operators.gated_scan(candidate, forget, reset, skip, state, backend=current_backend())
 
@@ -168,6 +222,21 @@ def ginar_mix(
 
     x [..., N, C], weight [C, C], score [2, C], source [N, G], target [G, N], conv_weight [E, C],
     conv_bias [N, E], adjacency [N, N], mask [..., N] -> restored, fixed, adaptive [..., N, C]
+
+    Args:
+        x: The input, with the shape given above.
+        weight: Projects x for the attention.
+        score: Turns the features of a target (row 0) and of a source (row 1) into attention scores.
+        source: With `target`, makes the attention's graph.
+        target: The other factor of that graph.
+        conv_weight: Projects the restored x to the adaptive convolution's embedding.
+        conv_bias: Each variable's own part of that embedding.
+        adjacency: A fixed graph [N, N], whose entry [i, j] is the weight of the edge from j to i.
+        mask: True where a value is observed. What lies under a False entry is ignored.
+        negative_slope: Of the LeakyReLU.
+        replace_missing: Whether the attention's result replaces the masked rows alone, as in the
+            paper, and is not added to all.
+        keep_masked: Whether masked rows hold usable features. Otherwise they count as zeros.
     """
     return operators.ginar_mix(
         x,
@@ -195,6 +264,17 @@ def ginar_cell(
 
     x, fixed, adaptive [B, T, N, C], weight [3C, 2C], bias, norm_weight, norm_bias [3C],
     state [B, N, C] -> hidden [B, T, N, C], state [B, N, C]
+
+    Args:
+        x: The input, with the shape given above.
+        fixed: x, spread over the fixed graph.
+        adaptive: x, spread over the learned graph.
+        weight: Projects the two to the three gates.
+        bias: Added to that projection.
+        norm_weight: Scales each gate after its layer norm.
+        norm_bias: Shifts it.
+        state: The state to continue from. By default, zeros.
+        eps: Added to each variance.
     """
     parameters = (weight, bias, norm_weight, norm_bias)
     return operators.ginar_cell(
@@ -223,6 +303,22 @@ def scnn_fusion(
 
     The parts [B, T, N, C], periodic [B, cycle, N, 2C], weight [2, 2C, 9C], mix [C, C],
     mix_bias [C] -> [B, T, N, C], and the parts' last steps [B, N, recent, 9C]
+
+    Args:
+        x: The input, with the shape given above.
+        long_y: x after the long-term normalisation.
+        seasonal_y: That, after the seasonal one.
+        short_y: That, after the short-term one.
+        spatial_y: That, after the one across variables.
+        short_mean: The short-term means.
+        short_std: The short-term deviations.
+        spatial_mean: The means across variables.
+        spatial_std: The deviations across variables.
+        periodic: What each phase of the cycle adds to the convolution.
+        weight: The two-step convolution over the nine parts.
+        mix: Maps the product of the two convolutions back to the channels.
+        mix_bias: Added after `mix`.
+        recent: How many of the parts' last steps are returned.
     """
     residuals = (long_y, seasonal_y, short_y, spatial_y)
     moments = (short_mean, short_std, spatial_mean, spatial_std)
@@ -258,6 +354,20 @@ def scnn_block(
     x [B, T, N, C], graph [N, N], extrapolation [8, H, C, short_period * C], extrapolation_bias
     [8, H, C], weight [2, 2C, 13C], bias [2C], mix [C, C], mix_bias [C], mask [B, T, N]
     -> history [B, T, N, C], which has no steps without `mix`, and future [B, H, N, C]
+
+    Args:
+        x: The input, with the shape given above.
+        graph: The weights of the normalisation across variables.
+        extrapolation: Maps each part's last steps to the horizon. Its shape sets the horizon and
+            the short period.
+        extrapolation_bias: Added to those maps.
+        weight: The two-step convolution over all parts.
+        bias: Added to it.
+        mix: Maps the product of the two convolutions back to the channels.
+        mix_bias: Added after `mix`.
+        mask: True where a value is observed. What lies under a False entry is ignored.
+        cycle: Rows in one season.
+        keep_masked: Whether masked rows hold usable features. Otherwise they count as zeros.
     """
     parameters = (extrapolation, extrapolation_bias, weight, bias, mix, mix_bias)
     return operators.scnn_block(

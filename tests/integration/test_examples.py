@@ -1,8 +1,11 @@
+import importlib.util
 import runpy
 import shutil
+import sys
 from pathlib import Path
 
-from tools import ROOT, run_python
+import pytest
+from tools import ROOT, require, run, run_python
 
 import torch_ginar
 
@@ -38,6 +41,17 @@ def test_gradcheck_on_each_backend(monkeypatch):
 
 def test_own_training_loop():
     assert example("training_loop") < 0.2
+
+
+@pytest.mark.parametrize(
+    ("name", "library"),
+    [("lightning_module", "lightning"), ("neuralforecast_model", "neuralforecast")],
+)
+def test_other_frameworks(name, library, tmp_path):
+    """In a process of its own, since these libraries change torch's global settings."""
+    require(library, importlib.util.find_spec(library))
+    printed = run(sys.executable, ROOT / "examples" / f"{name}.py", cwd=tmp_path)
+    assert float(printed.split()[-1]) < 0.5
 
 
 def test_the_layers_alone_import_nothing_heavy():

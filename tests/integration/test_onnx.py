@@ -24,7 +24,7 @@ class Own(torch.nn.Module):
         return found
 
 
-# A model holds its own layers, and the Forecaster's export covers GinAR on edges and the dense SCNN.
+# A model holds its own layers. The Forecaster's export covers the other two forms of them.
 @pytest.mark.parametrize("names", [LAYERS, ["GinAR"], ["SCNNOnEdges"]], ids=lambda names: names[0])
 def test_onnxruntime_agrees(names):
     network = Own(names).eval()

@@ -19,9 +19,9 @@ if not TYPE_CHECKING:  # so that a type checker still catches a misspelt name
 __all__ = [
     "ConflictError",
     "Evaluation",
-    "Update",
     "Forecaster",
     "Imputer",
+    "Update",
     "read_coordinates",
     "read_graph",
     "read_table",

@@ -39,8 +39,44 @@ class ConflictError(RuntimeError):
 class Forecaster(Configuration):
     """Trains on a table, one column per variable and NaN for missing, and forecasts it.
 
-    docs/forecasting.md describes every argument. Further keywords go to the model. A model that
-    is fitted with `past_covariates` or `future_covariates` needs them in every later call.
+    A model that is fitted with covariates needs them in every later call that reads rows.
+
+    Args:
+        model: "ginar" or "scnn".
+        input_len: Rows of history. By default 12, or 168 for SCNN.
+        horizon: Rows to forecast.
+        adjacency: A graph of the variables: a matrix, a labelled frame, or what `read_graph` gives.
+            By default, correlation. SCNN takes one only if `neighbours` is a count.
+        seed: Decides every random choice in training.
+        epochs: By default enough for about 2,500 steps (SCNN: 2,000), from 12 (SCNN: 8) to 40. An
+            epoch samples at most 500 batches.
+        batch_size: Windows in a step. By default 16 (SCNN: 32), or fewer above 500 variables.
+        learning_rate: Adam's peak rate. By default 0.006.
+        patience: Epochs without a better validation loss before training stops. By default half of
+            them, and at least 5.
+        max_hidden: Each training window hides a random share of the variables, up to this. By
+            default 0.95 (SCNN: 0.5).
+        changes: Which series are forecast by their changes, as prices are: True, False or names. By
+            default each series is tried both ways.
+        neighbours: How many others each variable listens to, or "all". "auto" is all up to 500
+            variables, and 32 above.
+        freq: The time step, such as "10min" or "MS". By default, found from the times.
+        closures: Whether hours and days that never have rows are closed, and not missing.
+        outliers: "drop" takes a reading far outside its series' range as missing, with a warning.
+            "keep" believes it.
+        bounds: "auto" keeps a series that was never negative at 0 or above. Or None, (low, high),
+            or such pairs by name; an end may be None.
+        profile: Whether the model is given each variable's usual week. By default, if that helps on
+            the validation rows.
+        weighting: "spread" counts each variable's error in its own units, and "equal" in its
+            deviations. "auto" takes the first where the variables seem to share a unit.
+        bare: Whether to train the published model alone, without profile, covariates or learned
+            quantiles.
+        device: Where the model runs.
+        backend: "cpu", "cuda", "opencl" or "reference". By default the device's own.
+        progress: Whether `fit` prints its summary, and a terminal shows a progress bar.
+        cuda_graph: Whether training steps are replayed as CUDA graphs.
+        model_options: Go to GinAR or SCNN, such as `channels`, `dropout`, `patch` or `cycle`.
     """
 
     last_update: Update | None = None
@@ -49,10 +85,12 @@ class Forecaster(Configuration):
 
     @property
     def is_fitted(self) -> bool:
+        """Whether it can forecast yet."""
         return self._fitted is not None
 
     @property
     def fitted(self) -> Fitted:
+        """Everything that fitting has learned."""
         if self._fitted is None:
             raise RuntimeError("this Forecaster has not been fitted; call fit(frame) first")
         return self._fitted
@@ -69,6 +107,7 @@ class Forecaster(Configuration):
 
     @property
     def has_intervals(self) -> bool:
+        """False for a bare model, and for one from release 0.1.0, unless that is probabilistic."""
         return self.fitted.has_intervals
 
     @property
@@ -92,12 +131,19 @@ class Forecaster(Configuration):
         resume: bool = False,
         report: Callable[[str], object] | None = None,
     ) -> "Forecaster":
-        """Trains, and keeps the epoch that does best on `validation`.
+        """Trains, and keeps the epoch that does best on the validation rows.
 
-        `validation` is a frame, or the share of `frame`'s last rows to hold out (default 0.1).
-        `checkpoint` is saved after each epoch. Ctrl-C keeps the best model so far, and `resume`
-        then continues on the same rows. `report` is given the `summary` before training starts;
-        by default it is printed, if `progress` is on.
+        Ctrl-C keeps the best model so far.
+
+        Args:
+            frame: A table with one column per variable and NaN for missing, or a long one.
+            validation: A table, or the share of the last rows to hold out. By default a tenth.
+            past_covariates: A frame of values that are known up to each history's end.
+            future_covariates: A frame of values that are known for the horizon too.
+            checkpoint: A file that is saved after each epoch.
+            resume: Whether to continue an interrupted run, on the same rows.
+            report: Is given the `summary` before training starts. By default it is printed, if
+                `progress` is on.
         """
         given = by_kind(past_covariates, future_covariates)
         with self._training_scope():
@@ -144,8 +190,15 @@ class Forecaster(Configuration):
     ) -> "Forecaster":
         """Scores the rows of `frame` that are new, and then trains gently on the latest rows.
 
-        The new weights stay only if they are better; `last_update` tells. With `add_variables`,
-        columns that the model does not know join it. Without a new value, nothing changes.
+        The new weights stay only if they are better; `last_update` tells. Without a new value,
+        nothing changes.
+
+        Args:
+            frame: A table with one column per variable and NaN for missing, or a long one.
+            epochs: Passes over the latest rows.
+            add_variables: Whether columns that the model does not know join it.
+            past_covariates: A frame of values that are known up to each history's end.
+            future_covariates: A frame of values that are known for the horizon too.
         """
         settings = replace(self.settings, epochs=epochs)
         frames = self._frames(by_kind(past_covariates, future_covariates))
@@ -161,7 +214,14 @@ class Forecaster(Configuration):
     def predict(
         self, history: Any, *, past_covariates: Any = None, future_covariates: Any = None
     ) -> pd.DataFrame:
-        """The `horizon` rows after `history`, in its units. Absent columns count as missing."""
+        """The `horizon` rows after `history`, in its units. Absent columns count as missing.
+
+        Args:
+            history: A table whose last rows are the recent past, or what `read_history` made of
+                one.
+            past_covariates: A frame of values that are known up to each history's end.
+            future_covariates: A frame of values that are known for the horizon too.
+        """
         return self._forecast(history, [], past_covariates, future_covariates)[0]
 
     def predict_interval(
@@ -172,7 +232,15 @@ class Forecaster(Configuration):
         past_covariates: Any = None,
         future_covariates: Any = None,
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """(lower, upper), meant to hold the truth with probability `level`."""
+        """(lower, upper), meant to hold the truth with probability `level`.
+
+        Args:
+            history: A table whose last rows are the recent past, or what `read_history` made of
+                one.
+            level: The share of the values that the interval is meant to hold.
+            past_covariates: A frame of values that are known up to each history's end.
+            future_covariates: A frame of values that are known for the horizon too.
+        """
         _, lower, upper = self._forecast(
             history, predicting.ends_of(level), past_covariates, future_covariates
         )
@@ -186,7 +254,15 @@ class Forecaster(Configuration):
         past_covariates: Any = None,
         future_covariates: Any = None,
     ) -> dict[float, pd.DataFrame]:
-        """For each quantile, the values that the truth stays below with that probability."""
+        """For each quantile, the values that the truth stays below with that probability.
+
+        Args:
+            history: A table whose last rows are the recent past, or what `read_history` made of
+                one.
+            quantiles: Probabilities strictly between 0 and 1.
+            past_covariates: A frame of values that are known up to each history's end.
+            future_covariates: A frame of values that are known for the horizon too.
+        """
         levels = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
         require_counts(**{"the number of quantiles": len(levels)})
         for level in levels:
@@ -205,9 +281,16 @@ class Forecaster(Configuration):
         past_covariates: Any = None,
         future_covariates: Any = None,
     ) -> Evaluation:
-        """Scores every window whose targets are new to the model.
+        """Scores every window whose targets are new to the model, beside two naive forecasts.
 
-        `hide` withholds the history of a share of the variables, or of those that it names.
+        Args:
+            frame: A table with one column per variable and NaN for missing, or a long one.
+            hide: The share of the variables whose history is withheld, or their names.
+            seed: Chooses the hidden variables.
+            batch_size: Windows at a time. It changes no score.
+            level: The share of the values that the interval is meant to hold.
+            past_covariates: A frame of values that are known up to each history's end.
+            future_covariates: A frame of values that are known for the horizon too.
         """
         batch_size = self.settings.batch_size if batch_size is None else batch_size
         require_counts(batch_size=batch_size)
@@ -232,12 +315,22 @@ class Forecaster(Configuration):
         past_covariates: Any = None,
         future_covariates: Any = None,
     ) -> pd.DataFrame:
-        """Every `stride`-th forecast of the rows that are new to the model, beside what happened.
+        """Every forecast of the rows that are new to the model, beside what happened.
 
-        The columns are cutoff, time, variable, hidden, actual, forecast, lower and upper. The rows
-        are divided into `folds`, each of which hides its own share of the variables. Before a fold,
-        `refit=True` fits a copy on all earlier rows, and "update" updates one. With `refit=True`
-        and no new rows, or no model yet, the last fifth of the rows is tested.
+        The columns are cutoff, time, variable, hidden, actual, forecast, lower and upper. With
+        `refit=True` and no new rows, or no model yet, the last fifth of the rows is tested.
+
+        Args:
+            frame: A table with one column per variable and NaN for missing, or a long one.
+            folds: Consecutive parts that the tested rows are divided into. Each hides its own share
+                of the variables.
+            refit: Before each fold, True fits a copy on all earlier rows, and "update" updates one.
+            hide: The share of the variables whose history is withheld, or their names.
+            level: The share of the values that the interval is meant to hold.
+            stride: Rows between one forecast and the next.
+            seed: Chooses the hidden variables.
+            past_covariates: A frame of values that are known up to each history's end.
+            future_covariates: A frame of values that are known for the horizon too.
         """
         require_counts(folds=folds, stride=stride)
         require_counts(seed=seed, least=0)
@@ -250,7 +343,14 @@ class Forecaster(Configuration):
     def decompose(
         self, history: Any, *, past_covariates: Any = None, future_covariates: Any = None
     ) -> dict[str, pd.DataFrame]:
-        """SCNN's parts of the last `input_len` rows. They add up to the values, or to changes."""
+        """SCNN's parts of the last `input_len` rows. They add up to the values, or to changes.
+
+        Args:
+            history: A table whose last rows are the recent past, or what `read_history` made of
+                one.
+            past_covariates: A frame of values that are known up to each history's end.
+            future_covariates: A frame of values that are known for the horizon too.
+        """
         history = self.read_history(
             history, past_covariates=past_covariates, future_covariates=future_covariates
         )
@@ -266,7 +366,15 @@ class Forecaster(Configuration):
         past_covariates: Any = None,
         future_covariates: Any = None,
     ) -> pd.Series:
-        """Each other variable's share in the forecast of `variable`, were that one missing."""
+        """Each other variable's share in the forecast of `variable`, were that one missing.
+
+        Args:
+            history: A table whose last rows are the recent past, or what `read_history` made of
+                one.
+            variable: The name of the variable whose forecast is explained.
+            past_covariates: A frame of values that are known up to each history's end.
+            future_covariates: A frame of values that are known for the horizon too.
+        """
         history = self.read_history(
             history, past_covariates=past_covariates, future_covariates=future_covariates
         )
@@ -276,12 +384,21 @@ class Forecaster(Configuration):
             )
 
     def export(self, path: AnyPath, *, level: float = 0.9) -> None:
-        """Writes one ONNX file that forecasts from raw values and times, without torch."""
+        """Writes one ONNX file that forecasts from raw values and times, without torch.
+
+        Args:
+            path: The file.
+            level: The share of the values that the interval is meant to hold.
+        """
         with plain_torch():
             exporting.export(self.fitted, path, level)
 
     def save(self, path: AnyPath) -> None:
-        """Under torchrun only rank 0 writes. If it fails, an earlier file stays whole."""
+        """Under torchrun only rank 0 writes. If it fails, an earlier file stays whole.
+
+        Args:
+            path: The file.
+        """
         record = self.fitted.as_record(self.arguments)
         if rank_and_world()[0] != 0:
             return
@@ -306,7 +423,16 @@ class Forecaster(Configuration):
         cuda_graph: bool = False,
         outliers: str | None = None,
     ) -> "Forecaster":
-        """`outliers` overrides the saved choice."""
+        """Reads what `save` wrote, in this or an earlier release. No code in the file is run.
+
+        Args:
+            path: The file.
+            device: Where the model runs.
+            backend: "cpu", "cuda", "opencl" or "reference". By default the device's own.
+            progress: Whether `fit` prints its summary, and a terminal shows a progress bar.
+            cuda_graph: Whether training steps are replayed as CUDA graphs.
+            outliers: Overrides the saved choice.
+        """
         require_choice("outliers", outliers, (None, "drop", "keep"))
         source = _identity(path)
         record = checkpoints.read_record(path)
@@ -326,11 +452,22 @@ class Forecaster(Configuration):
         return forecaster
 
     def read_table(self, path: Paths, *more: AnyPath, **options: Any) -> pd.DataFrame:
-        """As `torch_ginar.read_table`, with the options that this model's own files had."""
+        """As `torch_ginar.read_table`, with the options that this model's own files had.
+
+        Args:
+            path: The file.
+            more: Further files, which join on time.
+            options: Override the remembered ones.
+        """
         return read_as_before(self.fitted.reading, path, *more, **options)
 
     def prepare(self, data: Any, name: str = "frame") -> pd.DataFrame:
-        """`data` as the model sees it: its columns in their order, and no row absent."""
+        """`data` as the model sees it: its columns in their order, and no row absent.
+
+        Args:
+            data: A table.
+            name: What errors call it.
+        """
         return conformed(data, self.fitted.recent, self.fitted.calendar, name, self.fitted.grid)
 
     def read_history(
@@ -341,7 +478,15 @@ class Forecaster(Configuration):
         past_covariates: Any = None,
         future_covariates: Any = None,
     ) -> History:
-        """The last `input_len` rows, or `rows` if more, checked once for any number of calls."""
+        """The last `input_len` rows, or `rows` if more, checked once for any number of calls.
+
+        Args:
+            history: A table whose last rows are the recent past, or what `read_history` made of
+                one.
+            rows: How many rows to keep, if more than `input_len`.
+            past_covariates: A frame of values that are known up to each history's end.
+            future_covariates: A frame of values that are known for the horizon too.
+        """
         given = by_kind(past_covariates, future_covariates)
         if not isinstance(history, History):
             with plain_torch():
@@ -362,7 +507,14 @@ class Forecaster(Configuration):
         past_covariates: Any = None,
         future_covariates: Any = None,
     ) -> Windows:
-        """The sliding windows of a prepared table."""
+        """The sliding windows of a prepared table.
+
+        Args:
+            table: What `prepare` gave.
+            fitted: Another fitted state than this Forecaster's own.
+            past_covariates: A frame of values that are known up to each history's end.
+            future_covariates: A frame of values that are known for the horizon too.
+        """
         fitted = fitted or self.fitted
         return fitted.windows(
             table, given_covariates.for_model(by_kind(past_covariates, future_covariates), fitted)

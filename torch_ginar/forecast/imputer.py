@@ -180,7 +180,7 @@ class Imputer:
             columns = positions_of(table.columns, own.columns, "frame")
         fills = np.full(own.shape, np.nan)
         fills[:, columns[columns >= 0]] = bounded[0].numpy()[positions][:, columns >= 0]
-        filled = own.where(own.notna(), fills).sort_index()
+        filled = own.where(own.notna(), pd.DataFrame(fills, own.index, own.columns)).sort_index()
         if len(unfilled := filled.columns[filled.isna().any().to_numpy()]):
             warnings.warn(
                 f"nothing to go on for {listed(unfilled)}, whose gaps remain", stacklevel=2

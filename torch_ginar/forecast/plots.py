@@ -39,6 +39,12 @@ def plot_forecast(
 
     A silent variable is drawn beside its usual range. For a model with covariates, `history` comes
     from `forecaster.read_history`.
+
+    Args:
+        forecaster: A fitted Forecaster.
+        history: A table whose last rows are the recent past, or what `read_history` made of one.
+        variables: The names of the variables to draw. By default, a few telling ones.
+        level: The share of the values that the interval is meant to hold.
     """
     history = forecaster.read_history(history, rows_shown(forecaster))
     forecast = forecaster.predict(history)
@@ -71,7 +77,14 @@ def plot_forecast(
 
 
 def plot_silent(forecaster: Forecaster, history: Any, variable: Any, level: float = 0.9) -> Figure:
-    """What the model makes of a variable without its own history, beside its usual range."""
+    """What the model makes of a variable without its own history, beside its usual range.
+
+    Args:
+        forecaster: A fitted Forecaster.
+        history: A table whose last rows are the recent past, or what `read_history` made of one.
+        variable: Its name.
+        level: The share of the values that the interval is meant to hold.
+    """
     history = forecaster.read_history(history, rows_shown(forecaster))
     table, position = history.table.copy(), position_of(variable, history.table.columns)
     table.iloc[-forecaster.input_len :, position] = np.nan
@@ -81,9 +94,14 @@ def plot_silent(forecaster: Forecaster, history: Any, variable: Any, level: floa
 def plot_backtest(
     backtest: pd.DataFrame, variables: Sequence[Any] | None = None, step: int | None = None
 ) -> Figure:
-    """The truth, and the forecasts made `step` rows ahead; by default those furthest ahead.
+    """The truth, beside the forecasts and their interval.
 
-    Without `variables`, it draws some from the smallest error to the largest, hidden ones first.
+    By default it draws variables from the smallest error to the largest, hidden ones first.
+
+    Args:
+        backtest: What `Forecaster.backtest` gave.
+        variables: The names of the variables to draw. By default, a few telling ones.
+        step: How many rows ahead the drawn forecasts were made. By default the horizon.
     """
     steps = backtest.groupby(["cutoff", "variable"], sort=False).cumcount() + 1
     step = int(steps.max()) if step is None else step
@@ -135,7 +153,14 @@ def plot_filled(
     variables: Sequence[Any] | None = None,
     suspects: pd.DataFrame | None = None,
 ) -> Figure:
-    """The readings and what an `Imputer` put between them, where it filled the most."""
+    """The readings and what an `Imputer` put between them, where it filled the most.
+
+    Args:
+        table: The table with its gaps.
+        filled: What `Imputer.transform` made of it.
+        variables: The names of the variables to draw. By default, a few telling ones.
+        suspects: What `Imputer.suspects` gave, to be marked.
+    """
     table = table.reindex(filled.index)
     is_filled = (table.isna() & filled.notna()).to_numpy()
     if variables is None:
@@ -162,7 +187,13 @@ def plot_filled(
 
 
 def plot_components(forecaster: Forecaster, history: Any, variable: Any = None) -> Figure:
-    """SCNN's parts of one variable's last window, under their sum."""
+    """SCNN's parts of one variable's last window, under their sum.
+
+    Args:
+        forecaster: A fitted Forecaster.
+        history: A table whose last rows are the recent past, or what `read_history` made of one.
+        variable: Its name. By default the first.
+    """
     history = forecaster.read_history(history)
     parts = forecaster.decompose(history)
     columns = forecaster.fitted.columns
@@ -181,7 +212,13 @@ def plot_components(forecaster: Forecaster, history: Any, variable: Any = None) 
 
 
 def plot_sources(forecaster: Forecaster, history: Any, variable: Any = None) -> Figure:
-    """The variables that a missing one's forecast draws on; by default the least observed."""
+    """The variables that a missing one's forecast draws on.
+
+    Args:
+        forecaster: A fitted Forecaster.
+        history: A table whose last rows are the recent past, or what `read_history` made of one.
+        variable: Its name. By default the least observed.
+    """
     history = forecaster.read_history(history)
     if variable is None:
         recent = history.table.iloc[-forecaster.input_len :]

@@ -16,12 +16,26 @@ class GinAR(Module):
 
     x [B, T, N] or [B, T, N, in_channels], mask [B, T, N] -> [B, horizon, N]. Channel 0 is the
     target; the others are covariates, known even where it is not. The mask defaults to "not NaN".
-    `adjacency` [N, N] is dense or sparse. `gate="gelu"` and `replace_missing=True` are the
-    paper's choices.
+    On edges nothing is of size N x N, and `adjacency` is kept as [E] beside `adjacency_index`.
 
-    With `edge_index` [2, E] the attention runs on those edges, and `hubs` carry what lies beyond
-    them. Nothing is then of size N x N, and `adjacency` is kept as [E] beside `adjacency_index`.
-    `patch` steps at a time are folded into one before the layers.
+    Args:
+        num_nodes: The number of variables.
+        horizon: Rows to forecast.
+        in_channels: The value, and then any covariates.
+        channels: Features for each variable.
+        layers: How many layers there are.
+        adjacency: A fixed graph [N, N], whose entry [i, j] is the weight of the edge from j to i.
+        graph_size: The length of the vectors that the learned graph is made from.
+        head_size: The width of the layer that makes the forecast.
+        gate: "sigmoid", or the paper's "gelu".
+        replace_missing: Whether the attention's result replaces the masked rows alone, as in the
+            paper, and is not added to all.
+        dropout: The share of features that training drops.
+        edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
+        hubs: How many learned averages of all variables each one reads, on edges.
+        patch: Steps that are folded into one before the layers.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
     """
 
     _shown = ("num_nodes", "horizon", "in_channels", "channels", "head_size")
@@ -100,6 +114,12 @@ class GinAR(Module):
         init_linear(self.output_weight, self.output_bias)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """x [B, T, N] or [B, T, N, in_channels], mask [B, T, N] -> [B, horizon, N].
+
+        Args:
+            x: The input, with the shape given above.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+        """
         return self.step(x, mask)[0]
 
     def step(
@@ -109,6 +129,11 @@ class GinAR(Module):
 
         Feeding a sequence piece by piece gives the forecast of one call on all of it. Every piece
         but the first must hold whole patches.
+
+        Args:
+            x: The input, with the shape given above.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+            state: The state to continue from. By default, zeros.
         """
         if state is not None and (state.dim() != 4 or len(state) != len(self.layers)):
             raise ValueError(

@@ -16,10 +16,23 @@ DEFAULT_REGULARISER = 0.5
 class SCNN(Module):
     """Forecasts each series from its structured components (Deng et al., TKDE 2024).
 
-    x [B, input_len, N], mask [B, input_len, N] -> [B, horizon, N]. The mask defaults to "not
-    NaN". `probabilistic` adds a Gaussian scale. `regulariser` is the weight of the structural
-    term in `loss`; True means 0.5. `eps` is added to each window's variance. With `edge_index`
-    [2, E] the graph has those edges alone, and nothing is of size N x N.
+    x [B, input_len, N], mask [B, input_len, N] -> [B, horizon, N]. The mask defaults to "not NaN".
+
+    Args:
+        num_nodes: The number of variables.
+        input_len: Rows of history.
+        horizon: Rows to forecast.
+        cycle: Rows in one season.
+        short_period: Rows in the short-term window.
+        channels: Features for each variable.
+        layers: How many layers there are.
+        graph_size: The length of the vectors that the learned graph is made from.
+        probabilistic: Whether it also gives a Gaussian scale.
+        regulariser: The weight of the structural term in `loss`. True means 0.5.
+        eps: Added to each variance.
+        edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
     """
 
     _shown = ("num_nodes", "input_len", "horizon", "cycle", "probabilistic", "regulariser")
@@ -95,6 +108,13 @@ class SCNN(Module):
         """The mean, or with `return_scale` the pair (mean, scale).
 
         `structured_only` gives the regulariser's pass, which sees no residuals.
+
+        Args:
+            x: The input, with the shape given above.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+            structured_only: Whether the fusion sees only the means and deviations, as the
+                regulariser's pass does.
+            return_scale: Whether to return the scale too.
         """
         if return_scale and not self.probabilistic:
             raise ValueError("return_scale needs a model built with probabilistic=True")
@@ -117,7 +137,13 @@ class SCNN(Module):
         return tuple(outputs) if return_scale else outputs[0]
 
     def loss(self, x: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Squared error or Gaussian likelihood, with the regulariser, over non-NaN targets."""
+        """Squared error or Gaussian likelihood, with the regulariser, over non-NaN targets.
+
+        Args:
+            x: The input, with the shape given above.
+            target: The truth [B, horizon, N], with NaN where it is missing.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+        """
 
         def outputs(structured_only: bool) -> list[Tensor]:
             output = self(x, mask, structured_only=structured_only, return_scale=self.probabilistic)
@@ -128,7 +154,12 @@ class SCNN(Module):
         return operators._scnn_loss(target, forecast, structured, self.regulariser)
 
     def decompose(self, x: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
-        """The first layer's view of x, as five [B, input_len, N] parts that add up to it."""
+        """The first layer's view of x, as five [B, input_len, N] parts that add up to it.
+
+        Args:
+            x: The input, with the shape given above.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+        """
         first = cast(SCNNLayer, self.layers[0])
         split = (
             operators._scnn_decompose_on_edges if first.is_on_edges else operators._scnn_decompose

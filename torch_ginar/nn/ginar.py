@@ -27,15 +27,17 @@ class InterpositionAttention(Module):
     entry, NaN included, is ignored.
 
     Args:
-        num_nodes: how many variables the learned graph has. With None it learns no graph, and
-            takes any number.
+        num_nodes: how many variables the learned graph has. With None it learns no graph, and takes
+            any number.
         channels: of the output. `heads` share them equally.
         in_channels: of x; by default `channels`.
         graph_size: the rank of the learned graph's scores.
         negative_slope: of the LeakyReLU on the scores and on the output.
         heads: how many attentions run side by side, all on the same graph.
-        node_dim, channel_dim: where x and the output have those axes. For [B, C, N, T] they are 2
-            and 1. The mask has the axes of x without the channels, or with a size of 1 there.
+        node_dim: The axis of x that holds the variables.
+        channel_dim: The axis that holds the features.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
     """
 
     _shown = (
@@ -103,6 +105,12 @@ class InterpositionAttention(Module):
         `graph[i, j]` >= 0 is how much variable i may take from j. It is [N, N], or has the first of
         the samples' axes in front, as in [B, N, N]. With `edge_index` [2, E], sources above
         targets, it is [E] and defaults to ones.
+
+        Args:
+            x: The input, with the shape given above.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+            graph: How much each variable may take from each other one, or along each edge.
+            edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
         """
         return operators._interposition_attention_layer.named(
             x, mask, graph, edge_index, **self._arguments()
@@ -120,6 +128,12 @@ class InterpositionAttention(Module):
 
         [..., heads, N, N], or [..., heads, E] in the order of `edge_index`; `...` are the other
         axes of x. A variable's shares add up to 1, or to 0 if it reaches no observed one.
+
+        Args:
+            x: The input, with the shape given above.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+            graph: How much each variable may take from each other one, or along each edge.
+            edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
         """
         return operators._interposition_attention_weights(
             x, mask, graph, edge_index, **self._arguments()
@@ -140,6 +154,13 @@ class AdaptiveGraphConv(Module):
     """Mixes the variables over a graph made from their features and learned embeddings.
 
     x [..., N, channels] -> [..., N, channels]
+
+    Args:
+        num_nodes: The number of variables.
+        channels: Features for each variable.
+        graph_size: The length of the vectors that the learned graph is made from.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
     """
 
     _shown = ("num_nodes", "channels", "graph_size")
@@ -169,6 +190,11 @@ class AdaptiveGraphConv(Module):
         init_linear(self.embedding_weight, self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
+        """x [..., N, channels] -> the same shape.
+
+        Args:
+            x: The input, with the shape given above.
+        """
         parameters = (self.weight, self.embedding, self.embedding_weight, self.bias)
         return operators._adaptive_graph_conv_layer(x, *parameters, current_backend())
 
@@ -178,6 +204,12 @@ class HubConv(Module):
 
     x [..., N, C] -> [..., N, C]. Each hub takes a learned average of the variables, and each
     variable adds a learned average of the hubs.
+
+    Args:
+        num_nodes: The number of variables.
+        hubs: How many learned averages of all variables each one reads, on edges.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
     """
 
     _shown = ("num_nodes", "hubs")
@@ -204,16 +236,32 @@ class HubConv(Module):
         nn.init.normal_(self.from_hubs)
 
     def forward(self, x: Tensor) -> Tensor:
+        """x [..., N, C] -> the same shape.
+
+        Args:
+            x: The input, with the shape given above.
+        """
         return operators._hub_conv_layer(x, self.to_hubs, self.from_hubs, current_backend())
 
 
 class GinARLayer(GraphLayer):
     """Attention, two graph convolutions and a gated recurrence, for all time steps at once.
 
-    `gate="gelu"` and `replace_missing=True` are the paper's choices. Masked rows of x count as
-    zeros, unless `keep_masked` says that they hold usable features such as covariates.
-    With `edge_index` [2, E] the attention runs on those edges, and a HubConv with `hubs` takes the
-    place of the AdaptiveGraphConv.
+    On edges, a HubConv takes the place of the AdaptiveGraphConv.
+
+    Args:
+        num_nodes: The number of variables.
+        channels: Features for each variable.
+        graph_size: The length of the vectors that the learned graph is made from.
+        gate: "sigmoid", or the paper's "gelu".
+        replace_missing: Whether the attention's result replaces the masked rows alone, as in the
+            paper, and is not added to all.
+        keep_masked: Whether masked rows hold usable features. Otherwise they count as zeros.
+        dropout: The share of features that training drops.
+        edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
+        hubs: How many learned averages of all variables each one reads, on edges.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
     """
 
     _shown = ("num_nodes", "channels", "gate", "replace_missing", "keep_masked", "dropout")
@@ -281,6 +329,14 @@ class GinARLayer(GraphLayer):
 
         A layer on edges also takes `adjacency` as [E] beside `adjacency_index` [2, E], which spares
         it listing and sorting the matrix's entries in every call.
+
+        Args:
+            x: The input, with the shape given above.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+            state: The state to continue from. By default, zeros.
+            adjacency: A fixed graph [N, N], whose entry [i, j] is the weight of the edge from j to
+                i.
+            adjacency_index: The edges [2, E] of an `adjacency` that is given as [E].
         """
         if self.is_on_edges:
             return self._on_edges(x, mask, state, adjacency, adjacency_index)

@@ -11,7 +11,15 @@ from ._module import Device, Module, ParameterFactory
 
 
 class PeriodNorm(Module):
-    """Normalises windows of `period` steps along `dim`; returns (y, mean, std)."""
+    """Normalises windows of `period` steps along `dim`; returns (y, mean, std).
+
+    Args:
+        period: Steps in a window.
+        dim: The axis to work along.
+        sliding: Whether a window ends at every step. Otherwise windows do not overlap.
+        dilation: The distance between a window's steps.
+        eps: Added to each variance.
+    """
 
     _shown = ("period", "dim", "sliding", "dilation", "eps")
 
@@ -31,6 +39,12 @@ class PeriodNorm(Module):
         self.eps = eps
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """x of any shape -> (y, mean, std).
+
+        Args:
+            x: The input, with the shape given above.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+        """
         return ops.period_norm(
             x,
             self.period,
@@ -56,6 +70,13 @@ class SpatialNorm(Module):
     """Normalises each variable by the others, weighted by a learned graph.
 
     x [..., N, C], mask [..., N] -> (y, mean, std), each shaped like x
+
+    Args:
+        num_nodes: The number of variables.
+        graph_size: The length of the vectors that the learned graph is made from.
+        eps: Added to each variance.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
     """
 
     _shown = ("num_nodes", "graph_size", "eps")
@@ -82,6 +103,12 @@ class SpatialNorm(Module):
         init_graph_embedding(self.embedding)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """x [..., N, C], mask [..., N] -> (y, mean, std).
+
+        Args:
+            x: The input, with the shape given above.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+        """
         return operators._spatial_norm_layer(
             x, mask, self.embedding, self.num_nodes, self.eps, current_backend()
         )

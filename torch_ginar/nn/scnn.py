@@ -16,8 +16,20 @@ class SCNNLayer(GraphLayer):
     """Splits its input into components, extends each by `horizon`, and fuses them.
 
     A `last` layer skips the history output, which nothing would read, and returns x in its place.
-    Masked rows of x count as zeros, unless `keep_masked` says that they hold usable features.
-    With `edge_index` [2, E], each variable is normalised against its sources alone.
+    On edges, each variable is normalised against its sources alone.
+
+    Args:
+        num_nodes: The number of variables.
+        horizon: Rows to forecast.
+        cycle: Rows in one season.
+        short_period: Rows in the short-term window.
+        channels: Features for each variable.
+        graph_size: The length of the vectors that the learned graph is made from.
+        last: Whether to skip the history output.
+        keep_masked: Whether masked rows hold usable features. Otherwise they count as zeros.
+        edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
+        device: Where the parameters are made.
+        dtype: The parameters' type.
     """
 
     _shown = ("num_nodes", "horizon", "cycle", "short_period", "channels", "last", "keep_masked")
@@ -78,7 +90,11 @@ class SCNNLayer(GraphLayer):
     ) -> tuple[Tensor, Tensor]:
         """x [B, T, N, C], mask [B, T, N] -> history [B, T, N, C], future [B, horizon, N, C].
 
-        With `structured_only`, the fusion sees the means and deviations alone.
+        Args:
+            x: The input, with the shape given above.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+            structured_only: Whether the fusion sees only the means and deviations, as the
+                regulariser's pass does.
         """
         layer = operators._scnn_layer_on_edges if self.is_on_edges else operators._scnn_layer
         return layer(

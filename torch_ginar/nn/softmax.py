@@ -6,7 +6,12 @@ from ._module import Module
 
 
 class LocalSoftMax(Module):
-    """Softmax within consecutive groups of `group_size` entries along `dim`."""
+    """Softmax within consecutive groups of `group_size` entries along `dim`.
+
+    Args:
+        dim: The axis to work along.
+        group_size: Entries in a group. By default the whole axis is one.
+    """
 
     _shown = ("dim", "group_size")
 
@@ -17,4 +22,10 @@ class LocalSoftMax(Module):
         self.dim, self.group_size = dim, group_size
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """x of any shape -> the same shape.
+
+        Args:
+            x: The input, with the shape given above.
+            mask: True where a value is observed. What lies under a False entry is ignored.
+        """
         return ops.local_softmax(x, mask, dim=self.dim, group_size=self.group_size)

@@ -19,11 +19,19 @@ _LEAST_GAIN = 0.02  # a smaller one is as likely to be chance
 
 @dataclass(frozen=True)
 class Update:
-    """What `Forecaster.update` found."""
+    """What `Forecaster.update` found.
 
-    rows: int  # that were new
-    error: float  # the MAE on them, before anything was learned from them
-    old_loss: float  # on the latest rows, which neither set of weights has trained on
+    Args:
+        rows: How many rows were new.
+        error: The MAE on them, before anything was learned from them.
+        old_loss: The old weights' loss on the latest rows, which no weights have trained on.
+        new_loss: The new weights' loss on those.
+        has_new_weights: Whether the new weights were taken.
+    """
+
+    rows: int
+    error: float
+    old_loss: float
     new_loss: float
     has_new_weights: bool
 

@@ -48,7 +48,8 @@ class GapFiller(nn.Module):
             nn.Linear(_HEAD, 1, **where),
         )
         nn.init.zeros_(self.blend.weight)
-        nn.init.zeros_(self.blend.bias)
+        with torch.no_grad():  # at first, the interpolated offsets count most
+            self.blend.bias.zero_()[:_GUESSES] = 2
 
     def forward(self, values: Tensor, calendar: Tensor) -> tuple[Tensor, Tensor]:
         is_seen = ~values.isnan()
@@ -87,7 +88,7 @@ class GapFiller(nn.Module):
 
 
 def _across_gaps(values: Tensor, is_seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """values [B, T, N, C] at the nearest other readings before and after, and 1 / their distances."""
+    """values [B, T, N, C] at the nearest other readings on each side, and 1 / their distance."""
     steps = torch.arange(values.shape[1], device=values.device)[:, None]
     found = []
     for flipped in ([], [1]):
@@ -107,10 +108,10 @@ class ImputingNetwork(Trainable):
     def filled(self, values: Tensor, calendar: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Raw values [B, T, N] -> raw guesses, their expected errors, and the model's unit.
 
-        A walk is measured from its mean in the window, and without a value there has no guess.
+        A walk is measured from its median in the window, and without a value there has no guess.
         """
         scaling, like = self.scaling, next(self.parameters())
-        origin = values.nanmean(1, keepdim=True).where(scaling.is_walk, scaling.mean)
+        origin = values.nanmedian(1, keepdim=True).values.where(scaling.is_walk, scaling.mean)
         unit = (scaling.usual_change * values.shape[1] ** 0.5).where(
             scaling.is_walk, scaling.spread
         )

@@ -17,20 +17,33 @@ _LISTED_VARIABLES = 10
 
 @dataclass
 class Evaluation:
-    """A variable counts as hidden in each window whose history has no value of it."""
+    """A variable counts as hidden in each window whose history has no value of it.
 
-    scores: pd.DataFrame  # METRICS by (group, method, step); the step "all" pools the horizon
-    # By (group, baseline): the model's MAE over the baseline's, averaged over the series.
+    Args:
+        scores: MAE, RMSE and MAPE by (group, method, step). The step "all" pools the horizon.
+        relative: By (group, baseline), the model's MAE over the baseline's, averaged over the
+            series.
+        windows: How many were scored.
+        hidden: The variables that were withheld.
+        notes: What a reader of the scores must know.
+        by_variable: Each variable's scores, the baselines' MAE, and its interval's coverage and
+            width.
+        intervals: The level, coverage and width, by group.
+        is_significant: By (group, baseline), whether chance is unlikely to explain the difference
+            in MAE.
+    """
+
+    scores: pd.DataFrame
     relative: pd.Series
     windows: int
     hidden: list[Any]
-    notes: list[str] = field(default_factory=list)  # what a reader of the scores must know
+    notes: list[str] = field(default_factory=list)
     by_variable: pd.DataFrame = field(default_factory=pd.DataFrame)
-    intervals: pd.DataFrame = field(default_factory=pd.DataFrame)  # level, coverage, width by group
-    # By (group, baseline): whether chance is unlikely to explain the difference in MAE.
+    intervals: pd.DataFrame = field(default_factory=pd.DataFrame)
     is_significant: "pd.Series[bool] | None" = None
 
     def verdicts(self) -> list[str]:
+        """A sentence for each group and baseline."""
         lines = []
         for (group, baseline), ratio in zip(self.relative.index, self.relative, strict=True):
             ours, theirs = (
@@ -51,6 +64,8 @@ class Evaluation:
         return lines
 
     def as_record(self) -> dict[str, Any]:
+        """As plain data, for JSON."""
+
         def rows(frame: pd.DataFrame) -> list[dict[Any, Any]]:
             found = frame.reset_index().to_dict("records")
             return [{name: _plain(value) for name, value in row.items()} for row in found]

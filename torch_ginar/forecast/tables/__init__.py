@@ -37,6 +37,11 @@ def read_table(path: Paths, *more: AnyPath, **options: Any) -> pd.DataFrame:
     `field`, `na_values`, `freq`, `timezone`, `transpose`, `per_file`, `repeats`, `dayfirst`,
     `decimal`, `separator`, `encoding`, `header`, `sheet`, `skip_rows` and `skip_footer`.
     docs/files.md describes them.
+
+    Args:
+        path: A file, or several.
+        more: Further files, which join on time.
+        options: Any of those named above.
     """
     return read_as_before({}, path, *more, **options)
 
@@ -84,7 +89,12 @@ def blaming(path: AnyPath) -> Iterator[None]:
 
 
 def write_table(frame: pd.DataFrame, path: AnyPath) -> None:
-    """As CSV. If it fails, an earlier file at `path` stays whole."""
+    """As CSV. If it fails, an earlier file at `path` stays whole.
+
+    Args:
+        frame: A table, such as a forecast.
+        path: The file.
+    """
     replace_file(path, as_csv(frame).encode())
 
 

@@ -37,8 +37,12 @@ def read_graph(
 ) -> LabelledGraph:
     """An `adjacency` for these variables, from a matrix or from rows of `from,to,cost`.
 
-    `edge_values` says whether a list's third column is a "distance" or a "weight". By default it
-    is a distance, unless its name says otherwise. An edge runs both ways unless `directed`.
+    Args:
+        path: The file.
+        variables: The table's columns.
+        edge_values: Whether a list's third column is a "distance" or a "weight". By default a
+            distance, unless its name says otherwise.
+        directed: Whether a listed edge runs one way only.
     """
     require_choice("edge_values", edge_values, (None, "distance", "weight"))
     names = _names_of(variables)
@@ -60,8 +64,12 @@ def read_coordinates(
 ) -> LabelledGraph:
     """An `adjacency` that links each variable to its nearest ones, from a row for each.
 
-    `geographic` says whether the numbers are degrees. By default they are if the header names
-    latitude and longitude, or if there is no header and they could be.
+    Args:
+        path: The file.
+        variables: The table's columns.
+        neighbours: How many others each variable is linked to.
+        geographic: Whether the numbers are degrees. By default they are if the header names
+            latitude and longitude, or if there is no header and they could be.
     """
     names = _names_of(variables)
     with blaming(path):
