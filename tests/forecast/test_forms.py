@@ -233,3 +233,29 @@ def test_damaged_files_of_other_kinds_are_refused(tmp_path):
         path.write_bytes(path.read_bytes()[:-40])
         with pytest.raises(ValueError, match=path.name):
             read_table(path)
+
+
+HABITS = {
+    "#YY MM DD hh mm WSPD\n#yr mo dy hr mn m/s\n2031 01 01 00 10 5.5\n2031 01 01 00 20 6.5": (
+        "WSPD",
+        "2031-01-01 00:20",
+    ),
+    "Time,a\n13.01.2031 00:00 GMT+0100,5.5\n13.01.2031 01:00 GMT+0100,6.5": (
+        "a",
+        "2031-01-13 00:00Z",
+    ),
+    "Month,a\nDec-30,5.5\nJan-31,6.5": ("a", "2031-01-01"),
+    "year,quarter,a\n2031,Q1,5.5\n2031,Q2,6.5": ("a", "2031-04-01"),
+    "1936000800000,5,7,4,5.5,9\n1936004400000,5,7,4,6.5,9": ("t", "2031-05-08 11:00"),
+    "day,lane,cars\n2031-01-01,1,9\n2031-01-02,1,9\n2031-01-01,2,5.5\n2031-01-02,2,6.5": (
+        "2",
+        "2031-01-02",
+    ),
+}
+
+
+@pytest.mark.parametrize("content", HABITS)
+def test_other_habits(tmp_path, content):
+    name, last = HABITS[content]
+    found = text(lambda _: content)(None, tmp_path)[name]
+    assert (found.tolist(), found.index[-1]) == ([5.5, 6.5], pd.Timestamp(last))

@@ -171,10 +171,13 @@ def plot_filled(
     shares = pd.DataFrame(is_filled[:, positions]).rolling(min(MOST_ROWS, len(table))).mean()
     end = int((shares * (1 - shares)).sum(axis=1, skipna=False).fillna(-1).argmax()) + 1
     rows = slice(max(end - MOST_ROWS, 0), end)
+    if variables is None:
+        positions = [each for each in positions if is_filled[rows, each].any()] or positions
     figure, panels = _panels(len(positions))
     for axes, position in zip(panels, positions, strict=True):
         readings, whole = table.iloc[rows, position], filled.iloc[rows, position]
-        axes.plot(whole, color="tab:orange", linewidth=1, label="filled")
+        is_near_gap = readings.isna().rolling(3, center=True, min_periods=1).max() > 0
+        axes.plot(whole.where(is_near_gap), color="tab:orange", linewidth=1, label="filled")
         axes.plot(readings, ".-", color="0.3", markersize=2, linewidth=1, label="readings")
         if suspects is not None:
             own = suspects[

@@ -1,5 +1,6 @@
 """Where in a text its header, its rows of data and its footer lie."""
 
+import re
 from dataclasses import dataclass
 
 import pandas as pd
@@ -104,22 +105,19 @@ class Layout:
     def header(self, above: list[Row], used: int) -> Row | pd.MultiIndex | None:
         """The names among the rows `above` the data, which fill `used` columns."""
 
-        def merit(row: Row) -> tuple[bool, bool, bool]:
+        def merit(row: Row) -> tuple[bool, bool, bool, bool]:
             """Tells the names from a row of units, or of notes, above or below them."""
             names = [cell for cell in row if cell]
             bracketed = all(cell[0] in "([" for cell in names)
             is_titled = is_time_name(self.stamp(row)) and not bracketed
-            return is_titled, len(set(names)) == len(names), not bracketed
+            return is_titled, len(set(names)) == len(names), not bracketed, not _has_units(row)
 
         wide = [row for row in above if filled(row) >= min(used, max(2, used // 2)) - (not row[0])]
         if not wide:
             return None
         if (levels := self._two_levels(above)) is not None:
             return levels
-        best = max(map(merit, wide))
-        equals = [row for row in wide if merit(row) == best]
-        # Of a row of names and one of formats or units, such as "14n", the names have the words.
-        names = equals[-1] if not _is_formats(equals[-1]) else equals[0]
+        names = max(wide[::-1], key=merit)
         return [unescaped(name) for name in (names[0].removeprefix("# "), *names[1:])]
 
     def _two_levels(self, above: list[Row]) -> pd.MultiIndex | None:
@@ -142,8 +140,9 @@ class Layout:
         return pd.MultiIndex.from_tuples([(unescaped(time), ""), *pairs])
 
 
-def _is_formats(row: Row) -> bool:
-    return all(cell[:-1].isdigit() and cell[-1] in "sdn" for cell in row if cell)
+def _has_units(row: Row) -> bool:
+    """Or formats, such as 14n."""
+    return any(re.fullmatch(r"\d+[sdn]|%|°.|deg ?[A-Z]?|\w{1,3}/\w{1,2}", cell) for cell in row)
 
 
 def _is_numeric_header(row: Row, later: list[Row]) -> bool:

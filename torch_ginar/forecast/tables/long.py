@@ -21,16 +21,24 @@ def key_columns(cells: pd.DataFrame, index: pd.Index, options: ReadOptions) -> l
         raise ValueError(f"variable names one column or two, got {listed(chosen)}")
     if cells.shape[1] < 2:
         return chosen
-    is_long, words = index.nunique() <= 0.75 * len(index), word_columns(cells)
+    rows_a_time, words = len(index) / index.nunique(), word_columns(cells)
+    is_long = rows_a_time >= 4 / 3
     candidates = chosen or [
         name
         for name in cells.columns[:30]
         if is_variable_name(name)
         and (is_long or name in words or 1 < cells[name].nunique() <= len(cells) / 3)
         and cells[name].dtype.kind != "f"
+        and (name in words or cells[name].nunique() <= max(0.75 * len(cells), rows_a_time))
+    ]
+    # Whole numbers that nearly all come at every time name something, whatever their header.
+    dense = [
+        name
+        for name in (cells.columns[: min(cells.shape[1] - 1, 5)] if is_long else [])
+        if cells[name].dtype.kind != "f" and 1 < cells[name].nunique() <= 1.5 * rows_a_time
     ]
     if not candidates and is_long:
-        candidates = [name for name in words if cells[name].nunique() > 1]
+        candidates = [name for name in words if cells[name].nunique() > 1] or dense
         if not candidates and cells.shape[1] == 2 and key(cells.columns[1]) == "value":
             candidates = [cells.columns[0]]
     if not candidates or len(chosen) == 2 or (chosen and options.repeats):
@@ -40,7 +48,7 @@ def key_columns(cells: pd.DataFrame, index: pd.Index, options: ReadOptions) -> l
         return float(cells[names].assign(**{" ": index}).duplicated().mean())
 
     first = candidates[0] if len(candidates) == 1 else min(candidates, key=lambda c: repeated([c]))
-    others = [name for name in dict.fromkeys([*candidates, *words]) if name != first]
+    others = [name for name in dict.fromkeys([*candidates, *words, *dense]) if name != first]
     if not others or (share := repeated([first])) < 0.2:
         return [first]
     seconds = [name for name in others if repeated([first, name]) < 0.1 * share]

@@ -10,12 +10,13 @@ _TIME = (
 )
 _COUNTER = r"ds|ts|t|step|timestep|index|year|month|day|period|epoch|unix|unnamed0"
 _VARIABLE = (
-    r"(sensor|station|series|variable|symbol|ticker|unique|item|node|site|device|meter|detector)"
+    r"(sensor|station|series|variable|symbol|ticker|unique|item|node|site|device|meter|detector"
+    r"|location|store)"
     r"s?(id|name|no|code|number)?|id|name"
 )
 _IDENTIFIER = (
     r"(.*[\W_])?(id|no|nr|number|code|cd|index|row|lat|latitude|lon|long|lng|longitude|elevation"
-    r"|altitude|unnamed: 0)\W*"
+    r"|altitude|stn|record|unnamed: 0)\W*"
 )
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 

@@ -21,6 +21,7 @@ _MISSING = {
     "n/a",
     "n/e",
     "..",
+    ":",
     "---",
     "\N{EN DASH}",
     "\N{EM DASH}",

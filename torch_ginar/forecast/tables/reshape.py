@@ -52,7 +52,8 @@ def to_wide(
 
     if is_headerless:
         are_bars = isinstance(index, pd.DatetimeIndex) and _are_bars(cells, options)
-        names = _BAR_FIELDS if are_bars else [str(i) for i in range(cells.shape[1])]
+        names = [str(i) for i in range(cells.shape[1])]
+        names = _BAR_FIELDS + names[len(_BAR_FIELDS) :] if are_bars else names
         cells = cells.set_axis(names[: cells.shape[1]], axis=1)
     if symbol is not None and _close_column(cells.columns) is not None:
         fields = _chosen(cells.columns, options) or [_close_column(cells.columns)]
@@ -238,7 +239,7 @@ def _close_column(columns: pd.Index) -> Any:
 
 
 def _are_bars(cells: pd.DataFrame, options: ReadOptions) -> bool:
-    if not 4 <= cells.shape[1] <= len(_BAR_FIELDS) or word_columns(cells):
+    if not 4 <= cells.shape[1] <= 12 or word_columns(cells):
         return False
     prices = to_numbers(cells.iloc[:, :4], options.decimal, options.separator, options.markers)
     bars = prices.dropna().to_numpy()

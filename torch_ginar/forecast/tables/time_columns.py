@@ -18,6 +18,7 @@ _PARTS = {
     "month": r"month|mo|mon|mm|monat",
     "day": r"day|dy|dd|dayofmonth|tag",
     "day of year": r"doy|dayofyear",
+    "quarter": r"quarter|qtr",
     "hour": r"hour|hr|hh|he|hourending|stunde",
     "minute": r"minute|min|mi|mn|mm",
     "second": r"second|sec|ss",
@@ -47,7 +48,7 @@ def time_parts(columns: pd.Index) -> dict[str, Any]:
 
 def has_date_parts(columns: pd.Index) -> bool:
     parts = time_parts(columns)
-    return "year" in parts and ("month" in parts or "day of year" in parts)
+    return "year" in parts and not parts.keys().isdisjoint(["month", "day of year", "quarter"])
 
 
 def times_across(names: Any) -> list[int]:
@@ -177,14 +178,16 @@ def _counter_column(cells: pd.DataFrame) -> Any:
     """A name such as T or day may as well be a variable's, so its values must count the rows."""
     is_long = any(map(is_variable_name, cells.columns[:_KEY_COLUMNS]))
     for name in cells.columns[: 3 if is_long else 1] if cells.shape[1] > 1 else []:
-        if not is_counter_name(name):
+        if not is_counter_name(name) and name != 0:
             continue
-        if key(name) not in ("t", "ts", "day", "month", "period"):
+        if name != 0 and key(name) not in ("t", "ts", "day", "month", "period"):
             return name
         numbers = pd.to_numeric(cells[name], errors="coerce").dropna().astype(float)
         gaps = np.diff(numbers.drop_duplicates() if is_long else numbers).round(9)
         is_even = len(gaps) > 0 and np.mean(gaps == np.median(gaps)) > 0.5
         is_unix = len(numbers) > 0 and numbers.median() > 1e8
+        if name == 0:  # without a header, only Unix times tell
+            return name if is_unix and numbers.median() > 9e8 and np.all(gaps > 0) else None
         if is_unix or (is_even and (is_long or np.all(gaps > 0) or np.all(gaps < 0))):
             return name
     return None
@@ -217,13 +220,17 @@ def _from_parts(cells: pd.DataFrame) -> tuple[pd.Index, pd.DataFrame]:
         )
         dates = pd.to_datetime(texts, format="%Y-%j", errors="coerce")
     else:
-        month = _whole_numbers(cells[parts["month"]], 1, 12)
+        if "month" in parts:
+            month = _whole_numbers(cells[parts["month"]], 1, 12)
+        else:
+            quarters = cells[parts["quarter"]].astype(str).str.lstrip("Qq")
+            month = 3 * _whole_numbers(quarters, 1, 4) - 2
         day = _whole_numbers(cells[parts["day"]], 1, 31) if "day" in parts else 1
         fields = pd.DataFrame({"year": year, "month": month, "day": day})
         dates = pd.to_datetime(fields, errors="coerce")
     if dates.hasnans:
         raise ValueError(f"the year, month and day at row {dates.isna().idxmax()} are no date")
-    rest = cells.drop(columns=[parts[part] for part in list(_PARTS)[:4] if part in parts])
+    rest = cells.drop(columns=[parts[part] for part in list(_PARTS)[:5] if part in parts])
     if len(rest.columns) and mostly(rest.iloc[:, 0], is_clock):
         both = _with_clock(dates, rest.iloc[:, 0])
         return parse_times(both, None).rename("time"), rest.iloc[:, 1:]

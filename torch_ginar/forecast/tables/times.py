@@ -19,14 +19,17 @@ _YEAR_LAST = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(?![\d.])"
 _DATE = re.compile(
     rf"{_YEAR_FIRST}|{_YEAR_LAST}|^\d{{4}}(?:[-/](?:0\d|1[0-2])|-?Q[1-4])$|^\d{{8}}[T :_]\d\d"
     rf"|^(?:[a-z]{{3,9}},? )?(?:\d{{1,2}}[a-z.]{{0,2}}[-/ ]?{_MONTH}[-/, ]*\d{{2}}"
-    rf"|{_MONTH}[- ](?:\d{{1,2}}[a-z]{{0,2}},? )?\d{{4}})",
+    rf"|{_MONTH}[- ](?:\d{{1,2}}[a-z]{{0,2}},? )?\d{{4}}|{_MONTH}-\d\d$)",
     re.IGNORECASE,
 )
 _HOUR = r"\d{1,2}(?::\d\d(?::\d\d(?:\.\d+)?)?|\.\d\d\.\d\d|h\d\d)(?: ?[ap]m)?"
 _UNTIL = r" ?[-\N{EN DASH}] ?| to "
 _CLOCK = re.compile(rf"{_HOUR}(?:(?:{_UNTIL}){_HOUR}|Z| ?[+-]\d\d:?\d\d)?", re.IGNORECASE)
 _OFFSET = r"(?<=\d)(:\d\d(?:\.\d+)?) ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+_MONTH_AND_YEAR = rf"(?i)^({_MONTH})-(\d\d)$"
 _RESPELT = {
+    r" ?(?:GMT|UTC)([+-])(\d)$": r"\g<1>0\2",
+    r" ?(?:GMT|UTC)([+-]\d)": r"\1",
     r"^(\d{4})(\d\d)(\d\d)[T :_]": r"\1-\2-\3 ",
     r"(?i)(-\d\d|\d{4}),?[ T](\d{1,2})[.h](\d\d)(?:\.(\d\d))?$": r"\1 \2:\3:\4",
     r"^(\d{4}-\d\d-\d\d) (\d\d)(\d\d)(\d\d)?(Z?)$": r"\1 \2:\3:\4\5",
@@ -67,6 +70,11 @@ def parse_times(
             )
 
     refuse(~texts.map(is_date).astype(bool), "is not a date")
+    months = texts.str.extract(_MONTH_AND_YEAR)
+    if months[0].notna().any():  # Jan-24 is a month only if the months change faster than it
+        refuse(months[0].notna() & (months[0] == months[0].shift()), "has no year")
+        years = months[1].astype(float).map(lambda year: year + (1900 if year > 68 else 2000))
+        texts = texts.mask(months[0].notna(), "1 " + months[0] + " " + years.astype(str).str[:4])
     texts = _year_first(_starts_of_ranges(texts), dayfirst, {} if evidence is None else evidence)
     for spelling, plain in _RESPELT.items():
         texts = texts.str.replace(spelling, plain, regex=True)
