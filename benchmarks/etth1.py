@@ -1,4 +1,4 @@
-"""SCNN on ETTh1: accuracy by horizon, and what the regulariser changes."""
+"""The bare SCNN on ETTh1: accuracy by horizon, and what the regulariser changes."""
 
 from typing import Any
 
@@ -14,7 +14,9 @@ TRAINING_END, TEST_START, _ = protocol.ETTH1_ENDS
 
 
 def trained(loads: pd.DataFrame, horizon: int, seed: int, **options: Any) -> Forecaster:
-    forecaster = Forecaster("scnn", INPUT_LEN, horizon, seed=seed, cycle=CYCLE, **options)
+    forecaster = Forecaster(
+        "scnn", INPUT_LEN, horizon, seed=seed, cycle=CYCLE, bare=True, max_hidden=0, **options
+    )
     protocol.fit(forecaster, loads, TRAINING_END, TEST_START)
     return forecaster
 

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from fitted_kinds import fitted_kind
 from tables import prices, quick, sensors
 from tools import ROOT, run_python
 
@@ -48,6 +49,25 @@ def test_the_version_1_file_gives_its_recorded_forecast():
     np.testing.assert_allclose(
         forecaster.predict(history), [[48.9858, 49.0997], [50.9545, 51.3732]], atol=1e-3
     )
+
+
+def test_the_version_3_files_give_their_recorded_results():
+    _, table, covariates = fitted_kind("ginar")
+    forecaster = Forecaster.load(ROOT / "tests" / "data" / "forecaster-v3.ginar")
+    found = [
+        forecaster.predict(table, **covariates),
+        *forecaster.predict_interval(table, **covariates),
+    ]
+    recorded = [
+        [43.3059, 45.6374, 49.5372, 77.2927, 112.44],
+        [30.9, 33.725, 35.3344, 75.2738, 110.5769],
+        [54.8109, 53.0834, 56.4699, 78.4936, 113.6748],
+    ]
+    np.testing.assert_allclose([frame.iloc[0] for frame in found], recorded, atol=1e-3)
+    gappy = sensors(8, 3)
+    gappy.iloc[3, 1] = np.nan
+    filled = torch_ginar.Imputer.load(ROOT / "tests" / "data" / "imputer-v3.ginar").transform(gappy)
+    assert filled.iloc[3, 1] == pytest.approx(56.9715, abs=1e-3)
 
 
 @pytest.mark.parametrize("epoch", [1, 3])
@@ -147,6 +167,7 @@ def test_explanations(fitted):
 
 PEAK_MEMORY = """
 import resource
+from fitted_kinds import fitted_kind
 from tables import quick, sensors
 from torch_ginar.forecast.learning import trainer
 trainer.MAX_STEPS_PER_EPOCH = 2
