@@ -54,7 +54,7 @@ def page() -> str:
         prose, arguments = described(value)
         parts.append(f"{'##' if name.startswith('torch_ginar') else '###'} `{name}`")
         if found := parameters(value):
-            parts.append(f"```python\n{name.rpartition('.')[2]}{inspect.Signature(found)}\n```")
+            parts.append(f"```text\n{name.rpartition('.')[2]}{inspect.Signature(found)}\n```")
         parts += [prose, "\n".join(f"- `{each}`: {text}" for each, text in arguments.items())]
     return "\n\n".join(filter(None, parts)) + "\n"
 

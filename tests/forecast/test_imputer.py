@@ -55,7 +55,7 @@ def test_prices_constants_and_a_series_without_values():
     with pytest.warns(UserWarning, match="nothing to go on for 'empty'"):
         filled = Imputer(epochs=2, **SMALL).fit_transform(table)
     np.testing.assert_allclose(filled, truth, rtol=0.12)
-    assert (filled["peg"] == 1.95).all()
+    np.testing.assert_allclose(filled["peg"], 1.95, rtol=1e-14)
 
 
 def test_one_series_alone():

@@ -516,6 +516,7 @@ class Forecaster(Configuration):
             future_covariates: A frame of values that are known for the horizon too.
         """
         fitted = fitted or self.fitted
+        fitted.window = self._window  # one that was built by hand does not know it
         return fitted.windows(
             table, given_covariates.for_model(by_kind(past_covariates, future_covariates), fitted)
         )

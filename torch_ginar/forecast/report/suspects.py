@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 _RUN = 9  # rows over which a shift, or a value that does not move, must last
+_USUAL_SCORE = 0.845  # the median size of normal errors whose mean size is 1
 _SPIKE, _SHIFT, _DRIFT = 8.0, 3.5, 3.0  # in expected errors
 
 
@@ -17,6 +18,8 @@ def suspects(
     without its variable `throughout` a window. The second still sees a fault that lasts.
     """
     point, lasting = ((table - guess) / doubt for guess, doubt in (alone, throughout))
+    # Where the model is too sure of a variable, its ordinary scores would all be listed.
+    point, lasting = (z / (z.abs().median() / _USUAL_SCORE).clip(lower=1) for z in (point, lasting))
     level = lasting.rolling(_RUN, center=True, min_periods=_RUN // 2 + 1).median()
     is_shifted = (level.abs() > strictness * _SHIFT) & (lasting / level > 0.4)
     # A spike drags the guesses beside it along, but only it disagrees with the neighbours too.

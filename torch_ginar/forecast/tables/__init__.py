@@ -61,11 +61,13 @@ def read_as_before(
     earlier = dict(reading.get("evidence", {}))
     settled = ReadOptions(**reading.get("options", {}) | options, evidence=dict(earlier))
     parts: list[Part] = []
+    remembered = [f"{k}={v!r}" for k, v in reading.get("options", {}).items() if k not in options]
+    note = f" (read with the model's {', '.join(remembered)})" if remembered else ""
     for each in paths:
         # Files may come from different sources, so they share nothing but the grid.
         shared = {name: value for name, value in settled.evidence.items() if name == "grid"}
         own = replace(settled, evidence=earlier | shared)
-        with blaming(each):
+        with blaming(each, note):
             parts += tables_in(each, own)
         settled.evidence.update(own.evidence)
     table = joined(parts, settled)
@@ -75,7 +77,7 @@ def read_as_before(
 
 
 @contextmanager
-def blaming(path: AnyPath) -> Iterator[None]:
+def blaming(path: AnyPath, note: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -83,7 +85,7 @@ def blaming(path: AnyPath) -> Iterator[None]:
             raise
         raise ValueError(f"{path}: it is damaged: {error}") from None
     except (ValueError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(f"{path}{note}: {error}") from None
     except (*_DAMAGE, pyarrow.ArrowException) as error:
         raise ValueError(f"{path}: it is damaged: {error}") from None
 

@@ -71,8 +71,8 @@ OPTION_NAMES = [each.name for each in dataclasses.fields(ReadOptions) if each.na
 
 
 def as_texts(names: Any) -> list[str]:
-    """Of None, one value or several."""
+    """Of None, one value or several. An empty text clears what a model remembers."""
     if names is None:
         return []
     is_one = isinstance(names, str) or not hasattr(names, "__iter__")
-    return list(dict.fromkeys(map(str, [names] if is_one else names)))
+    return list(dict.fromkeys(filter(None, map(str, [names] if is_one else names))))

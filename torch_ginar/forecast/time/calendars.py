@@ -45,9 +45,9 @@ class Calendar(ABC):
     @abstractmethod
     def check_spacing(self, index: pd.Index, name: str) -> None: ...
 
-    @abstractmethod
     def described(self) -> str:
         """As it follows "a row every"."""
+        return "step"
 
     def as_record(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **asdict(self)}  # type: ignore[call-overload]
