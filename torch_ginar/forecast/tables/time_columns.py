@@ -178,15 +178,16 @@ def _counter_column(cells: pd.DataFrame) -> Any:
     """A name such as T or day may as well be a variable's, so its values must count the rows."""
     is_long = any(map(is_variable_name, cells.columns[:_KEY_COLUMNS]))
     for name in cells.columns[: 3 if is_long else 1] if cells.shape[1] > 1 else []:
-        if not is_counter_name(name) and name != 0:
+        is_headerless = cells.columns.dtype.kind == "i"
+        if not is_counter_name(name) and not is_headerless:
             continue
-        if name != 0 and key(name) not in ("t", "ts", "day", "month", "period"):
+        if not is_headerless and key(name) not in ("t", "ts", "day", "month", "period"):
             return name
         numbers = pd.to_numeric(cells[name], errors="coerce").dropna().astype(float)
         gaps = np.diff(numbers.drop_duplicates() if is_long else numbers).round(9)
         is_even = len(gaps) > 0 and np.mean(gaps == np.median(gaps)) > 0.5
         is_unix = len(numbers) > 0 and numbers.median() > 1e8
-        if name == 0:  # without a header, only Unix times tell
+        if is_headerless:  # only Unix times tell
             return name if is_unix and numbers.median() > 9e8 and np.all(gaps > 0) else None
         if is_unix or (is_even and (is_long or np.all(gaps > 0) or np.all(gaps < 0))):
             return name
