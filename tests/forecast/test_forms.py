@@ -133,6 +133,34 @@ def test_blocks_keep_their_rows_and_line_numbers(tmp_path, monkeypatch):
         text(lambda _: "\n".join(lines))(table, tmp_path)
 
 
+def with_one_time_respelt(respell):
+    """It lies outside the rows that the reader samples, among times that the parser can read."""
+
+    def spell(table):
+        lines = table.to_csv().splitlines()
+        time, values = lines[241].split(",", 1)
+        lines[241] = f"{respell(pd.Timestamp(time))},{values}"
+        return "\n".join(lines)
+
+    return text(spell)
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [lambda t: f" {t} ", lambda t: t.date(), lambda t: f"{t - pd.Timedelta('1D'):%F} 24:00"],
+    ids=["spaces", "no clock", "end of day"],
+)
+def test_one_time_in_another_spelling(tmp_path, respell):
+    table = sensors(2000, 2)
+    assert_same(with_one_time_respelt(respell)(table, tmp_path), table)
+
+
+@pytest.mark.parametrize("cell", ["", "n/a", "2024-02-30 01:00:00"])
+def test_one_wrong_time_is_quoted(tmp_path, cell):
+    with pytest.raises(ValueError, match=f"'{cell}' in column .* at row 242 is not a date"):
+        with_one_time_respelt(lambda _: cell)(sensors(2000, 2), tmp_path)
+
+
 def test_several_fields_have_two_levels(tmp_path):
     table = pd.concat({"speed": sensors(5, 2), "flow": sensors(5, 2, seed=1)}, axis=1)
     write_table(table, tmp_path / "ours.csv")

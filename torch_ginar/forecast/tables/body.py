@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -58,21 +59,31 @@ class Body:
     separator: str
     width: int
 
-    def cells(self, numeric: Sequence[int], decimal: str, markers: Sequence[str]) -> pd.DataFrame:
-        """By line and position. The `numeric` columns are floats if all their cells are plain."""
-        try:
-            return self._cells(list(numeric), decimal, markers)
-        except pa.ArrowInvalid:
-            return self._cells([], decimal, markers)
+    def cells(
+        self, numeric: list[int], timed: list[int], decimal: str, markers: Sequence[str]
+    ) -> pd.DataFrame:
+        """By line and position, as text.
 
-    def _cells(self, numeric: list[int], decimal: str, markers: Sequence[str]) -> pd.DataFrame:
+        The `numeric` columns are floats and the `timed` ones times, if all their cells are plain.
+        """
+        if timed:
+            with suppress(pa.ArrowInvalid):
+                return self._cells(numeric, timed, decimal, markers)
+        with suppress(pa.ArrowInvalid):
+            return self._cells(numeric, [], decimal, markers)
+        return self._cells([], [], decimal, markers)
+
+    def _cells(
+        self, numeric: list[int], timed: list[int], decimal: str, markers: Sequence[str]
+    ) -> pd.DataFrame:
         types = dict.fromkeys(map(str, range(self.width)), pa.large_string())
+        types |= dict.fromkeys(map(str, timed), pa.timestamp("us"))
         conversion = pyarrow.csv.ConvertOptions(
             column_types=types | dict.fromkeys(map(str, numeric), pa.float64()),
             null_values=missing_spellings(markers),
             decimal_point=decimal,
         )
-        textual = sorted(set(range(self.width)) - set(numeric))
+        textual = sorted(set(range(self.width)) - {*numeric, *timed})
         spans = self._spans
         values = np.empty((len(numeric), sum(count for *_, count in spans)))
 
@@ -87,17 +98,22 @@ class Body:
                 is_whole = len(lines) == span[3]
                 places = slice(first, first + len(lines)) if is_whole else lines - self.first_line
                 values[:, places] = numbers
-            return lines, pa.table({str(i): pc.ascii_trim_whitespace(table[i]) for i in textual})
+            if any(table[i].null_count for i in timed):
+                raise pa.ArrowInvalid("as text, a missing time can be quoted in the error")
+            others = {str(i): pc.ascii_trim_whitespace(table[i]) for i in textual}
+            return lines, pa.table(others | {str(i): table[i] for i in timed})
 
         with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as pool:
-            lines, texts = zip(*pool.map(parts_of, spans), strict=True)
+            lines, blocks = zip(*pool.map(parts_of, spans), strict=True)
         first, count = self.first_line, values.shape[1]
         index: pd.Index = pd.RangeIndex(first, first + count)
         if sum(map(len, lines)) < count:
             index = pd.Index(np.concatenate(lines))
             values = values[:, index - first]
-        words = map(pd.arrays.ArrowStringArray, pa.concat_tables(texts).columns)
-        parts = [pd.DataFrame(dict(zip(textual, words, strict=True)), index)]
+        others = pa.concat_tables(blocks)
+        words = {i: pd.arrays.ArrowStringArray(others[str(i)]) for i in textual}
+        times = {i: others[str(i)].to_numpy() for i in timed}
+        parts = [pd.DataFrame(words | times, index, copy=False)]
         parts += [pd.DataFrame(values.T, index, numeric, copy=False)] if numeric else []
         return pd.concat(parts, axis=1).sort_index(axis=1)
 
@@ -129,7 +145,7 @@ class Body:
             try:
                 table = self._parsed(block, self.separator, conversion)
                 first = table.column(0)
-                has_remarks = first.type != pa.float64() and any(
+                has_remarks = first.type == pa.large_string() and any(
                     pc.any(pc.starts_with(first, mark)).as_py() for mark in _REMARKS
                 )
                 if len(table) == count and not has_remarks:

@@ -21,8 +21,8 @@ def key_columns(cells: pd.DataFrame, index: pd.Index, options: ReadOptions) -> l
         raise ValueError(f"variable names one column or two, got {listed(chosen)}")
     if cells.shape[1] < 2:
         return chosen
-    rows_a_time, words = len(index) / index.nunique(), word_columns(cells)
-    is_long = rows_a_time >= 4 / 3
+    rows_a_time = 1 if index.is_unique else len(index) / index.nunique()
+    is_long, words = rows_a_time >= 4 / 3, word_columns(cells)
     candidates = chosen or [
         name
         for name in cells.columns[:30]
@@ -35,7 +35,9 @@ def key_columns(cells: pd.DataFrame, index: pd.Index, options: ReadOptions) -> l
     dense = [
         name
         for name in (cells.columns[: min(cells.shape[1] - 1, 5)] if is_long else [])
-        if cells[name].dtype.kind != "f" and 1 < cells[name].nunique() <= 1.5 * rows_a_time
+        if name not in words
+        and cells[name].dtype.kind != "f"
+        and 1 < cells[name].nunique() <= 1.5 * rows_a_time
     ]
     if not candidates and is_long:
         candidates = [name for name in words if cells[name].nunique() > 1] or dense
@@ -99,7 +101,7 @@ def pivoted(
         return index[order], values.to_numpy()[order, :, None]
 
     rows, times = pd.factorize(index, sort=is_ordered)
-    places, lines = pd.Index(rows * count + series), values.index
+    places, lines = pd.Index(rows * count + series, copy=False), values.index
     if not places.is_unique:
         if options.repeats is None:
             row = int(places.duplicated().argmax())
@@ -110,22 +112,22 @@ def pivoted(
             )
         values = values.groupby(places).agg(options.repeats)
         places = values.index
-    rows, series = np.divmod(places.to_numpy(), count)
     if options.freq is not None:
+        rows, series = np.divmod(places.to_numpy(), count)
         on_grid, times = pd.factorize(
             _grid(times, rows, series, options).rows_of(pd.DatetimeIndex(times)), sort=True
         )
         values = values.groupby(on_grid[rows] * count + series).mean()
-        rows, series = np.divmod(values.index.to_numpy(), count)
+        places = values.index
     if len(times) * count > 20 * len(values) and len(times) * count > limits.MAX_CELLS:
         raise ValueError(
             f"its {count:,} variables report at {len(times):,} different times, which is past the "
             f"limit of {limits.MAX_CELLS:,} cells; put them on one grid with freq= (--freq)"
         )
     limits.check_table(len(times), count * values.shape[1])
-    wide = np.full((len(times), values.shape[1], count), np.nan)
-    wide[rows, :, series] = values.to_numpy()
-    return times.rename(index.name), wide
+    wide = np.full((len(times) * count, values.shape[1]), np.nan)
+    wide[places.to_numpy()] = values.to_numpy()
+    return times.rename(index.name), wide.reshape(len(times), count, -1).swapaxes(1, 2)
 
 
 def _grid(

@@ -18,11 +18,13 @@ from .names import is_counter_name, is_identifier_name, is_time_name, key
 from .numbers import decimal_votes, is_missing, plain_pattern
 from .options import ReadOptions, as_texts
 from .time_columns import joined_with_clock as joined_with_clock  # release 0.1.0 had it here
+from .time_columns import times_across
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 _SEPARATORS = ["\t", ";", "|", ",", " "]  # a comma or a space may also sit inside a number
 _PREAMBLE = 100  # rows searched for the header, and for the footer
 _SAMPLE = 20  # rows from the middle, which show what data look like
+_PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?")
 
 
 def read_cells(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, str]:
@@ -77,8 +79,9 @@ def cells_of(
         options = replace(options, decimal=marks[0])
     is_settled = options.decimal is not None or (separator == "," and not marks)
     numeric = _plain_columns(rows, names, width, options) if is_settled and not as_text else []
+    timed = [] if as_text else _plain_times(rows, names, layout.dates, options)
     body = Body(text, start, end, count_lines(text, 0, start) + 1, separator, width)
-    cells = body.cells(numeric, options.decimal or ".", options.markers)
+    cells = body.cells(numeric, timed, options.decimal or ".", options.markers)
     if width == 1 and len(cells) and len(cells) <= cells.index[-1] - cells.index[0]:
         warnings.warn("passing over empty lines; write NaN for a missing value", stacklevel=4)
     return _named(cells, names, layout.dates), replace(options, separator=separator)
@@ -186,6 +189,19 @@ def _plain_columns(
     return [position for position in range(width) if is_plain(position)]
 
 
+def _plain_times(
+    rows: list[Row], names: Row | pd.MultiIndex | None, dates: int | None, options: ReadOptions
+) -> list[int]:
+    """The column of dates, if it holds the rows' whole times as the parser reads them."""
+    if dates is None or options.time is False or options.transpose:
+        return []
+    if names is not None and times_across(names):  # it names the rows, and keeps its spelling
+        return []
+    cells = [row[dates] for row in rows if dates < len(row)]
+    has_clocks = any(cell[11:16] != "00:00" for cell in cells)
+    return [dates] if has_clocks and all(map(_PLAIN_TIME.fullmatch, cells)) else []
+
+
 def _named(
     cells: pd.DataFrame, names: Row | pd.MultiIndex | None, dates: int | None
 ) -> pd.DataFrame:
@@ -194,7 +210,7 @@ def _named(
 
     def has_content(position: int) -> pd.Series:
         column = cells[position]
-        return column.notna() if column.dtype.kind == "f" else column != ""
+        return column.notna() if column.dtype.kind in "fM" else column != ""
 
     if names is None:
         last = next((i for i in reversed(range(cells.shape[1])) if has_content(i).any()), 0)

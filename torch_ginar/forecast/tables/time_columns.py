@@ -164,7 +164,9 @@ def _times(stamps: pd.Series, options: ReadOptions) -> pd.Index:
 
 def _without_blanks(cells: pd.DataFrame, time: Any) -> pd.DataFrame:
     blank = [np.nan, "", "-", "--"]
-    is_undated = (cells[time].isna() | cells[time].isin(blank[1:])).to_numpy()
+    is_undated = cells[time].isna().to_numpy()
+    if cells[time].dtype.kind != "M":
+        is_undated = is_undated | cells[time].isin(blank[1:]).to_numpy()
     if not is_undated.any():
         return cells
     suspects = cells[is_undated]
