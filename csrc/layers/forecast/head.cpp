@@ -118,19 +118,19 @@ functional::TensorPair head_output(const at::Tensor& inputs, const at::Tensor& k
   const at::Tensor mean = forecast + usual;
   const int64_t horizon = length_of(forecast);
   parts = {at::stack({mean, usual.to(mean.scalar_type())}, -1), window.future};
-  if (window.future
-          .defined()) {  // weather acts over time, so each step also sees the mean up to it
+  if (window.future.defined()) {
+    // Weather acts over time, so each step also sees the mean up to it.
     const at::Tensor values = window.future.slice(-1, 0, length_of(layers["future_places"]));
     parts.push_back(values.cumsum(1) /
                     at::arange(1, horizon + 1, values.options()).view({-1, 1, 1}));
   }
   const at::Tensor calendar =
       side_by_side({window.calendar.slice(1, window.steps), at::ones_like(usual.slice(2, 0, 1))});
-  const at::Tensor hidden =
-      (at::linear(side_by_side(parts), layers["of_step.weight"]) +
-       (layers.linear("of_history", context) + layers["variables"]).unsqueeze(1) +
-       (at::linear(calendar, layers["of_calendar.weight"]) + layers["steps"]).unsqueeze(2))
-          .relu();
+  // In place: this is the one large tensor, and mapping a fresh one costs more than filling it.
+  const at::Tensor hidden = at::linear(side_by_side(parts), layers["of_step.weight"]);
+  hidden.add_((layers.linear("of_history", context) + layers["variables"]).unsqueeze(1));
+  hidden.add_((at::linear(calendar, layers["of_calendar.weight"]) + layers["steps"]).unsqueeze(2));
+  hidden.relu_();
 
   // Detached, so that learning the quantiles costs the forecast nothing.
   const at::Tensor evidence = at::cat({context, zero_filled(recent).abs()}, -1).detach();
