@@ -65,11 +65,29 @@ def test_graph_files(command):
     assert Forecaster.load("model").model.adjacency[0].argmax() == 2
 
 
+def test_a_graph_file_has_reading_flags_of_its_own(command, tmp_path):
+    (tmp_path / "edges.csv").write_text("from;to;weight\ns1;s2;1,250\ns2;s3;2,500\n")
+    assert "(--graph-decimal)" in command(f"{FIT} --adjacency edges.csv", status=1)
+    command(f"{FIT} --adjacency edges.csv --decimal . --graph-decimal ,")
+    assert Forecaster.load("model").model.adjacency[1, 2] == 1.25
+
+    rows = "".join(
+        f"{name}!{x}!0!Тверь\n" for name, x in zip(TABLE, [0, 9, 1, 5, 7, 3], strict=True)
+    )
+    (tmp_path / "places.csv").write_text(f"id!x!y!town\n{rows}", "utf-32")
+    assert "(--graph-encoding)" in command(
+        f"{FIT} --coordinates places.csv --graph-encoding ascii", 1
+    )
+    command(f"{FIT} --coordinates places.csv --graph-encoding utf-32 --graph-separator !")
+    assert Forecaster.load("model").model.adjacency[0].argmax() == 2
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("fit nowhere.csv --out model", "nowhere.csv: No such file"),
         ("fit data.csv --out data.csv", "would overwrite"),
+        ("fit data.csv --out model --graph-decimal ,", "no effect without --adjacency or"),
         ("fit data.csv --out no/model", "folder does not exist"),
         ("fit data.csv --out model --horizon 0", "horizon must be at least 1"),
         ("fit data.csv --out model --horizon 999", "one window needs"),

@@ -122,10 +122,15 @@ _COVARIATES: dict[str, dict[str, Any]] = {
     "future_field": _FIELDS | {"help": "the same, for future covariates"},
 }
 
+GRAPH_READING = {f"graph_{name}": name for name in ("separator", "decimal", "encoding")}
 _GRAPH: dict[str, dict[str, Any]] = {
     "edge_values": {"choices": ["distance", "weight"], "help": "an edge list's third column"},
     "directed": {"action": _YES_OR_NO, "help": "a listed edge runs one way (default: both)"},
     "geographic": {"action": _YES_OR_NO, "help": "the coordinates are degrees"},
+    **{
+        flag: _READING[name] | {"help": f"as --{name}, for the graph's file"}
+        for flag, name in GRAPH_READING.items()
+    },
 }
 
 

@@ -14,6 +14,7 @@ from ..forecast.tables import read_as_before, read_table
 from ..forecast.tables.graph_files import read_coordinates, read_graph
 from ..forecast.tables.labelled_graph import LabelledGraph
 from ..forecast.tables.options import OPTION_NAMES, READING
+from .arguments import GRAPH_READING
 
 # Covariates in files of their own share these with the table; the others describe its layout.
 _SHARED_OPTIONS = ("dayfirst", "decimal", "encoding", "na_values", "repeats", "freq", "timezone")
@@ -79,14 +80,15 @@ def graph_of(
 ) -> LabelledGraph | None:
     _needs(arguments, ["edge_values", "directed"], "--adjacency", arguments.adjacency)
     _needs(arguments, ["geographic"], "--coordinates", arguments.coordinates)
+    path, flags = arguments.adjacency or arguments.coordinates, list(GRAPH_READING)
+    _needs(arguments, flags, "--adjacency or --coordinates", path)
+    options = {GRAPH_READING[flag]: value for flag, value in given(arguments, flags).items()}
+    options |= given(arguments, ["edge_values", "directed", "geographic"])
     if arguments.adjacency is not None:
-        return read_graph(
-            arguments.adjacency, columns, **given(arguments, ["edge_values", "directed"])
-        )
+        return read_graph(arguments.adjacency, columns, **options)
     if arguments.coordinates is None:
         return None
     count = edges_per_variable(neighbours or "auto", len(columns))
-    options = given(arguments, ["geographic"])
     if count is not None:
         options["neighbours"] = count
     return read_coordinates(arguments.coordinates, columns, **options)

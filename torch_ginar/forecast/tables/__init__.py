@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow
 
 from ..._files import AnyPath, replace_file
-from .formats import tables_in, unused_options
+from .formats import refuse_unused, tables_in
 from .joining import Part, joined
 from .markers import warn_of_markers
 from .names import escaped, listed
@@ -55,9 +55,9 @@ def read_as_before(
     paths = [*map(Path, [*([path] if isinstance(path, str | os.PathLike) else path), *more])]
     if not paths:
         raise ValueError("path names no file")
-    unused = set.intersection(*map(unused_options, paths))
-    if ignored := unused & ReadOptions(**options).given().keys():
-        raise ValueError(f"{paths[0]}: {listed(sorted(ignored))} cannot apply to this kind of file")
+    asked = ReadOptions(**options)
+    with blaming(paths[0]):
+        refuse_unused(paths, asked)
     earlier = dict(reading.get("evidence", {}))
     settled = ReadOptions(**reading.get("options", {}) | options, evidence=dict(earlier))
     parts: list[Part] = []

@@ -31,7 +31,12 @@ _OF_GRIDS = {"header", "skip_rows", "skip_footer"}
 _NOTES = re.compile(r"(^|/)(\.|__MACOSX|readme|licen[cs]e|metadata)|\.(md|pdf|html?|xml)$|/$", re.I)
 
 
-def unused_options(path: Path) -> set[str]:
+def refuse_unused(paths: list[Path], options: ReadOptions) -> None:
+    if ignored := set.intersection(*map(_unused_options, paths)) & options.given().keys():
+        raise ValueError(f"{listed(sorted(ignored))} cannot apply to this kind of file")
+
+
+def _unused_options(path: Path) -> set[str]:
     """Those that mean nothing for this kind of file."""
     suffix = PurePath(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _PARQUET + _HDF:
@@ -76,15 +81,16 @@ def tables_in(path: Path, options: ReadOptions) -> Iterator[tuple[PurePath, pd.D
         yield path, _table(path, lambda: path.open("rb"), options)
 
 
-def text_of(path: Path) -> str:
+def text_of(path: Path, options: ReadOptions) -> str:
     """Of a text file, plain or in .gz, or of a workbook's one sheet."""
+    refuse_unused([path], options)
     limits.check_file(path.stat().st_size)
     _refuse_unread(path.suffix.lower().replace(".gz", ""))
     with _gunzipped(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         is_workbook = path.suffix.lower() in _WORKBOOKS
         if path.suffix.lower() in _PARQUET:
             return _from_parquet(file).to_csv(index=False)
-        return _from_workbook(file, None) if is_workbook else decoded(file.read(), None)
+        return _from_workbook(file, None) if is_workbook else decoded(file.read(), options.encoding)
 
 
 def _refuse_unread(suffix: str) -> None:

@@ -2,7 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from .labelled_graph import LabelledGraph
 from .layout import filled, is_remark
 from .names import is_identifier_name, key, listed, unescaped
 from .numbers import is_number, to_numbers
+from .options import ReadOptions
 from .text import separator_of
 
 _ENDS = r"(from|source|src|origin|to|target|dst|dest|destination)(id|node|sensor|station)?"
@@ -34,6 +37,9 @@ def read_graph(
     *,
     edge_values: str | None = None,
     directed: bool = False,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
 ) -> LabelledGraph:
     """An `adjacency` for these variables, from a matrix or from rows of `from,to,cost`.
 
@@ -43,16 +49,20 @@ def read_graph(
         edge_values: Whether a list's third column is a "distance" or a "weight". By default a
             distance, unless its name says otherwise.
         directed: Whether a listed edge runs one way only.
+        separator: The character between cells. By default it is found from the file.
+        decimal: The decimal mark, "." or ",". By default it is found from the file.
+        encoding: Of a text that is not in UTF-8, UTF-16 or Windows-1252.
     """
     require_choice("edge_values", edge_values, (None, "distance", "weight"))
     names = _names_of(variables)
-    with blaming(path):
-        cells, separator = _cells(Path(path))
+    options = ReadOptions(separator=separator, decimal=decimal, encoding=encoding)
+    with _blaming_graph(path):
+        cells, options = _cells(Path(path), options)
         if (ends := _edge_columns(cells, names, edge_values is not None)) is not None:
-            return _from_edges(cells, ends, names, separator, edge_values, directed)
+            return _from_edges(cells, ends, names, options, edge_values, directed)
         if edge_values is not None or directed:
             raise ValueError("edge_values and directed are for an edge list, and this is none")
-        return LabelledGraph.of(_matrix(cells, names, separator), names)
+        return LabelledGraph.of(_matrix(cells, names, options), names)
 
 
 def read_coordinates(
@@ -61,6 +71,9 @@ def read_coordinates(
     *,
     neighbours: int = 8,
     geographic: bool | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
 ) -> LabelledGraph:
     """An `adjacency` that links each variable to its nearest ones, from a row for each.
 
@@ -70,10 +83,14 @@ def read_coordinates(
         neighbours: How many others each variable is linked to.
         geographic: Whether the numbers are degrees. By default they are if the header names
             latitude and longitude, or if there is no header and they could be.
+        separator: The character between cells. By default it is found from the file.
+        decimal: The decimal mark, "." or ",". By default it is found from the file.
+        encoding: Of a text that is not in UTF-8, UTF-16 or Windows-1252.
     """
     names = _names_of(variables)
-    with blaming(path):
-        cells, separator = _cells(Path(path))
+    options = ReadOptions(separator=separator, decimal=decimal, encoding=encoding)
+    with _blaming_graph(path):
+        cells, options = _cells(Path(path), options)
         has_header = not all(map(is_number, cells.iloc[0, -2:][cells.iloc[0, -2:] != ""]))
         has_header = has_header or not any(map(is_number, cells.iloc[0]))
         if has_header:
@@ -87,7 +104,7 @@ def read_coordinates(
         ]
         numeric = [is_number(cell) for cell in places.iloc[0]]
         chosen = places[degrees] if len(degrees) == 2 else places.loc[:, numeric]
-        points = to_numbers(chosen, None, separator).to_numpy()
+        points = to_numbers(chosen, options.decimal, options.separator).to_numpy()
         if points.shape[1] == 0 or np.isnan(points).any():
             raise ValueError("it lacks the coordinates of some variables")
         extent = np.abs(points).max(0)
@@ -107,9 +124,20 @@ def _names_of(variables: Sequence[Any] | pd.Index) -> list[str]:
     ]
 
 
-def _cells(path: Path) -> tuple[pd.DataFrame, str]:
-    text = text_of(path)
-    separator = separator_of(text)
+@contextmanager
+def _blaming_graph(path: AnyPath) -> Iterator[None]:
+    """A graph often comes from another source than the table, so it has flags of its own."""
+    try:
+        with blaming(path):
+            yield
+    except ValueError as error:
+        raise ValueError(re.sub(r"\(--(?=decimal|encoding)", "(--graph-", str(error))) from None
+
+
+def _cells(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, ReadOptions]:
+    """With the separator settled."""
+    text = text_of(path, options)
+    separator = options.separator or separator_of(text)
     lines = {line: row for row, line, _ in rows_of(text, 0, len(text), separator) if filled(row)}
     rows = {line: row for line, row in lines.items() if not is_remark(row)}
     widest = max(map(filled, rows.values()), default=0)
@@ -118,7 +146,7 @@ def _cells(path: Path) -> tuple[pd.DataFrame, str]:
         raise ValueError("it is empty")
     limits.check_text(len(rows), max(map(len, rows.values())))
     cells = pd.DataFrame(list(rows.values()), list(rows), dtype=object).fillna("")
-    return cells.loc[:, (cells != "").any()], separator
+    return cells.loc[:, (cells != "").any()], replace(options, separator=separator)
 
 
 def _positions(labels: Any, names: list[str]) -> NDArray[np.intp]:
@@ -154,7 +182,7 @@ def _from_edges(
     cells: pd.DataFrame,
     ends: list[int],
     names: list[str],
-    separator: str,
+    options: ReadOptions,
     edge_values: str | None,
     directed: bool,
 ) -> LabelledGraph:
@@ -179,7 +207,7 @@ def _from_edges(
     weights = np.ones(known.sum())
     if column < cells.shape[1]:
         weights = to_numbers(
-            rows.iloc[np.flatnonzero(known), [column]], None, separator
+            rows.iloc[np.flatnonzero(known), [column]], options.decimal, options.separator
         ).to_numpy()[:, 0]
         if not (weights >= 0).all():
             raise ValueError("the edge list's third column must hold numbers of at least 0")
@@ -193,7 +221,7 @@ def _from_edges(
     return LabelledGraph(names, edges if directed else edges.mutual())
 
 
-def _matrix(cells: pd.DataFrame, names: list[str], separator: str) -> pd.DataFrame:
+def _matrix(cells: pd.DataFrame, names: list[str], options: ReadOptions) -> pd.DataFrame:
     """With whichever of its first row and first column are labels."""
     rows, columns = cells.shape
     has_both = rows == columns and (
@@ -203,7 +231,7 @@ def _matrix(cells: pd.DataFrame, names: list[str], separator: str) -> pd.DataFra
     top, left = int(has_both or rows == columns + 1), int(has_both or columns == rows + 1)
     if rows - top != columns - left:
         raise ValueError(f"it is neither an edge list nor a square matrix, but {rows} x {columns}")
-    values = to_numbers(cells.iloc[top:, left:], None, separator).to_numpy()
+    values = to_numbers(cells.iloc[top:, left:], options.decimal, options.separator).to_numpy()
     index = [*map(unescaped, cells.iloc[top:, 0])] if left else None
     return pd.DataFrame(values, index, [*map(unescaped, cells.iloc[0, left:])] if top else None)
 
