@@ -19,12 +19,12 @@ from .numbers import decimal_votes, is_missing, plain_pattern
 from .options import ReadOptions, as_texts
 from .time_columns import joined_with_clock as joined_with_clock  # release 0.1.0 had it here
 from .time_columns import times_across
+from .times import iso_times
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 _SEPARATORS = ["\t", ";", "|", ",", " "]  # a comma or a space may also sit inside a number
 _PREAMBLE = 100  # rows searched for the header, and for the footer
 _SAMPLE = 20  # rows from the middle, which show what data look like
-_PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?")
 
 
 def read_cells(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, str]:
@@ -197,9 +197,8 @@ def _plain_times(
         return []
     if names is not None and times_across(names):  # it names the rows, and keeps its spelling
         return []
-    cells = [row[dates] for row in rows if dates < len(row)]
-    has_clocks = any(cell[11:16] != "00:00" for cell in cells)
-    return [dates] if has_clocks and all(map(_PLAIN_TIME.fullmatch, cells)) else []
+    times = iso_times([row[dates] for row in rows if dates < len(row)])
+    return [] if times is None or times.is_normalized else [dates]
 
 
 def _named(

@@ -50,14 +50,21 @@ def is_clock(cell: object) -> bool:
     return _CLOCK.fullmatch(_tidied(cell)) is not None
 
 
+def iso_times(cells: pd.Series | list[str]) -> pd.DatetimeIndex | None:
+    """If all are ISO 8601 without a zone, which needs nothing but Arrow."""
+    with suppress(pa.ArrowException):
+        stamps = pa.array(cells)
+        if stamps.type in (pa.string(), pa.large_string()) and stamps.null_count == 0:
+            return pd.DatetimeIndex(np.asarray(stamps.cast(pa.timestamp("us"))))
+    return None
+
+
 def parse_times(
     cells: pd.Series, dayfirst: bool | None, evidence: dict[str, Any] | None = None
 ) -> pd.DatetimeIndex:
     """The index of `cells` names the rows in an error."""
-    with suppress(pa.ArrowException):  # ISO 8601 without a zone needs nothing but Arrow
-        stamps = pa.array(cells)
-        if stamps.type in (pa.string(), pa.large_string()) and stamps.null_count == 0:
-            return pd.DatetimeIndex(np.asarray(stamps.cast(pa.timestamp("us"))))
+    if (iso := iso_times(cells)) is not None:
+        return iso
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
     texts = pd.Series(["" if pd.isna(cell) else _tidied(cell) for cell in distinct], dtype=object)
 
