@@ -70,7 +70,7 @@ class Comparison:
             row.problems.append(Problem("plain PyTorch", Trouble.NO_MEMORY))
             return ours
         if work.tune_baselines is not None:
-            with reported(row, "the baselines' tuning"):
+            with reported(row, "the baselines' tuning"), task.autocast():
                 row.notes.append(work.tune_baselines())
         return ours + list(contenders.baselines(work, self.options))
 

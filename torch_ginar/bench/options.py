@@ -82,7 +82,7 @@ def _parser(program: str | None) -> argparse.ArgumentParser:
         "--dtype",
         nargs="+",
         choices=PRECISIONS,
-        help="tf32 is float32 with torch's faster products",
+        help="tf32 is float32 with torch's faster products, and autocast narrows to bfloat16",
     )
     add("--backends", nargs="+", help="names, or all; default: the device's own")
     add(
@@ -152,7 +152,7 @@ def _options(given: argparse.Namespace, whole_suite: bool) -> Options:
         weights=given.weights,
         device=device,
         precisions=given.dtype
-        or ["float32", *(["tf32", "bfloat16"] if compares_precisions else [])],
+        or ["float32", *(["autocast"] if compares_precisions else [])],
         backends=_backends(given, device),
         baselines=baselines,
         variants=given.variants,

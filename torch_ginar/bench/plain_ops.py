@@ -68,7 +68,7 @@ def gated_scan(
     for step_candidate, step_forget in zip(candidate.unbind(1), forget.unbind(1), strict=True):
         state = torch.lerp(step_candidate, state, step_forget)
         states.append(state)
-    return torch.lerp(skip, F.elu(torch.stack(states, 1)), reset), state
+    return torch.lerp(skip.to(reset.dtype), F.elu(torch.stack(states, 1)), reset), state
 
 
 def node_linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

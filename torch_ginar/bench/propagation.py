@@ -22,7 +22,8 @@ def _square_matrix(starts: Tensor, columns: Tensor, values: Tensor) -> Tensor:
 # Operators of their own, on the matrix's parts, since torch.compile takes no sparse tensor.
 @torch.library.custom_op("torch_ginar_bench::sparse_product", mutates_args=())
 def _sparse_product(x: Tensor, starts: Tensor, columns: Tensor, values: Tensor) -> Tensor:
-    return (_square_matrix(starts, columns, values) @ x).contiguous()
+    with torch.autocast(x.device.type, enabled=False):  # it would narrow the matrix in each call
+        return (_square_matrix(starts, columns, values) @ x).contiguous()
 
 
 @torch.library.custom_op("torch_ginar_bench::sampled_product", mutates_args=())
@@ -66,7 +67,7 @@ class LearnedPropagation:
 
     def __call__(self, x: Tensor, weights: Tensor, transposed: Tensor | None = None) -> Tensor:
         transposed = weights.detach()[self.by_source] if transposed is None else transposed
-        return _WithKnownTranspose.apply(x, weights, transposed, *self.parts)
+        return _WithKnownTranspose.apply(x.to(weights.dtype), weights, transposed, *self.parts)
 
 
 class Propagation:

@@ -24,6 +24,7 @@ class Runner:
         ]
         self.rotation = itertools.cycle(self.copies)
         self.backward, self.is_whole_call = task.backward, work.loop is not None
+        self.autocast = task.autocast
         self.parameters: list[Tensor] = []
         self.optimizer = None
         if work.model is not None:
@@ -35,7 +36,7 @@ class Runner:
     def __call__(self, function: Function) -> list[Tensor]:
         """The outputs, then the gradients."""
         inputs, constants = next(self.rotation)
-        with torch.set_grad_enabled(self.backward):
+        with torch.set_grad_enabled(self.backward), self.autocast():
             result = function(*inputs, *constants)
         outputs = [result] if isinstance(result, Tensor) else list(result)
         if not self.backward or self.is_whole_call:

@@ -15,10 +15,11 @@ class Precision:
     dtype: torch.dtype
     tolerance: float  # the relative error at which two contenders disagree
     products: str = "highest"  # for torch.set_float32_matmul_precision
+    autocast: torch.dtype | None = None  # of the forward pass
 
     @property
     def is_reduced(self) -> bool:
-        return self.dtype.itemsize < 4 or self.products != "highest"
+        return self.dtype.itemsize < 4 or self.products != "highest" or self.autocast is not None
 
 
 PRECISIONS = {
@@ -27,6 +28,7 @@ PRECISIONS = {
     "float64": Precision(torch.float64, 2e-3),
     "float16": Precision(torch.float16, 0.15),
     "bfloat16": Precision(torch.bfloat16, 0.15),
+    "autocast": Precision(torch.float32, 0.15, autocast=torch.bfloat16),
 }
 
 
@@ -78,6 +80,10 @@ class Task:
     @property
     def dtype(self) -> torch.dtype:
         return PRECISIONS[self.precision].dtype
+
+    def autocast(self) -> torch.autocast:
+        narrow = PRECISIONS[self.precision].autocast
+        return torch.autocast(self.device.type, narrow, enabled=narrow is not None)
 
     def placed(self, tensor: Tensor) -> Tensor:
         """A copy on the row's device and, if it is floating, in its dtype."""
