@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(PATH):$(BIN)
 
 NATIVE := $(shell find csrc kernels cmake build_support -type f -not -name '*.pyc') CMakeLists.txt setup.py
-FORMATTED := $(shell find csrc kernels tests examples -path tests/data -prune -o -regex '.*\.\(h\|cpp\|c[lu]\|inc\)' -print)
+FORMATTED := $(shell find csrc kernels tests examples -path tests/data -prune -o -regex '.*\.\(h\|cpp\|c[lu]\|cuh\|inc\)' -print)
 
 .PHONY: install demo test kernel-check lint format cost-report gpu-check gpu-rehearsal
 install: $(VENV)/installed
@@ -48,7 +48,7 @@ cost-report: install
 
 # With the Python, torch and nvcc that are already there, or else those of .venv; it installs nothing.
 gpu-check:
-	$(shell $(PYTHON) -c 'import torch' 2>/dev/null && echo $(PYTHON) || echo $(BIN)/python) -m devtools.gpu_check $(STAGES)
+	$(shell $(PYTHON) -c 'import torch' 2>/dev/null && echo $(PYTHON) || echo $(BIN)/python) -m devtools.gpu_check $(GPU_FLAGS)
 
 gpu-rehearsal: install
-	PATH="$(BIN):$$PATH" $(BIN)/python -m devtools.gpu_check --rehearse $(STAGES)
+	PATH="$(BIN):$$PATH" $(BIN)/python -m devtools.gpu_check --rehearse --minutes 20 $(GPU_FLAGS)

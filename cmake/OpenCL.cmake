@@ -15,8 +15,8 @@ append_sources(gpu/core/windows gpu/core/segments gpu/core/learned_graph
   gpu/ops/attention_projection gpu/ops/gated_scan gpu/ops/local_softmax gpu/ops/period_norm
   gpu/ops/short_sliding_norm gpu/ops/long_sliding_norm gpu/ops/spatial_tiles gpu/ops/spatial_norm
   gpu/edges/edges gpu/edges/softmax gpu/edges/spatial_norm
-  gpu/ginar/given_graph gpu/ginar/forward gpu/ginar/gates gpu/ginar/cell gpu/ginar/backward
-  gpu/ginar/variables_backward gpu/ginar/head gpu/ginar/mix_on_edges
+  gpu/ginar/given_graph gpu/ginar/restore gpu/ginar/gates gpu/ginar/cell gpu/ginar/backward
+  gpu/ginar/variables gpu/ginar/head gpu/ginar/mix_on_edges
   gpu/scnn/graph gpu/scnn/parts gpu/scnn/forward gpu/scnn/backward gpu/scnn/temporal_backward
   gpu/scnn/on_edges)
 string(APPEND source "#endif\n")

@@ -306,6 +306,12 @@ struct MixInputs {
   const void* adjacency;    // optional
   const void* mask;         // optional
 
+  // The masks of the rows that keep their own x, and of those that take nothing from the attention.
+  [[nodiscard]] const void* own_mask() const {
+    return keep_masked && !replace_missing ? nullptr : mask;
+  }
+  [[nodiscard]] const void* unused_attention() const { return replace_missing ? mask : nullptr; }
+
   // Without the graph, which a backend builds from `source` and `target` in a layout of its own.
   [[nodiscard]] AttentionInputs attention() const {
     return {.samples = samples,

@@ -19,6 +19,12 @@ struct EdgeList {
   const void* indices;
 };
 
+// Of EdgeList's `indices`. A Size may be symbolic.
+template <class Size>
+Size edge_order_size(const Size& nodes, const Size& count) {
+  return (nodes + 1) * 2 + count * 4;
+}
+
 struct EdgeAttentionInputs {
   EdgeList edges;
   std::int64_t samples, in_channels, channels;

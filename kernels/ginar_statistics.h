@@ -15,6 +15,13 @@ Size projected_width(const Size& channels) {
   return in_quads<Size>(channels + 2);
 }
 
+// A graph in whole tiles of the tensor cores, which keep it both as it is and transposed.
+template <class Size>
+Size tiled_graph_size(const Size& nodes) {
+  const Size side = (nodes + 15) / 16 * 16;
+  return side * side;
+}
+
 // Where each piece starts. Only the gates, which are the largest, are computed again.
 template <class Size>
 struct GinarStatistics {
@@ -28,7 +35,7 @@ struct GinarStatistics {
     joined = take(padded * channels * 2);
     attention_rows = take(padded * 2);
     conv_rows = take(padded * 2);
-    learned = take(nodes * in_quads(nodes));
+    learned = take(tiled_graph_size(nodes) * 2);
     neighbours = take(has_adjacency ? nodes * (nodes + 2) : 0);
   }
 

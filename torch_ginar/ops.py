@@ -2,11 +2,13 @@
 
 `edge_index` is int64 [2, E], with the sources j in row 0 and the targets i in row 1, in any order.
 With it, `graph` or `weights` has a number for each edge, and all other pairs weigh nothing.
+An `nn.SortedEdges` in its place spares each call the sorting.
 """
 
 from torch import Tensor
 
 from ._native import operators
+from ._sorted_edges import SortedEdges, edge_tensors
 from .backends import current_backend
 
 __all__ = [
@@ -84,7 +86,7 @@ def spatial_norm(
     mask: Tensor | None = None,
     *,
     eps: float = 1e-5,
-    edge_index: Tensor | None = None,
+    edge_index: Tensor | SortedEdges | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Normalises variable i by the observed variables j, in proportion to weights[i, j].
 
@@ -98,8 +100,9 @@ def spatial_norm(
         edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
     """
     if edge_index is not None:
+        index, order = edge_tensors(edge_index, x)
         return operators.spatial_norm_on_edges(
-            x, weights, edge_index, mask, eps=eps, backend=current_backend()
+            x, weights, index, mask, order, eps=eps, backend=current_backend()
         )
     return operators.spatial_norm(x, weights, mask, eps=eps, backend=current_backend())
 
@@ -112,7 +115,7 @@ def interposition_attention(
     mask: Tensor | None = None,
     *,
     negative_slope: float = 0.01,
-    edge_index: Tensor | None = None,
+    edge_index: Tensor | SortedEdges | None = None,
 ) -> Tensor:
     """Rebuilds every variable from the observed ones, by graph-weighted attention.
 
@@ -129,8 +132,9 @@ def interposition_attention(
         edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
     """
     if edge_index is not None:
+        index, order = edge_tensors(edge_index, x)
         return operators.interposition_attention_on_edges(
-            *(x, weight, score, edge_index, graph, mask),
+            *(x, weight, score, index, graph, mask, order),
             negative_slope=negative_slope,
             backend=current_backend(),
         )
@@ -140,7 +144,7 @@ def interposition_attention(
 
 
 def adaptive_graph_conv(
-    x: Tensor, embedding: Tensor, *, edge_index: Tensor | None = None
+    x: Tensor, embedding: Tensor, *, edge_index: Tensor | SortedEdges | None = None
 ) -> Tensor:
     """x + softmax(ReLU(embedding @ embedding.mT)) @ x.
 
@@ -155,12 +159,14 @@ def adaptive_graph_conv(
     """
     if edge_index is not None:
         return operators.adaptive_graph_conv_on_edges(
-            x, embedding, edge_index, backend=current_backend()
+            x, embedding, *edge_tensors(edge_index, x), backend=current_backend()
         )
     return operators.adaptive_graph_conv(x, embedding, backend=current_backend())
 
 
-def graph_propagate(x: Tensor, graph: Tensor, *, edge_index: Tensor | None = None) -> Tensor:
+def graph_propagate(
+    x: Tensor, graph: Tensor, *, edge_index: Tensor | SortedEdges | None = None
+) -> Tensor:
     """graph @ x, skipping the zeros of a sparse graph: x [..., N, C], graph [N, N] or [E].
 
     Args:
@@ -169,7 +175,9 @@ def graph_propagate(x: Tensor, graph: Tensor, *, edge_index: Tensor | None = Non
         edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
     """
     if edge_index is not None:
-        return operators.graph_propagate_on_edges(x, graph, edge_index, backend=current_backend())
+        return operators.graph_propagate_on_edges(
+            x, graph, *edge_tensors(edge_index, x), backend=current_backend()
+        )
     return operators.graph_propagate(x, graph, backend=current_backend())
 
 

@@ -27,8 +27,10 @@ class Session {
   void* write(const at::Tensor& tensor) {
     return tensor.defined() ? output_buffer(tensor) : nullptr;
   }
-  // Lets its kernels use tensor cores for float32, if it has any.
-  virtual void allow_tf32() {}
+  // Under autocast, its kernels may round the factors of products to the digits of this type.
+  virtual void allow_rounding_to(at::ScalarType /*type*/) {}
+  // Whether the launches are being recorded into a graph, so that nothing may wait for the device.
+  [[nodiscard]] virtual bool is_capturing() const { return false; }
   // Afterwards the written tensors hold the results, in order with the device's current stream.
   virtual void run(const kernels::Call& call) = 0;
 

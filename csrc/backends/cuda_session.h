@@ -15,11 +15,27 @@
 namespace torch_ginar {
 
 class CudaSession : public Session, private kernels::gpu::Launcher {
- public:
-  CudaSession(at::Device device, kernels::DataType type, cudaStream_t stream)
-      : guard_(device), device_(device), type_(type), stream_(stream) {}
+  using enum kernels::mma::Precision;
 
-  void allow_tf32() override { allows_tf32_ = true; }
+ public:
+  CudaSession(at::Device device, kernels::DataType type, cudaStream_t stream,
+              bool has_tensor_cores = true)
+      : guard_(device),
+        device_(device),
+        type_(type),
+        stream_(stream),
+        has_tensor_cores_(has_tensor_cores && type != kernels::DataType::kFloat64) {}
+
+  // TF32 has the digits of float16, and a range in which no weight or gradient underflows.
+  void allow_rounding_to(at::ScalarType type) override {
+    if (type_ == kernels::DataType::kFloat32)
+      precision_ = type == at::kBFloat16 ? kBFloat16 : kTf32;
+  }
+  [[nodiscard]] bool is_capturing() const override {
+    cudaStreamCaptureStatus status{};
+    return cudaStreamIsCapturing(stream_, &status) != cudaSuccess ||
+           status != cudaStreamCaptureStatusNone;
+  }
   void run(const kernels::Call& call) override { kernels::gpu::run(call, *this); }
 
  protected:
@@ -28,7 +44,11 @@ class CudaSession : public Session, private kernels::gpu::Launcher {
   }
 
   const void* input_buffer(const at::Tensor& tensor) override {
-    return held_.emplace_back(tensor.contiguous()).const_data_ptr();
+    // The kernels on tensor cores read 16 bytes at a time.
+    const at::Tensor dense = tensor.contiguous();
+    const bool is_aligned = reinterpret_cast<std::uintptr_t>(dense.const_data_ptr()) % 16 == 0;
+    return held_.emplace_back(is_aligned || !dense.is_floating_point() ? dense : dense.clone())
+        .const_data_ptr();
   }
 
   [[nodiscard]] kernels::DataType type() const override { return type_; }
@@ -40,7 +60,14 @@ class CudaSession : public Session, private kernels::gpu::Launcher {
 
   void launch(const kernels::gpu::Launch& launch,
               std::initializer_list<kernels::gpu::Argument> arguments) override {
-    kernels::cuda::launch(type_, launch, arguments, allows_tf32_, stream_);
+    kernels::cuda::launch(type_, launch, arguments, stream_);
+  }
+
+  [[nodiscard]] std::optional<kernels::mma::Precision> precision() const override {
+    return has_tensor_cores_ ? std::optional(precision_) : std::nullopt;
+  }
+  void launch_on_tensor_cores(const kernels::mma::Launch& launch) override {
+    kernels::cuda::launch(launch, stream_);
   }
 
   // Through ATen, which has cuBLAS on the current stream and follows the TF32 switch itself.
@@ -54,6 +81,14 @@ class CudaSession : public Session, private kernels::gpu::Launcher {
   }
 
  private:
+  [[nodiscard]] kernels::mma::Precision usual_precision() const {
+    if (type_ == kernels::DataType::kBFloat16) return kBFloat16;
+    const bool allows_tf32 =
+        at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+        at::Float32Precision::TF32;
+    return allows_tf32 || type_ == kernels::DataType::kFloat16 ? kTf32 : kSplitTf32;
+  }
+
   [[nodiscard]] at::Tensor view_of(const kernels::gpu::Product::Factor& factor, int64_t items,
                                    int64_t rows, int64_t columns) const {
     const auto& [matrix, is_transposed, step] = factor;
@@ -72,9 +107,8 @@ class CudaSession : public Session, private kernels::gpu::Launcher {
   at::Device device_;
   kernels::DataType type_;
   cudaStream_t stream_;
-  bool allows_tf32_ =
-      at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-      at::Float32Precision::TF32;
+  bool has_tensor_cores_;
+  kernels::mma::Precision precision_ = usual_precision();
   // Freed when the call returns; the allocator reuses memory only in this stream's order.
   std::vector<at::Tensor> held_;
 };

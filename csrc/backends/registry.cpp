@@ -1,3 +1,5 @@
+#include <ATen/Context.h>
+
 #include <map>
 #include <utility>
 
@@ -25,6 +27,8 @@ void check_name(std::string_view name) {
 
 const Backend& usable_backend(std::string_view name) {
   check_name(name);
+  TORCH_CHECK(name != "cuda" || !at::Context::hasROCM(),
+              "backend 'cuda' is unavailable: it has no kernels for ROCm");
   const auto found = backends().find(name);
   TORCH_CHECK(
       found != backends().end(), "backend '", name, "' is unavailable: torch_ginar was built ",
@@ -46,10 +50,9 @@ const Backend& backend_for(std::string_view name, at::Device device) {
 // What "auto" stands for on this device; any other name is returned as it is.
 std::string_view resolve_backend(std::string_view name, at::Device device) {
   if (name != kAuto) return name;
-  if (device.is_cuda()) return "cuda";
-  TORCH_CHECK(device.is_cpu() || device.is_meta(), "torch_ginar has no kernels for device ", device,
-              "; use_backend(\"reference\") runs on any device");
-  return "cpu";
+  if (device.is_cpu() || device.is_meta()) return "cpu";
+  // A ROCm build of torch calls its devices "cuda" too.
+  return device.is_cuda() && !at::Context::hasROCM() ? "cuda" : kReference;
 }
 
 kernels::DataType data_type(at::ScalarType type) {
@@ -76,8 +79,9 @@ bool Backend::has_kernel(const KernelRequest& request) const {
 }
 
 bool has_kernel(std::string_view backend, at::Device device, const KernelRequest& request) {
+  backend = resolve_backend(backend, device);
   if (backend == kReference) return false;
-  const auto found = backends().find(resolve_backend(backend, device));
+  const auto found = backends().find(backend);
   // A GPU backend that was not built answers as if it had been, and then says that it cannot run.
   return found != backends().end() ? found->second->has_kernel(request)
                                    : kernels::gpu::has_plan(request.operator_name);

@@ -6,18 +6,24 @@
 
 namespace torch_ginar {
 
-constexpr std::string_view kAutocastMark = "+autocast";
+constexpr char kAutocastMark = '+';
 
 std::string_view Arguments::backend() const {
-  std::string_view name = (*this)["backend"].toStringView();
-  if (name.ends_with(kAutocastMark)) name.remove_suffix(kAutocastMark.size());
-  return name;
+  const std::string_view name = (*this)["backend"].toStringView();
+  return autocast_type() ? name.substr(0, name.rfind(kAutocastMark)) : name;
 }
 
-void Arguments::mark_as_autocast() { set("backend", std::string(backend()).append(kAutocastMark)); }
+void Arguments::mark_as_autocast(at::ScalarType type) {
+  set("backend", std::string(backend()) + kAutocastMark + c10::toString(type));
+}
 
-bool Arguments::is_autocast() const {
-  return (*this)["backend"].toStringView().ends_with(kAutocastMark);
+std::optional<at::ScalarType> Arguments::autocast_type() const {
+  const std::string_view name = (*this)["backend"].toStringView();
+  const size_t mark = name.rfind(kAutocastMark);
+  for (const at::ScalarType type : {at::kBFloat16, at::kHalf}) {
+    if (mark != std::string_view::npos && name.substr(mark + 1) == c10::toString(type)) return type;
+  }
+  return {};
 }
 
 size_t Arguments::position(std::string_view name) const {

@@ -24,10 +24,10 @@ class Arguments {
   [[nodiscard]] OptionalTensor optional(std::string_view name) const;
   [[nodiscard]] const c10::IValue& operator[](std::string_view name) const;
   [[nodiscard]] std::string_view backend() const;
-  // Autocast leaves its mark on the backend's name, which both the backward pass and a traced
+  // Autocast leaves its type on the backend's name, which both the backward pass and a traced
   // program keep.
-  void mark_as_autocast();
-  [[nodiscard]] bool is_autocast() const;
+  void mark_as_autocast(at::ScalarType type);
+  [[nodiscard]] std::optional<at::ScalarType> autocast_type() const;
   void set(std::string_view name, c10::IValue value);
 
   // Calls `visit(name, tensor)` for each tensor that was given.

@@ -29,7 +29,7 @@ void check_tensor_kinds(const Registered& op, const Arguments& arguments) {
                       lead_name, ", ", lead.device(), ", got ", tensor.device());
     if (const auto discrete = discrete_type(name)) {
       arguments.require(tensor.scalar_type() == discrete, name, " must have dtype ",
-                        discrete == at::kBool ? "bool" : "int64", ", got ", tensor.dtype());
+                        c10::getDtypeNames(*discrete).first, ", got ", tensor.dtype());
     } else {
       const at::ScalarType wanted = name == "statistics" ? at::toOpMathType(type) : type;
       arguments.require(tensor.scalar_type() == wanted, name, " must have dtype ",
@@ -78,7 +78,7 @@ bool has_empty_input(const Arguments& arguments) {
 // is released first: the reference may call operators that need the same device.
 std::unique_ptr<Session> session_for(const Registered& op, const Arguments& arguments) {
   std::unique_ptr<Session> session = open_session(arguments.backend(), op.lead(arguments));
-  if (arguments.is_autocast()) session->allow_tf32();
+  if (const auto type = arguments.autocast_type()) session->allow_rounding_to(*type);
   return has_empty_input(arguments) ? nullptr : std::move(session);
 }
 

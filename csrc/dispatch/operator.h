@@ -18,6 +18,7 @@ using Names = std::vector<std::string>;
 // The dtype of an input that is not floating.
 inline std::optional<at::ScalarType> discrete_type(std::string_view input) {
   if (input.ends_with("mask")) return at::kBool;
+  if (input.ends_with("_order")) return at::kInt;
   return input.ends_with("_index") ? std::optional(at::kLong) : std::nullopt;
 }
 

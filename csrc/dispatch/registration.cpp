@@ -80,7 +80,10 @@ c10::OperatorHandle define(const std::string& name, const std::string& inputs,
 Implementation promoting(const c10::OperatorHandle& handle) {
   return [handle](const Registered&, const Arguments& arguments) {
     std::optional<at::ScalarType> widest;
+    std::optional<at::ScalarType> narrow;
     arguments.for_each_tensor([&](const std::string&, const at::Tensor& tensor) {
+      if (at::autocast::is_autocast_available(tensor.device().type()))
+        narrow = at::autocast::get_autocast_dtype(tensor.device().type());
       if (!tensor.is_floating_point()) return;
       widest = at::promote_types(widest.value_or(tensor.scalar_type()), tensor.scalar_type());
     });
@@ -89,7 +92,7 @@ Implementation promoting(const c10::OperatorHandle& handle) {
       return tensor.to(widest.value_or(tensor.scalar_type()));
     };
     Arguments promoted = arguments.with_floating(promote);
-    promoted.mark_as_autocast();
+    if (narrow && at::isReducedFloatingType(*narrow)) promoted.mark_as_autocast(*narrow);
     return call_operator(handle, promoted.values());
   };
 }
@@ -109,7 +112,8 @@ void implement_forward(const Registered& op, const c10::OperatorHandle& handle) 
   implement(op, handle, {CPU, CUDA, CompositeExplicitAutograd}, compute_results);
   implement(op, handle, {Meta}, allocate_results);
   implement(op, handle, {Autograd}, differentiable_results);
-  implement(op, handle, {AutocastCPU, AutocastCUDA}, promoting(handle));
+  implement(op, handle, {AutocastCPU, AutocastCUDA, AutocastXPU, AutocastMPS, AutocastPrivateUse1},
+            promoting(handle));
   implement(op, handle, {FuncTorchDynamicLayerFrontMode}, aten_results);
 }
 

@@ -22,7 +22,7 @@ class AttentionCall {
   AttentionCall(const at::Tensor& given_x, const OptionalTensor& given_mask,
                 const CallersGraph& given, const AttentionLayer& layer, std::string_view backend)
       : graph(given.graph),
-        edge_index(given.edge_index),
+        edges(given.edges),
         layer_(layer),
         node_dim_(checked_dim("node_dim", layer.node_dim, given_x)),
         channel_dim_(checked_dim("channel_dim", layer.channel_dim, given_x)) {
@@ -38,7 +38,7 @@ class AttentionCall {
     check_input(kAttentionName, x, layer.weight);
     if (given_mask) mask = arranged(*given_mask, given_x);
     check_graph();
-    if (!graph && !edge_index && layer.source && layer.target)
+    if (!graph && !edges && layer.source && layer.target)
       graph = ginar::learned_graph(*layer.source, *layer.target, backend);
   }
 
@@ -60,7 +60,8 @@ class AttentionCall {
   }
 
   at::Tensor x;
-  OptionalTensor mask, graph, edge_index;
+  OptionalTensor mask, graph;
+  OptionalEdges edges;
 
  private:
   // It has the dimensions of x in their order, without the channels' or with 1 there.
@@ -74,11 +75,12 @@ class AttentionCall {
   }
 
   void check_graph() const {
-    if (edge_index) {
-      TORCH_CHECK(edge_index->scalar_type() == at::kLong && edge_index->dim() == 2 &&
-                      edge_index->sym_size(0) == 2 && edge_index->device() == x.device(),
+    if (edges) {
+      const at::Tensor& index = edges->index;
+      TORCH_CHECK(index.scalar_type() == at::kLong && index.dim() == 2 && index.sym_size(0) == 2 &&
+                      index.device() == x.device(),
                   kAttentionName, ": edge_index must be int64 [2, E] on the device of x, got ",
-                  edge_index->dtype(), " ", edge_index->sym_sizes(), " on ", edge_index->device());
+                  index.dtype(), " ", index.sym_sizes(), " on ", index.device());
     }
     if (!graph) return;
     TORCH_CHECK(
@@ -87,9 +89,9 @@ class AttentionCall {
     TORCH_CHECK(graph->dtype() == x.dtype() || (is_under_autocast(x) && graph->is_floating_point()),
                 kAttentionName, ": graph must have the dtype of x, ", x.dtype(), ", got ",
                 graph->dtype());
-    if (edge_index) {
-      TORCH_CHECK(graph->dim() == 1 && graph->sym_size(0) == edge_index->sym_size(1),
-                  kAttentionName, ": with edge_index, graph must be [E=", edge_index->sym_size(1),
+    if (edges) {
+      TORCH_CHECK(graph->dim() == 1 && graph->sym_size(0) == edges->index.sym_size(1),
+                  kAttentionName, ": with edge_index, graph must be [E=", edges->index.sym_size(1),
                   "], got shape ", graph->sym_sizes());
       return;
     }
@@ -132,11 +134,11 @@ at::Tensor attention_on_learned_graph(const at::Tensor& x, const OptionalTensor&
 template <auto Function>
 at::Tensor with_named_arguments(const at::Tensor& x, const OptionalTensor& mask,
                                 const OptionalTensor& graph, const OptionalTensor& edge_index,
-                                const at::Tensor& weight, const at::Tensor& score,
-                                const OptionalTensor& source, const OptionalTensor& target,
-                                double negative_slope, int64_t heads, int64_t node_dim,
-                                int64_t channel_dim, std::string_view backend) {
-  return Function(x, mask, {.graph = graph, .edge_index = edge_index},
+                                const OptionalTensor& edge_order, const at::Tensor& weight,
+                                const at::Tensor& score, const OptionalTensor& source,
+                                const OptionalTensor& target, double negative_slope, int64_t heads,
+                                int64_t node_dim, int64_t channel_dim, std::string_view backend) {
+  return Function(x, mask, {.graph = graph, .edges = edges_if_given(edge_index, edge_order)},
                   {weight, score, source, target, negative_slope, heads, node_dim, channel_dim},
                   backend);
 }
@@ -148,8 +150,8 @@ at::Tensor attention_layer(const at::Tensor& x, const OptionalTensor& mask,
                            std::string_view backend) {
   const AttentionCall call(x, mask, given, layer, backend);
   const Tensors heads = call.by_head([&](const at::Tensor& weight, const at::Tensor& score) {
-    if (call.edge_index) {
-      return interposition_attention_on_edges(call.x, weight, score, *call.edge_index, call.graph,
+    if (call.edges) {
+      return interposition_attention_on_edges(call.x, weight, score, *call.edges, call.graph,
                                               call.mask, layer.negative_slope, backend);
     }
     const auto attend = [&](const at::Tensor& rows, const OptionalTensor& seen,
@@ -171,15 +173,15 @@ at::Tensor attention_layer_weights(const at::Tensor& x, const OptionalTensor& ma
   const at::ScalarType type = layer.weight.scalar_type();
   const auto wide = [&](const at::Tensor& tensor) { return tensor.to(at::toOpMathType(type)); };
   OptionalTensor graph = call.graph ? OptionalTensor(wide(*call.graph)) : std::nullopt;
-  while (graph && !call.edge_index && graph->dim() < call.x.dim()) graph = graph->unsqueeze(-3);
+  while (graph && !call.edges && graph->dim() < call.x.dim()) graph = graph->unsqueeze(-3);
   const Tensors heads = call.by_head([&](const at::Tensor& weight, const at::Tensor& score) {
     const AttentionFormula formula(wide(call.x), wide(weight), wide(score),
                                    call.mask.value_or(at::Tensor()), layer.negative_slope);
-    if (!call.edge_index) {
+    if (!call.edges) {
       const at::Tensor weights = formula.dense_weights(graph);
       return divide_or_zero(weights, weights.sum(-1, /*keepdim=*/true));
     }
-    const EdgeIndex edges(kAttentionName, *call.edge_index, call.x.sym_size(-2));
+    const EdgeIndex edges(kAttentionName, call.edges->index, call.x.sym_size(-2));
     const at::Tensor weights = formula.edge_weights(graph, edges);
     return divide_or_zero(weights, edges.at_targets(edges.sum_into_targets(weights))).squeeze(-1);
   });
@@ -192,7 +194,8 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
                    "Tensor target, float negative_slope, str backend) -> Tensor",
                    attention_on_learned_graph);
   const std::string named =
-      "(Tensor x, Tensor? mask, Tensor? graph, Tensor? edge_index, *, Tensor weight, Tensor score, "
+      "(Tensor x, Tensor? mask, Tensor? graph, Tensor? edge_index, Tensor? edge_order, *, Tensor "
+      "weight, Tensor score, "
       "Tensor? source, Tensor? target, float negative_slope, int heads, int node_dim, "
       "int channel_dim, str backend) -> Tensor";
   define_composite(library, "_interposition_attention_layer.named", named,

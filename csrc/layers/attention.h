@@ -2,6 +2,7 @@
 #pragma once
 
 #include "csrc/layers/composite.h"
+#include "csrc/layers/weighted_graph.h"
 
 namespace torch_ginar::functional {
 
@@ -14,7 +15,8 @@ struct AttentionLayer {
 
 // Either takes the learned graph's place.
 struct CallersGraph {
-  OptionalTensor graph, edge_index;
+  OptionalTensor graph;
+  OptionalEdges edges;
 };
 
 at::Tensor attention_layer(const at::Tensor& x, const OptionalTensor& mask,

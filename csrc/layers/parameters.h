@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "csrc/layers/weighted_graph.h"
 #include "csrc/ops/edges/edge_index.h"
 #include "torch_ginar/ops.h"
 
@@ -53,6 +54,10 @@ inline std::pair<at::Tensor, at::Tensor> scored_edges(torch::nn::Module& owner,
   }
   return {owner.register_buffer("edge_index", edge_index.cpu().clone(at::MemoryFormat::Contiguous)),
           owner.register_parameter("edge_scores", torch::zeros({edge_index.size(1)}))};
+}
+
+inline OptionalEdges edges_of(const at::Tensor& buffer, const SortedBuffer& sorted, int64_t nodes) {
+  return buffer.defined() ? OptionalEdges(sorted.of(buffer, nodes)) : std::nullopt;
 }
 
 // Module::to, after which the module's own int64 buffers get their values back.

@@ -4,10 +4,17 @@
 
 namespace torch_ginar {
 
-// `weights` is [N, N], or [E] beside edge_index [2, E].
+using OptionalEdges = std::optional<Edges>;
+
+// From the two tensors that the dispatcher passes.
+inline OptionalEdges edges_if_given(const OptionalTensor& index, const OptionalTensor& order) {
+  return index ? OptionalEdges(Edges(*index, order)) : std::nullopt;
+}
+
+// `weights` is [N, N], or [E] beside its edges.
 struct WeightedGraph {
   at::Tensor weights;
-  OptionalTensor edge_index = {};
+  OptionalEdges edges = {};
 };
 
 // The entries that a sparse [N, N] matrix holds, or those of a dense one that are not 0.

@@ -1,6 +1,6 @@
 // A softmax's backward pass subtracts each row's output from the values that it averaged. Where
 // those share a level, a 16-bit output has lost the digits that the difference needs. So for 16-bit
-// types the statistics end with a copy of the output in the accumulation type.
+// types the statistics start with a copy of the output in the accumulation type.
 #pragma once
 
 #include <ATen/ATen.h>
@@ -17,8 +17,8 @@ struct SavedResults {
       : statistics(all_statistics), wide_out(out) {
     if (!at::isReducedFloatingType(out.scalar_type())) return;
     const at::Tensor flat = all_statistics.flatten();
-    statistics = flat.slice(0, 0, -out.numel());
-    wide_out = unrounded_copy = flat.slice(0, -out.numel());
+    statistics = flat.slice(0, out.numel());
+    wide_out = unrounded_copy = flat.slice(0, 0, out.numel());
   }
 
   at::Tensor statistics;      // without the copy

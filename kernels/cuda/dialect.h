@@ -1,54 +1,24 @@
 // The kernels' dialect as CUDA. The build defines GINAR_TYPE: 0 to 3, in DataType's order.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <cuda_runtime.h>
-#include <math.h>
-
-#include <cstdint>
-#include <type_traits>
-
+#include "kernels/cuda/primitives.h"
 #include "kernels/gpu/launcher.h"
-#include "kernels/limits.h"
-#ifdef __CUDACC__
-#include "kernels/cuda/instructions.h"
-#else
-#include "emulated_instructions.h"
-#endif
 
 // Four blocks leave each thread all 255 registers; without a number, ptxas spills to save some.
 #define KERNEL __global__ __launch_bounds__(BLOCK, 4) void
-#define DEVICE __device__ __forceinline__
 #define GLOBAL
 #define LOCAL
 #define NONE nullptr
 #define ENUM enum : std::uint8_t
-#define SHARED __shared__ __align__(16)
-#define BARRIER() __syncthreads()
 #define GLOBAL_BARRIER() __syncthreads()
-#define THREAD_ID static_cast<int>(threadIdx.x)
 #define BLOCK_ID static_cast<index_t>(blockIdx.x)
 #define BLOCK gpu::kThreadsPerBlock
 #define OTHERS gpu::kOthers
 #define GROUP gpu::kGroup
 #define LIMIT(name) Limits<real>::name
-#ifdef __CUDACC__
-#define UNROLL _Pragma("unroll")
-#define UNROLL_TWICE _Pragma("unroll 2")
-#define ROLLED _Pragma("unroll 1")
-#else
-#define UNROLL
-#define UNROLL_TWICE
-#define ROLLED
-#endif
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is declared, not evaluated.
-#define FOR_UNROLLED(i, count) UNROLL for (int i = 0; i < (count); ++i)
 
 // What OpenCL C 1.2 lacks.
 #define WARP 32
-#define IS_FLOAT16 (GINAR_TYPE == 2)
-#define SHUFFLE_XOR(value, distance) __shfl_xor_sync(0xffffffffU, value, distance)
 
 namespace torch_ginar::kernels::cuda {
 namespace {

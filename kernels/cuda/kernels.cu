@@ -1,17 +1,13 @@
-// The shared kernel source as CUDA, for one data type, behind checked launches.
+// The portable kernels as CUDA, for one data type.
 #include <functional>
-#include <limits>
 #include <map>
-#include <stdexcept>
-#include <string>
 
 #include "kernels/cuda/dialect.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/start.h"
 
 namespace torch_ginar::kernels::cuda {
 namespace {
 
-using Arguments = std::initializer_list<gpu::Argument>;
 using Table = std::map<std::string_view, std::function<cudaError_t(dim3, Arguments, cudaStream_t)>>;
 
 union Value {
@@ -71,10 +67,10 @@ Table::mapped_type starter(void (*kernel)(Parameters...)) {
 #include "kernels/gpu/edges/softmax.cl"
 #include "kernels/gpu/edges/spatial_norm.cl"
 #include "kernels/gpu/ginar/given_graph.cl"
-#include "kernels/gpu/ginar/forward.cl"
+#include "kernels/gpu/ginar/restore.cl"
 #include "kernels/gpu/ginar/gates.cl"
 #include "kernels/gpu/ginar/cell.cl"
-#include "kernels/gpu/ginar/variables_backward.cl"
+#include "kernels/gpu/ginar/variables.cl"
 #include "kernels/gpu/ginar/head.cl"
 #include "kernels/gpu/ginar/mix_on_edges.cl"
 #include "kernels/gpu/scnn/graph.cl"
@@ -123,7 +119,7 @@ Table general_kernels() {
           ENTRY(edge_mix_restore),
           ENTRY(edge_mix_spread),
           ENTRY(edge_mix_upstream),
-          ENTRY(ginar_prepare),
+          ENTRY(ginar_variables),
           ENTRY(ginar_restore),
           ENTRY(ginar_variables_backward),
           ENTRY(cell_gates),
@@ -150,43 +146,42 @@ Table general_kernels() {
           ENTRY(scnn_inputs_backward)};
 }
 
-// The 16-bit types always use tensor cores, float32 if it may, and float64 never.
-#if GINAR_TYPE <= 1
-namespace exact {
-#define TENSOR_CORES 0
-#include "kernels/cuda/pair_widths.inc"
-}  // namespace exact
-#endif
+// The pair kernels at each width. Wider tiles of float64 would not fit into shared memory.
+namespace width16 {
+#define WIDTH 16
+#include "kernels/cuda/pair_kernels.inc"
+}  // namespace width16
 #if GINAR_TYPE != 1
-namespace tf32 {
-#define TENSOR_CORES HAS_TENSOR_CORES
-#include "kernels/cuda/pair_widths.inc"
-}  // namespace tf32
+namespace width32 {
+#define WIDTH 32
+#include "kernels/cuda/pair_kernels.inc"
+}  // namespace width32
+namespace width64 {
+#define WIDTH 64
+#include "kernels/cuda/pair_kernels.inc"
+}  // namespace width64
 #endif
-#if GINAR_TYPE == 1
-namespace tf32 = exact;
-#elif GINAR_TYPE > 1
-namespace exact = tf32;
+
+std::map<int, Table> tables() {
+  std::map<int, Table> by_width{{16, general_kernels()}};
+  width16::add_to(by_width[16]);
+#if GINAR_TYPE != 1
+  width32::add_to(by_width[32]);
+  width64::add_to(by_width[64]);
 #endif
+  return by_width;
+}
 
 }  // namespace
 
 template <DataType Type>
-void launch(const gpu::Launch& request, Arguments arguments, bool allows_tf32,
-            cudaStream_t stream) {
-  static const std::map<int, Table> tables[] = {exact::tables(), tf32::tables()};
-  const auto& start = tables[allows_tf32].at(request.width).at(request.kernel);
-  const cudaError_t status =
-      request.blocks <= std::numeric_limits<int>::max()
-          ? start(dim3(static_cast<unsigned>(request.blocks)), arguments, stream)
-          : cudaErrorInvalidConfiguration;
-  if (status != cudaSuccess) {
-    throw std::runtime_error("CUDA could not launch " + std::string(request.kernel) + ": " +
-                             cudaGetErrorString(status));
-  }
+cudaError_t start(const gpu::Launch& launch, Arguments arguments, cudaStream_t stream) {
+  static const std::map<int, Table> by_width = tables();
+  return by_width.at(launch.width)
+      .at(launch.kernel)(dim3(static_cast<unsigned>(launch.blocks)), arguments, stream);
 }
 
-template void launch<static_cast<DataType>(GINAR_TYPE)>(const gpu::Launch&, Arguments, bool,
-                                                        cudaStream_t);
+template cudaError_t start<static_cast<DataType>(GINAR_TYPE)>(const gpu::Launch&, Arguments,
+                                                              cudaStream_t);
 
 }  // namespace torch_ginar::kernels::cuda

@@ -1,4 +1,4 @@
-// Included once for each variant, each time into its own namespace.
+// Included once for each width, each time into its own namespace.
 // clang-format off
 #include "kernels/gpu/core/pairs.cl"
 #include "kernels/gpu/ops/adaptive_graph_conv.cl"

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 #include <string_view>
 #include <variant>
 
 #include "kernels/calls.h"
+#include "kernels/mma/parameters.h"
 
 namespace torch_ginar::kernels::gpu {
 
@@ -36,8 +38,11 @@ template <class Pointer>
 struct Strided {
   Strided(Pointer buffer, Index start, Index stride, bool is_wide)
       : buffer(buffer), start(start), stride(stride), is_wide(is_wide) {}
+  template <class Other>
+    requires std::is_convertible_v<Other, Pointer>
   // NOLINTNEXTLINE(google-explicit-constructor): whatever is written may be read.
-  operator Strided<const void*>() const { return {buffer, start, stride, is_wide}; }
+  Strided(const Strided<Other>& other)
+      : Strided(other.buffer, other.start, other.stride, other.is_wide) {}
   [[nodiscard]] Strided from(Index offset) const {
     return {buffer, start + offset, stride, is_wide};
   }
@@ -73,6 +78,9 @@ class Launcher {
   virtual void launch(const Launch& launch, std::initializer_list<Argument> arguments) = 0;
   // Has the vendor's library compute a product of the accumulation type, if there is one.
   virtual bool multiply_by_library(const Product& /*product*/) { return false; }
+  // That of its products on tensor cores. Without one, it gets no launch on them.
+  [[nodiscard]] virtual std::optional<mma::Precision> precision() const { return {}; }
+  virtual void launch_on_tensor_cores(const mma::Launch& /*launch*/) {}
 
   [[nodiscard]] bool is_narrow() const {
     return type() == DataType::kFloat16 || type() == DataType::kBFloat16;

@@ -1,4 +1,5 @@
-// Hands each call to its launch plan, which lies beside its kernels. CUDA and OpenCL use the same.
+// Hands each call to its launch plan, which lies beside its kernels. CUDA and OpenCL use the same,
+// but where a card has tensor cores and the sizes suit their kernels.
 #include <stdexcept>
 
 #include "kernels/gpu/edges/softmax.h"
@@ -16,6 +17,7 @@
 #include "kernels/gpu/ops/spatial_norm.h"
 #include "kernels/gpu/scnn/backward.h"
 #include "kernels/gpu/scnn/graph.h"
+#include "kernels/mma/ginar_layer.h"
 
 namespace torch_ginar::kernels::gpu {
 
@@ -28,6 +30,9 @@ bool has_plan(std::string_view operator_name) {
 void run(const Call& call, Launcher& launcher) {
   std::visit(
       [&](const auto& arguments) {
+        if constexpr (requires { mma::run(arguments, launcher); }) {
+          if (mma::serves(arguments.in, launcher)) return mma::run(arguments, launcher);
+        }
         if constexpr (requires { plan(arguments, launcher); }) {
           plan(arguments, launcher);
         } else {

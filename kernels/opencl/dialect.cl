@@ -18,12 +18,13 @@
 #ifdef UNROLL_LOOPS
 #define UNROLL _Pragma("unroll")
 #define UNROLL_TWICE _Pragma("unroll 2")
+#define UNROLL_FOUR_TIMES _Pragma("unroll 4")
 #else
 #define UNROLL
 #define UNROLL_TWICE
+#define UNROLL_FOUR_TIMES
 #endif
 #define ROLLED _Pragma("unroll 1")
-#define TENSOR_CORES 0
 #define MULTIPLY_ADD fma
 #define FOR_UNROLLED(i, count) UNROLL for (int i = 0; i < (count); ++i)
 

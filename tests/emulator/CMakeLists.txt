@@ -19,17 +19,12 @@ link_libraries(torch_ginar::torch_ginar)
 # Keeps these launchers apart from the real ones in a CUDA build of the library.
 add_link_options(LINKER:-Bsymbolic)
 add_library(emulator MODULE backend.cpp fibers.cpp)
-set_source_files_properties("${root}/kernels/cuda/kernels.cu" PROPERTIES LANGUAGE CXX)
-foreach(type RANGE 3)
-  add_library(kernels_${type} OBJECT "${root}/kernels/cuda/kernels.cu")
-  target_compile_definitions(kernels_${type} PRIVATE GINAR_TYPE=${type})
-  target_sources(emulator PRIVATE $<TARGET_OBJECTS:kernels_${type}>)
-endforeach()
+set_source_files_properties("${root}/kernels/cuda/kernels.cu" "${root}/kernels/cuda/mma_kernels.cu"
+  PROPERTIES LANGUAGE CXX)
+include("${root}/cmake/CudaKernels.cmake")
+torch_ginar_add_cuda_kernels(emulator emulated)
 
 # Each load and store must stay as it is written, and at one address in the code. See meter.cpp.
-add_library(kernels_metered OBJECT EXCLUDE_FROM_ALL "${root}/kernels/cuda/kernels.cu")
-target_compile_definitions(kernels_metered PRIVATE GINAR_TYPE=0 EMULATOR_METERED)
-target_compile_options(kernels_metered PRIVATE -O1 -fno-thread-jumps -fno-tree-ch
-  -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
 add_library(meter MODULE EXCLUDE_FROM_ALL meter.cpp traffic.cpp fibers.cpp)
-target_link_libraries(meter PRIVATE kernels_metered kernels_1 kernels_2 kernels_3)
+torch_ginar_add_cuda_kernels(meter metered -DEMULATOR_METERED -O1 -fno-thread-jumps -fno-tree-ch
+  -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)

@@ -86,7 +86,7 @@ bool all_in(std::span<Fiber> fibers, State state) {
 }
 
 // Wakes the warps that are all at a shuffle or a product, or else a block that is all at a barrier.
-bool wake(std::span<Fiber> fibers) {
+bool wake(std::span<Fiber> fibers, Observer* observer) {
   bool woken = false;
   for (size_t first = 0; first < fibers.size(); first += kWarp) {
     const std::span<Fiber> warp = fibers.subspan(first, kWarp);
@@ -96,6 +96,7 @@ bool wake(std::span<Fiber> fibers) {
       std::array<Fragments*, kWarp> fragments{};
       std::ranges::transform(warp, fragments.begin(), &Fiber::fragments);
       multiply(fragments);
+      if (observer != nullptr) observer->warp_multiplied();
     } else {
       continue;
     }
@@ -114,7 +115,7 @@ void run_block(unsigned index, const Schedule& schedule) {
     fiber.has_started &= fiber.state == State::kDone;  // one that got stuck starts afresh
     fiber.state = State::kReady;
   }
-  for (bool runnable = true; runnable; runnable = wake(fibers)) {
+  for (bool runnable = true; runnable; runnable = wake(fibers, schedule.observer)) {
     for (const unsigned thread : turns(fibers.size(), schedule)) {
       threadIdx.x = thread;
       if (fibers[thread].state == State::kReady) resume(fibers[thread]);
@@ -132,6 +133,7 @@ cudaError_t run_grid(dim3 grid, dim3 block, cudaStream_t stream,
     return cudaErrorInvalidConfiguration;
   }
   machine().fibers.resize(block.x);
+  gridDim = grid;
   machine().kernel = &kernel;
   machine().status = cudaSuccess;
   if (stream->observer == nullptr) {
@@ -144,10 +146,10 @@ cudaError_t run_grid(dim3 grid, dim3 block, cudaStream_t stream,
 
 void wait_for_block() { pause_in(State::kAtBarrier); }
 
-double exchange(double value, int lane_mask) {
+double value_of_lane(double mine, unsigned lane) {
   Fiber& fiber = machine().fibers[threadIdx.x];
-  fiber.offered = value;
-  fiber.partner = (threadIdx.x ^ lane_mask) % kWarp;
+  fiber.offered = mine;
+  fiber.partner = lane % kWarp;
   pause_in(State::kAtShuffle);
   return fiber.received;
 }

@@ -3,6 +3,7 @@
 // each of their loads and stores to the functions at the end of this file.
 #include <cuda_runtime.h>
 
+#include <array>
 #include <sstream>
 #include <utility>
 
@@ -52,25 +53,36 @@ class MeteredSession final : public CudaSession {
 
   void launch(const kernels::gpu::Launch& launch,
               std::initializer_list<kernels::gpu::Argument> arguments) override {
-    if (launch.kernel == "ginar_prepare") {
-      // Later launches follow the edges that its first `nodes` blocks list, so those all run.
-      const auto nodes = std::get<kernels::Index>(*(arguments.end() - 5));
-      CudaSession::launch({launch.kernel, nodes, launch.width}, arguments);
-    }
+    const auto start = [&] { CudaSession::launch(launch, arguments); };
+    // Later launches follow the edges that this one lists, so all its blocks run.
+    if (launch.kernel == "ginar_variables") start();
+    measure(launch.kernel, launch.width, launch.blocks, kernels::gpu::kThreadsPerBlock, start);
+  }
+
+  void launch_on_tensor_cores(const kernels::mma::Launch& launch) override {
+    constexpr std::array kPrecisions{"split", "tf32", "bfloat16"};
+    const std::string name = std::string(launch.name()) + "/" + std::to_string(launch.width) + "/" +
+                             kPrecisions.at(static_cast<size_t>(launch.precision));
+    measure(name, launch.width, launch.blocks, launch.threads(),
+            [&] { CudaSession::launch_on_tensor_cores(launch); });
+  }
+
+  void measure(std::string_view kernel, int width, kernels::Index blocks, int threads,
+               const auto& start) {
     emulator::TrafficCounter counter(
         buffers_, range_of(__start_shared_memory, __stop_shared_memory - __start_shared_memory));
     metered_schedule.observer = active_counter = &counter;
-    CudaSession::launch(launch, arguments);
+    start();
     metered_schedule.observer = active_counter = nullptr;
     const emulator::Traffic traffic = counter.total();
-    launch_log << "kernel=" << launch.kernel << " width=" << launch.width
-               << " blocks=" << launch.blocks << " threads=" << kernels::gpu::kThreadsPerBlock
-               << " call_bytes=" << tensor_bytes_ << " least_bytes=" << traffic.least_bytes
-               << " moved_bytes=" << traffic.moved_bytes << " global_reads=" << traffic.global_reads
-               << " sectors=" << traffic.sectors << " least_sectors=" << traffic.least_sectors
+    launch_log << "kernel=" << kernel << " width=" << width << " blocks=" << blocks
+               << " threads=" << threads << " call_bytes=" << tensor_bytes_
+               << " least_bytes=" << traffic.least_bytes << " moved_bytes=" << traffic.moved_bytes
+               << " global_reads=" << traffic.global_reads << " sectors=" << traffic.sectors
+               << " least_sectors=" << traffic.least_sectors
                << " shared_requests=" << traffic.shared_requests
                << " bank_conflicts=" << traffic.bank_conflicts << " words=" << traffic.words
-               << "\n";
+               << " products=" << traffic.products << "\n";
   }
 
   std::vector<emulator::Range> buffers_;

@@ -11,6 +11,7 @@ class Observer {
   virtual std::optional<unsigned> next_block(unsigned blocks) = 0;
   // Every thread of the block has reached a barrier, a shuffle or its end.
   virtual void threads_met() = 0;
+  virtual void warp_multiplied() = 0;
 };
 
 struct Schedule {

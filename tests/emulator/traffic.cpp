@@ -104,8 +104,9 @@ std::optional<unsigned> TrafficCounter::next_block(unsigned blocks) {
 Traffic TrafficCounter::total() const {
   const double scale = static_cast<double>(blocks_) / blocks_run_;
   Traffic total = sampled_;
-  for (double* count : {&total.global_reads, &total.sectors, &total.least_sectors,
-                        &total.shared_requests, &total.bank_conflicts, &total.words}) {
+  for (double* count :
+       {&total.global_reads, &total.sectors, &total.least_sectors, &total.shared_requests,
+        &total.bank_conflicts, &total.words, &total.products}) {
     *count *= scale;
   }
   for (size_t i = 0; i < buffers_.size(); ++i) {

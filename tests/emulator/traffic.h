@@ -36,6 +36,7 @@ struct Traffic {
   double shared_requests = 0;
   double bank_conflicts = 0;  // passes beyond those that a request's distinct words need
   double words = 0;           // over all requests, the four-byte words that one thread moves
+  double products = 0;        // instructions on tensor cores
 };
 
 class TrafficCounter final : public Observer {
@@ -45,6 +46,7 @@ class TrafficCounter final : public Observer {
   void note(unsigned thread, const Access& access);
   std::optional<unsigned> next_block(unsigned blocks) override;
   void threads_met() override;
+  void warp_multiplied() override { sampled_.products += 1; }
   [[nodiscard]] Traffic total() const;
 
  private:

@@ -7,6 +7,7 @@ from cases import assert_matches_formula, on_edges, run_both_ways
 from tools import run_python
 
 from torch_ginar import ops
+from torch_ginar.nn import SortedEdges
 
 DENSE = [
     cases.interposition_attention,
@@ -76,20 +77,30 @@ def test_edges_that_were_checked_for_more_variables_are_checked_again():
         ops.graph_propagate(torch.ones(5, 2), weights, edge_index=edges)
 
 
-def test_edges_are_sorted_once_and_again_after_any_change():
-    x, weights, edges = torch.eye(3), torch.ones(2), torch.tensor([[0, 1], [2, 2]])
+def sorts_and_result(edges):
+    with torch.profiler.profile() as profile:
+        out = ops.graph_propagate(torch.eye(3).requires_grad_(), torch.ones(2), edge_index=edges)
+        out.sum().backward()
+    return sum(event.name == "torch_ginar::_edge_order" for event in profile.events()), out[
+        2
+    ].tolist()
 
-    def sorts_and_result():
-        with torch.profiler.profile() as profile:
-            out = ops.graph_propagate(x.requires_grad_(), weights, edge_index=edges)
-            out.sum().backward()
-        return sum(event.name == "aten::searchsorted" for event in profile.events()) > 0, out[
-            2
-        ].tolist()
 
-    assert [sorts_and_result() for _ in range(2)] == [(True, [1, 1, 0]), (False, [1, 1, 0])]
+def test_a_plain_edge_index_is_sorted_once_in_each_call():
+    edges = torch.tensor([[0, 1], [2, 2]])
+    sorts, result = sorts_and_result(edges)
+    assert sorts > 0
+    assert result == [1, 1, 0]
     edges.numpy()[0, 0] = 1  # which torch's version counter does not see
-    assert [sorts_and_result() for _ in range(2)] == [(True, [0, 2, 0]), (False, [0, 2, 0])]
+    assert sorts_and_result(edges) == (sorts, [0, 2, 0])
+
+
+def test_sorted_edges_are_sorted_again_only_after_a_change():
+    edges = SortedEdges(torch.tensor([[0, 1], [2, 2]]), 3)
+    assert sorts_and_result(edges) == (0, [1, 1, 0])
+    edges.index[0, 0] = 1
+    assert sorts_and_result(edges)[1] == [0, 2, 0]
+    assert sorts_and_result(edges) == (0, [0, 2, 0])
 
 
 @each_weighted

@@ -5,13 +5,15 @@ from torch import Tensor, nn
 
 from .._checks import require_counts
 from .._native import operators
+from .._sorted_edges import SortedEdges
 from ..backends import current_backend
 from ..graphs import adjacency_edges, checked_adjacency
 from ..nn import GinARLayer
-from ..nn._module import DEFAULT_HUBS, Device, Module, ParameterFactory, init_linear
+from ..nn._edge_owner import EdgeOwner
+from ..nn._module import DEFAULT_HUBS, Device, ParameterFactory, init_linear
 
 
-class GinAR(Module):
+class GinAR(EdgeOwner):
     """Forecasts all variables from those that still report (Yu et al., KDD 2024).
 
     x [B, T, N] or [B, T, N, in_channels], mask [B, T, N] -> [B, horizon, N]. Channel 0 is the
@@ -39,9 +41,9 @@ class GinAR(Module):
     """
 
     _shown = ("num_nodes", "horizon", "in_channels", "channels", "head_size")
-    is_on_edges, hubs, patch = False, DEFAULT_HUBS, 1  # models pickled by release 0.1.0 lack these
+    _edges_key = "adjacency_index"
+    adjacency_index = property(EdgeOwner._get_index, EdgeOwner._set_index)
     adjacency: Tensor | None
-    adjacency_index: Tensor | None
 
     def __init__(
         self,
@@ -93,16 +95,13 @@ class GinAR(Module):
         self.hidden_bias = parameter(head_size)
         self.output_weight = parameter(horizon, head_size)
         self.output_bias = parameter(horizon)
-        index = None
         if adjacency is not None and self.is_on_edges:
             given = adjacency_edges(adjacency, num_nodes)
             adjacency = given.weights.to(self.embedding, copy=True)
-            index = given.index.to(self.embedding.device)
+            self.edges = SortedEdges(given.index, num_nodes).to(self.embedding.device)
         elif adjacency is not None:
             adjacency = checked_adjacency(adjacency, num_nodes).to(self.embedding, copy=True)
         self.register_buffer("adjacency", adjacency)
-        if self.is_on_edges:
-            self.register_buffer("adjacency_index", index)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -146,7 +145,7 @@ class GinAR(Module):
         x, mask = operators._ginar_encode.in_patches(
             x, mask, self.input_weight, self.embedding, self.patch, current_backend()
         )
-        on_edges = {"adjacency_index": self.adjacency_index} if self.is_on_edges else {}
+        on_edges = {"adjacency_index": self.edges} if self.is_on_edges else {}
         hidden, states = [], []
         for index, layer in enumerate(self.layers):
             first = None if state is None else state[index]

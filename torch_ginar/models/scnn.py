@@ -167,7 +167,7 @@ class SCNN(Module):
         parts = split(
             x,
             mask,
-            *first._graph_parameters(),
+            *first._graph_parameters(x),
             self.num_nodes,
             self.input_len,
             self.cycle,

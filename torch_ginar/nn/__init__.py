@@ -1,5 +1,6 @@
 """Layers, as torch.nn modules."""
 
+from .._sorted_edges import SortedEdges
 from .ginar import AdaptiveGraphConv, GinARLayer, HubConv, InterpositionAttention
 from .norms import PeriodNorm, SpatialNorm
 from .scnn import SCNNLayer
@@ -13,5 +14,6 @@ __all__ = [
     "LocalSoftMax",
     "PeriodNorm",
     "SCNNLayer",
+    "SortedEdges",
     "SpatialNorm",
 ]

@@ -1,14 +1,10 @@
 """What the layers and models share: parameter creation and `repr`."""
 
 import math
-import warnings
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-
-from .._checks import require_counts
-from .._edges import checked_edge_index
 
 DEFAULT_GRAPH_SIZE, DEFAULT_HUBS = 16, 8
 Device = torch.device | str | int | None
@@ -35,27 +31,6 @@ def may_be_bypassed(module: nn.Module, kind: type[nn.Module]) -> bool:
         or everywhere._global_backward_hooks
         or everywhere._global_backward_pre_hooks
     )
-
-
-class GraphLayer(Module):
-    """A layer that learns either a dense graph, or a score for each of the edges it is given."""
-
-    is_on_edges = False  # layers pickled by release 0.1.0 lack their own
-    edge_index: Tensor
-    edge_scores: nn.Parameter
-
-    def _add_edges(
-        self, edge_index: Any, num_nodes: int, graph_size: int, parameter: "ParameterFactory"
-    ) -> None:
-        require_counts(num_nodes=num_nodes, graph_size=graph_size)
-        if graph_size != DEFAULT_GRAPH_SIZE:
-            warnings.warn("graph_size has no effect on edges", stacklevel=3)
-        index = checked_edge_index(edge_index, num_nodes)
-        self.is_on_edges = True
-        self.edge_scores = parameter(index.shape[1])
-        self.register_buffer(
-            "edge_index", index.to(self.edge_scores.device, copy=True).contiguous()
-        )
 
 
 class ParameterFactory:

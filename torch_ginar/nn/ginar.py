@@ -8,11 +8,12 @@ from torch import Tensor, nn
 
 from .._checks import require_choice, require_counts, require_integers, require_numbers
 from .._native import operators
+from .._sorted_edges import SortedEdges, edge_tensors
 from ..backends import current_backend
+from ._edge_owner import GraphLayer
 from ._module import (
     DEFAULT_HUBS,
     Device,
-    GraphLayer,
     Module,
     ParameterFactory,
     init_linear,
@@ -98,7 +99,7 @@ class InterpositionAttention(Module):
         mask: Tensor | None = None,
         *,
         graph: Tensor | None = None,
-        edge_index: Tensor | None = None,
+        edge_index: Tensor | SortedEdges | None = None,
     ) -> Tensor:
         """Either keyword takes the learned graph's place.
 
@@ -113,7 +114,7 @@ class InterpositionAttention(Module):
             edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
         """
         return operators._interposition_attention_layer.named(
-            x, mask, graph, edge_index, **self._arguments()
+            x, mask, graph, *edge_tensors(edge_index, x), **self._arguments()
         )
 
     def attention_weights(
@@ -122,7 +123,7 @@ class InterpositionAttention(Module):
         mask: Tensor | None = None,
         *,
         graph: Tensor | None = None,
-        edge_index: Tensor | None = None,
+        edge_index: Tensor | SortedEdges | None = None,
     ) -> Tensor:
         """The share that each variable takes from each other, for the arguments of `forward`.
 
@@ -136,7 +137,7 @@ class InterpositionAttention(Module):
             edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
         """
         return operators._interposition_attention_weights(
-            x, mask, graph, edge_index, **self._arguments()
+            x, mask, graph, *edge_tensors(edge_index, x), **self._arguments()
         )
 
     def _arguments(self) -> dict[str, object]:
@@ -323,12 +324,12 @@ class GinARLayer(GraphLayer):
         state: Tensor | None = None,
         adjacency: Tensor | None = None,
         *,
-        adjacency_index: Tensor | None = None,
+        adjacency_index: Tensor | SortedEdges | None = None,
     ) -> tuple[Tensor, Tensor]:
         """x [B, T, N, C], mask [B, T, N], state [B, N, C], adjacency [N, N] -> (hidden, state).
 
-        A layer on edges also takes `adjacency` as [E] beside `adjacency_index` [2, E], which spares
-        it listing and sorting the matrix's entries in every call.
+        A layer on edges also takes `adjacency` as [E] beside `adjacency_index` [2, E]. That spares
+        it listing the matrix's entries in every call, and a `SortedEdges` spares it sorting them.
 
         Args:
             x: The input, with the shape given above.
@@ -339,7 +340,7 @@ class GinARLayer(GraphLayer):
             adjacency_index: The edges [2, E] of an `adjacency` that is given as [E].
         """
         if self.is_on_edges:
-            return self._on_edges(x, mask, state, adjacency, adjacency_index)
+            return self._on_edges(x, mask, state, adjacency, *edge_tensors(adjacency_index, x))
         if adjacency_index is not None:
             raise ValueError("adjacency_index is for a layer built with edge_index")
         attention, conv = self.attention, self.graph_conv
@@ -362,15 +363,17 @@ class GinARLayer(GraphLayer):
     ) -> tuple[Tensor, Tensor]:
         conv = self.hub_conv
         if self._may_fuse(conv, HubConv):
+            index, order = edge_tensors(self.edges, x)
             return operators._ginar_layer_on_edges(
                 *(x, mask, state, *adjacency),
                 edge_scores=self.edge_scores,
-                edge_index=self.edge_index,
+                edge_index=index,
+                edge_order=order,
                 to_hubs=conv.to_hubs,
                 from_hubs=conv.from_hubs,
                 **self._fused_arguments(),
             )
-        attended = self.attention(x, mask, graph=self.edge_scores.exp(), edge_index=self.edge_index)
+        attended = self.attention(x, mask, graph=self.edge_scores.exp(), edge_index=self.edges)
         x = self._restored(x, attended, mask)
         return operators._ginar_recur_on_edges(
             x, conv(x), *adjacency, state, **self._cell_arguments()

@@ -7,8 +7,10 @@ from torch import Tensor, nn
 
 from .._checks import require_counts
 from .._native import native, operators
+from .._sorted_edges import edge_tensors
 from ..backends import current_backend
-from ._module import Device, GraphLayer, ParameterFactory, init_linear
+from ._edge_owner import GraphLayer
+from ._module import Device, ParameterFactory, init_linear
 from .norms import graph_embedding, init_graph_embedding
 
 
@@ -100,7 +102,7 @@ class SCNNLayer(GraphLayer):
         return layer(
             x,
             mask,
-            *self._graph_parameters(),
+            *self._graph_parameters(x),
             self.extrapolation,
             self.extrapolation_bias,
             self.weight,
@@ -114,5 +116,7 @@ class SCNNLayer(GraphLayer):
             current_backend(),
         )
 
-    def _graph_parameters(self) -> tuple[Tensor | None, ...]:
-        return (self.edge_scores, self.edge_index) if self.is_on_edges else (self.embedding,)
+    def _graph_parameters(self, x: Tensor) -> tuple[Tensor | None, ...]:
+        if self.is_on_edges:
+            return self.edge_scores, *edge_tensors(self.edges, x)
+        return (self.embedding,)

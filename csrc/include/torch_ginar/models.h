@@ -32,6 +32,7 @@ class GinARImpl : public torch::nn::Cloneable<GinARImpl> {
   // alone is there, as [N, N].
   at::Tensor adjacency;
   at::Tensor adjacency_index;
+  SortedBuffer sorted_adjacency;
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())})

@@ -61,14 +61,14 @@ class InterpositionAttentionImpl : public torch::nn::Cloneable<InterpositionAtte
   void reset_parameters();
   // x [..., N, in_channels], mask [..., N] -> [..., N, channels]
   [[nodiscard]] at::Tensor forward(const at::Tensor& x, const OptionalTensor& mask = {});
-  // With the caller's graph in the learned one's place: dense, or [E] beside edge_index [2, E].
+  // With the caller's graph in the learned one's place: dense, or [E] beside its edges.
   [[nodiscard]] at::Tensor on_graph(const at::Tensor& x, const OptionalTensor& mask,
                                     const OptionalTensor& graph,
-                                    const OptionalTensor& edge_index = {}) const;
+                                    const std::optional<Edges>& edges = {}) const;
   // [..., heads, N, N], or [..., heads, E]
   [[nodiscard]] at::Tensor attention_weights(const at::Tensor& x, const OptionalTensor& mask = {},
                                              const OptionalTensor& graph = {},
-                                             const OptionalTensor& edge_index = {}) const;
+                                             const std::optional<Edges>& edges = {}) const;
 
   InterpositionAttentionOptions options;
   at::Tensor weight, score, source, target;  // the last two are undefined without a learned graph
@@ -121,11 +121,9 @@ class GinARLayerImpl : public torch::nn::Cloneable<GinARLayerImpl> {
                                                            const OptionalTensor& state = {},
                                                            const OptionalTensor& adjacency = {});
   // For a layer on edges, `adjacency` may also be [E] beside adjacency_index [2, E].
-  [[nodiscard]] std::tuple<at::Tensor, at::Tensor> on_graph(const at::Tensor& x,
-                                                            const OptionalTensor& mask,
-                                                            const OptionalTensor& state,
-                                                            const OptionalTensor& adjacency,
-                                                            const OptionalTensor& adjacency_index);
+  [[nodiscard]] std::tuple<at::Tensor, at::Tensor> on_graph(
+      const at::Tensor& x, const OptionalTensor& mask, const OptionalTensor& state,
+      const OptionalTensor& adjacency, const std::optional<Edges>& adjacency_index);
 
   GinARLayerOptions options;
   InterpositionAttention attention{nullptr};
@@ -134,6 +132,7 @@ class GinARLayerImpl : public torch::nn::Cloneable<GinARLayerImpl> {
   // On edges, these take the place of graph_conv and of the attention's learned graph.
   HubConv hub_conv{nullptr};
   at::Tensor edge_index, edge_scores;
+  SortedBuffer sorted_edges;
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())},
@@ -159,6 +158,7 @@ class SCNNLayerImpl : public torch::nn::Cloneable<SCNNLayerImpl> {
   SCNNLayerOptions options;
   at::Tensor embedding, extrapolation, extrapolation_bias, weight, bias, mix, mix_bias;
   at::Tensor edge_index, edge_scores;  // on edges, in the embedding's place
+  SortedBuffer sorted_edges;
 
  protected:
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())},

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "torch_ginar/backend.h"
+#include "torch_ginar/edges.h"
 
 namespace torch_ginar {
 
@@ -45,22 +46,21 @@ at::Tensor adaptive_graph_conv(const at::Tensor& x, const at::Tensor& embedding,
 at::Tensor graph_propagate(const at::Tensor& x, const at::Tensor& graph,
                            std::string_view backend = current_backend());
 
-// The four graph operators on edge_index [2, E], whose row 0 has the sources and row 1 the targets.
-// `graph` and `weights` have a number for each edge.
+// The four graph operators on edges. `graph` and `weights` have a number for each edge.
 at::Tensor interposition_attention_on_edges(const at::Tensor& x, const at::Tensor& weight,
-                                            const at::Tensor& score, const at::Tensor& edge_index,
+                                            const at::Tensor& score, const Edges& edges,
                                             const OptionalTensor& graph = {},
                                             const OptionalTensor& mask = {},
                                             double negative_slope = 0.01,
                                             std::string_view backend = current_backend());
 at::Tensor adaptive_graph_conv_on_edges(const at::Tensor& x, const at::Tensor& embedding,
-                                        const at::Tensor& edge_index,
+                                        const Edges& edges,
                                         std::string_view backend = current_backend());
-Normalised spatial_norm_on_edges(const at::Tensor& x, const at::Tensor& weights,
-                                 const at::Tensor& edge_index, const OptionalTensor& mask = {},
-                                 double eps = 1e-5, std::string_view backend = current_backend());
+Normalised spatial_norm_on_edges(const at::Tensor& x, const at::Tensor& weights, const Edges& edges,
+                                 const OptionalTensor& mask = {}, double eps = 1e-5,
+                                 std::string_view backend = current_backend());
 at::Tensor graph_propagate_on_edges(const at::Tensor& x, const at::Tensor& graph,
-                                    const at::Tensor& edge_index,
+                                    const Edges& edges,
                                     std::string_view backend = current_backend());
 
 // x [..., N, Cin] times weight [C, Cin] transposed, plus each variable's own bias [N, C].

@@ -6,7 +6,7 @@ namespace torch_ginar::functional {
 namespace {
 
 std::optional<WeightedGraph> normalised_adjacency(const OptionalTensor& adjacency,
-                                                  const OptionalTensor& index, const at::Tensor& x,
+                                                  const OptionalEdges& index, const at::Tensor& x,
                                                   at::ScalarType type, std::string_view backend) {
   if (!adjacency) {
     TORCH_CHECK(!index, "GinARLayer: adjacency_index needs adjacency, a weight for each edge");
@@ -14,12 +14,12 @@ std::optional<WeightedGraph> normalised_adjacency(const OptionalTensor& adjacenc
   }
   if (!index) check_adjacency(*adjacency, x);
   const WeightedGraph given = index ? WeightedGraph{*adjacency, index} : as_edges(*adjacency);
-  const at::Tensor edges = given.edge_index.value_or(at::Tensor());
-  TORCH_CHECK(edges.dim() == 2 && given.weights.dim() == 1 &&
-                  given.weights.sym_size(0) == edges.sym_size(1),
+  const Edges edges = given.edges.value_or(at::Tensor());
+  TORCH_CHECK(edges.index.dim() == 2 && given.weights.dim() == 1 &&
+                  given.weights.sym_size(0) == edges.index.sym_size(1),
               "GinARLayer: adjacency must be [E] beside adjacency_index [2, E], got shapes ",
-              given.weights.sym_sizes(), " and ", edges.sym_sizes());
-  return ginar::normalised_edges({given.weights.to(type), edges}, x.sym_size(2), backend);
+              given.weights.sym_sizes(), " and ", edges.index.sym_sizes());
+  return ginar::normalised_edges(given.weights.to(type), edges, x.sym_size(2), backend);
 }
 
 at::Tensor hub_conv_by_name(const at::Tensor& x, const at::Tensor& to_hubs,
@@ -30,13 +30,15 @@ at::Tensor hub_conv_by_name(const at::Tensor& x, const at::Tensor& to_hubs,
 // The rest of a layer, for Python to call after submodules that have hooks or were replaced.
 TensorPair recur_on_edges(const at::Tensor& x, const at::Tensor& adaptive,
                           const OptionalTensor& adjacency, const OptionalTensor& adjacency_index,
-                          const OptionalTensor& state, const at::Tensor& weight,
-                          const at::Tensor& bias, const at::Tensor& norm_weight,
-                          const at::Tensor& norm_bias, std::string_view gate,
-                          std::string_view backend) {
+                          const OptionalTensor& adjacency_order, const OptionalTensor& state,
+                          const at::Tensor& weight, const at::Tensor& bias,
+                          const at::Tensor& norm_weight, const at::Tensor& norm_bias,
+                          std::string_view gate, std::string_view backend) {
   check_sequences(x);
   const at::Tensor fixed = ginar::propagate_on_edges(
-      x, normalised_adjacency(adjacency, adjacency_index, x, weight.scalar_type(), backend),
+      x,
+      normalised_adjacency(adjacency, edges_if_given(adjacency_index, adjacency_order), x,
+                           weight.scalar_type(), backend),
       backend);
   return ginar::gate_and_scan(
       {.restored = x, .fixed = fixed, .adaptive = adaptive}, state,
@@ -44,22 +46,21 @@ TensorPair recur_on_edges(const at::Tensor& x, const at::Tensor& adaptive,
       ginar::kLayerNormEps, backend);
 }
 
-TensorPair layer_on_edges_by_name(const at::Tensor& x, const OptionalTensor& mask,
-                                  const OptionalTensor& state, const OptionalTensor& adjacency,
-                                  const OptionalTensor& adjacency_index,
-                                  const at::Tensor& attention_weight, const at::Tensor& score,
-                                  const at::Tensor& edge_scores, const at::Tensor& edge_index,
-                                  const at::Tensor& to_hubs, const at::Tensor& from_hubs,
-                                  const at::Tensor& weight, const at::Tensor& bias,
-                                  const at::Tensor& norm_weight, const at::Tensor& norm_bias,
-                                  double negative_slope, bool replace_missing, bool keep_masked,
-                                  double dropout, std::string_view gate, std::string_view backend) {
+TensorPair layer_on_edges_by_name(
+    const at::Tensor& x, const OptionalTensor& mask, const OptionalTensor& state,
+    const OptionalTensor& adjacency, const OptionalTensor& adjacency_index,
+    const OptionalTensor& adjacency_order, const at::Tensor& attention_weight,
+    const at::Tensor& score, const at::Tensor& edge_scores, const at::Tensor& edge_index,
+    const at::Tensor& edge_order, const at::Tensor& to_hubs, const at::Tensor& from_hubs,
+    const at::Tensor& weight, const at::Tensor& bias, const at::Tensor& norm_weight,
+    const at::Tensor& norm_bias, double negative_slope, bool replace_missing, bool keep_masked,
+    double dropout, std::string_view gate, std::string_view backend) {
   return ginar_layer_on_edges(
-      x, mask, state, adjacency, adjacency_index,
+      x, mask, state, adjacency, edges_if_given(adjacency_index, adjacency_order),
       {.attention_weight = attention_weight,
        .score = score,
        .edge_scores = edge_scores,
-       .edge_index = edge_index,
+       .edges = {edge_index, edge_order},
        .hub_scores = {.to_hubs = to_hubs, .from_hubs = from_hubs},
        .cell = {.weight = weight, .bias = bias, .norm_weight = norm_weight, .norm_bias = norm_bias},
        .options = {.negative_slope = negative_slope,
@@ -82,7 +83,7 @@ at::Tensor hub_conv_layer(const at::Tensor& x, const ginar::Hubs& scores,
 
 TensorPair ginar_layer_on_edges(const at::Tensor& x, const OptionalTensor& mask,
                                 const OptionalTensor& state, const OptionalTensor& adjacency,
-                                const OptionalTensor& adjacency_index,
+                                const OptionalEdges& adjacency_edges,
                                 const GinarLayerOnEdges& layer, double dropout,
                                 std::string_view backend) {
   check_sequences(x);
@@ -93,9 +94,10 @@ TensorPair ginar_layer_on_edges(const at::Tensor& x, const OptionalTensor& mask,
       x, mask,
       {.weight = layer.attention_weight,
        .score = layer.score,
-       .edges = {layer.edge_scores.exp(), layer.edge_index},
+       .edges = layer.edges,
+       .edge_weights = layer.edge_scores.exp(),
        .shares = ginar::hub_shares(layer.hub_scores, backend),
-       .normalised = normalised_adjacency(adjacency, adjacency_index, x,
+       .normalised = normalised_adjacency(adjacency, adjacency_edges, x,
                                           layer.cell.weight.scalar_type(), backend),
        .options = with_dropout(layer.options, x, dropout)},
       backend);
@@ -109,17 +111,19 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
                    hub_conv_by_name);
   define_composite(library, "_ginar_recur_on_edges",
                    "(Tensor x, Tensor adaptive, Tensor? adjacency, Tensor? adjacency_index, "
+                   "Tensor? adjacency_order, "
                    "Tensor? state, *, Tensor weight, Tensor bias, Tensor norm_weight, "
                    "Tensor norm_bias, str gate, str backend) -> (Tensor, Tensor)",
                    recur_on_edges);
-  define_composite(library, "_ginar_layer_on_edges",
-                   "(Tensor x, Tensor? mask, Tensor? state, Tensor? adjacency, "
-                   "Tensor? adjacency_index, *, Tensor attention_weight, Tensor score, "
-                   "Tensor edge_scores, Tensor edge_index, Tensor to_hubs, Tensor from_hubs, "
-                   "Tensor weight, Tensor bias, Tensor norm_weight, Tensor norm_bias, "
-                   "float negative_slope, bool replace_missing, bool keep_masked, float dropout, "
-                   "str gate, str backend) -> (Tensor, Tensor)",
-                   layer_on_edges_by_name);
+  define_composite(
+      library, "_ginar_layer_on_edges",
+      "(Tensor x, Tensor? mask, Tensor? state, Tensor? adjacency, "
+      "Tensor? adjacency_index, Tensor? adjacency_order, *, Tensor attention_weight, Tensor score, "
+      "Tensor edge_scores, Tensor edge_index, Tensor edge_order, Tensor to_hubs, Tensor from_hubs, "
+      "Tensor weight, Tensor bias, Tensor norm_weight, Tensor norm_bias, "
+      "float negative_slope, bool replace_missing, bool keep_masked, float dropout, "
+      "str gate, str backend) -> (Tensor, Tensor)",
+      layer_on_edges_by_name);
 }
 
 }  // namespace torch_ginar::functional

@@ -9,17 +9,18 @@ namespace torch_ginar::functional {
 at::Tensor hub_conv_layer(const at::Tensor& x, const ginar::Hubs& scores, std::string_view backend);
 
 struct GinarLayerOnEdges {
-  at::Tensor attention_weight, score, edge_scores, edge_index;
+  at::Tensor attention_weight, score, edge_scores;
+  Edges edges;
   ginar::Hubs hub_scores;
   ginar::CellWeights cell;
   ginar::MixOptions options;
   std::string_view gate;
 };
 
-// Returns (hidden, state). `adjacency` is [E] beside `adjacency_index`, or else [N, N].
+// Returns (hidden, state). `adjacency` is [E] beside `adjacency_edges`, or else [N, N].
 TensorPair ginar_layer_on_edges(const at::Tensor& x, const OptionalTensor& mask,
                                 const OptionalTensor& state, const OptionalTensor& adjacency,
-                                const OptionalTensor& adjacency_index,
+                                const OptionalEdges& adjacency_edges,
                                 const GinarLayerOnEdges& layer, double dropout,
                                 std::string_view backend);
 

@@ -62,16 +62,16 @@ at::Tensor InterpositionAttentionImpl::forward(const at::Tensor& x, const Option
 
 at::Tensor InterpositionAttentionImpl::on_graph(const at::Tensor& x, const OptionalTensor& mask,
                                                 const OptionalTensor& graph,
-                                                const OptionalTensor& edge_index) const {
-  return functional::attention_layer(x, mask, {.graph = graph, .edge_index = edge_index},
-                                     layer_of(*this), current_backend());
+                                                const OptionalEdges& edges) const {
+  return functional::attention_layer(x, mask, {.graph = graph, .edges = edges}, layer_of(*this),
+                                     current_backend());
 }
 
 at::Tensor InterpositionAttentionImpl::attention_weights(const at::Tensor& x,
                                                          const OptionalTensor& mask,
                                                          const OptionalTensor& graph,
-                                                         const OptionalTensor& edge_index) const {
-  return functional::attention_layer_weights(x, mask, {.graph = graph, .edge_index = edge_index},
+                                                         const OptionalEdges& edges) const {
+  return functional::attention_layer_weights(x, mask, {.graph = graph, .edges = edges},
                                              layer_of(*this), current_backend());
 }
 
@@ -137,6 +137,7 @@ void GinARLayerImpl::reset() {
         "attention",
         InterpositionAttention(InterpositionAttentionOptions::for_any_nodes(channels)));
     hub_conv = register_module("hub_conv", HubConv(HubConvOptions(nodes).hubs(options.hubs())));
+    sorted_edges = {};
     std::tie(edge_index, edge_scores) = scored_edges(*this, *edges, nodes, options.graph_size());
   } else {
     if (options.hubs() != kDefaultHubs) {
@@ -188,7 +189,7 @@ functional::TensorPair GinARLayerImpl::forward(const at::Tensor& x, const Option
 functional::TensorPair GinARLayerImpl::on_graph(const at::Tensor& x, const OptionalTensor& mask,
                                                 const OptionalTensor& state,
                                                 const OptionalTensor& adjacency,
-                                                const OptionalTensor& adjacency_index) {
+                                                const OptionalEdges& adjacency_index) {
   const InterpositionAttentionOptions& form = attention->options;
   TORCH_CHECK(form.heads() == 1 && form.node_dim() == -2 && form.channel_dim() == -1,
               "GinARLayer: attention must have one head and the default dimensions");
@@ -204,7 +205,7 @@ functional::TensorPair GinARLayerImpl::on_graph(const at::Tensor& x, const Optio
         {.attention_weight = attention->weight,
          .score = attention->score,
          .edge_scores = edge_scores,
-         .edge_index = edge_index,
+         .edges = sorted_edges.of(edge_index, options.num_nodes()),
          .hub_scores = {.to_hubs = hub_conv->to_hubs, .from_hubs = hub_conv->from_hubs},
          .cell = cell,
          .options = mixing,
@@ -270,7 +271,8 @@ void GinARImpl::reset() {
     adjacency = register_buffer("adjacency", weights.to(embedding, false, /*copy=*/true));
     TORCH_CHECK((adjacency.isfinite() & (adjacency >= 0)).all().item<bool>(),
                 "adjacency must hold only finite, non-negative numbers");
-    if (index) adjacency_index = register_buffer("adjacency_index", index->cpu());
+    if (index) adjacency_index = register_buffer("adjacency_index", index->index.cpu());
+    sorted_adjacency = {};
   }
   reset_parameters();
 }
@@ -313,7 +315,7 @@ functional::TensorPair GinARImpl::step(const at::Tensor& x, const OptionalTensor
     std::tie(features, states.emplace_back()) = layers->at<nn::GinARLayerImpl>(index).on_graph(
         features, index == 0 ? OptionalTensor(seen) : std::nullopt,
         state ? OptionalTensor((*state)[index]) : std::nullopt, nn::if_defined(adjacency),
-        nn::if_defined(adjacency_index));
+        nn::edges_of(adjacency_index, sorted_adjacency, options.num_nodes()));
     hidden.push_back(features);
   }
   return {functional::ginar_decode(hidden, hidden_weight, hidden_bias, output_weight, output_bias,

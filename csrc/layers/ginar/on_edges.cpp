@@ -11,8 +11,7 @@ CellOperands composed_on_edges(const at::Tensor& x, const OptionalTensor& mask, 
                                std::string_view backend) {
   const MixOptions& options = mix.options;
   const at::Tensor attended = interposition_attention_on_edges(
-      x, mix.weight, mix.score, mix.edges.edge_index.value_or(at::Tensor()), mix.edges.weights,
-      mask, options.negative_slope, backend);
+      x, mix.weight, mix.score, mix.edges, mix.edge_weights, mask, options.negative_slope, backend);
   const at::Tensor restored = restore(x, after_dropout(attended, options), mask,
                                       options.replace_missing, options.keep_masked);
   return {.restored = restored,
@@ -25,10 +24,11 @@ class MixOnEdges final : public Operator {
  public:
   MixOnEdges()
       : Operator({.name = "ginar_mix_on_edges",
-                  .inputs = "Tensor x, Tensor weight, Tensor score, Tensor edge_index, "
-                            "Tensor graph, Tensor to_hubs, Tensor from_hubs, "
-                            "Tensor? adjacency_index=None, Tensor? adjacency=None, "
-                            "Tensor? mask=None",
+                  .inputs =
+                      "Tensor x, Tensor weight, Tensor score, Tensor edge_index, "
+                      "Tensor graph, Tensor to_hubs, Tensor from_hubs, "
+                      "Tensor? adjacency_index=None, Tensor? adjacency=None, "
+                      "Tensor? mask=None, Tensor? edge_order=None, Tensor? adjacency_order=None",
                   .options = "float negative_slope=0.01, bool keep_masked=False",
                   .outputs = {"restored", "fixed", "adaptive"},
                   .has_statistics = true,
@@ -46,7 +46,7 @@ class MixOnEdges final : public Operator {
     const bool has_adjacency = arguments.tensor("adjacency").defined();
     arguments.require(has_adjacency == arguments.tensor("adjacency_index").defined(),
                       "adjacency and adjacency_index must be given together");
-    if (has_adjacency) check_edge_shapes(arguments, "adjacency", "adjacency_index");
+    if (has_adjacency) check_edge_shapes(arguments, "adjacency", "adjacency");
     return {shape, shape, shape, shape};
   }
 
@@ -56,13 +56,14 @@ class MixOnEdges final : public Operator {
     if (const OptionalTensor weights = arguments.optional("adjacency")) {
       const at::Tensor index = arguments.tensor("adjacency_index");
       check_edge_range(arguments.schema().name(), "adjacency_index", index, x.sym_size(-2));
-      normalised = WeightedGraph{*weights, index};
+      normalised = WeightedGraph{*weights, given_edges(arguments, "adjacency")};
     }
     const auto [restored, fixed, adaptive] =
         composed_on_edges(x, arguments.optional("mask"),
                           {.weight = arguments.tensor("weight"),
                            .score = arguments.tensor("score"),
-                           .edges = {arguments.tensor("graph"), arguments.tensor("edge_index")},
+                           .edges = given_edges(arguments),
+                           .edge_weights = arguments.tensor("graph"),
                            .shares = {arguments.tensor("to_hubs"), arguments.tensor("from_hubs")},
                            .normalised = normalised,
                            .options = {.negative_slope = arguments["negative_slope"].toDouble(),
@@ -107,7 +108,7 @@ class MixOnEdges final : public Operator {
     const auto read = [&](const char* name) { return session.read(arguments.tensor(name)); };
     return {.attention = read_edge_attention(session, arguments),
             .adjacency_edges = arguments.tensor("adjacency").defined()
-                                   ? read_edges(session, arguments, "adjacency_index")
+                                   ? read_edges(session, arguments, "adjacency")
                                    : kernels::EdgeList{},
             .hubs = arguments.tensor("to_hubs").size(1),
             .keep_masked = arguments["keep_masked"].toBool(),
@@ -130,21 +131,20 @@ at::Tensor convolve_through_hubs(const at::Tensor& x, const Hubs& shares) {
   return x + shares.from_hubs.matmul(shares.to_hubs.t().matmul(x));
 }
 
-WeightedGraph normalised_edges(const WeightedGraph& adjacency, const c10::SymInt& nodes,
-                               std::string_view backend) {
-  const at::Tensor index = adjacency.edge_index.value_or(at::Tensor());
+WeightedGraph normalised_edges(const at::Tensor& weights, const Edges& edges,
+                               const c10::SymInt& nodes, std::string_view backend) {
   // Not index_add: on CUDA it adds with atomics, in no fixed order.
-  const at::Tensor degree = graph_propagate_on_edges(adjacency.weights.new_ones_symint({nodes, 1}),
-                                                     adjacency.weights, index, backend);
+  const at::Tensor degree =
+      graph_propagate_on_edges(weights.new_ones_symint({nodes, 1}), weights, edges, backend);
   const at::Tensor scales = degree_scales(degree.squeeze(-1));
-  return {scales.index_select(0, index[1]) * adjacency.weights * scales.index_select(0, index[0]),
-          index};
+  return {scales.index_select(0, edges.index[1]) * weights * scales.index_select(0, edges.index[0]),
+          edges};
 }
 
 at::Tensor propagate_on_edges(const at::Tensor& x, const std::optional<WeightedGraph>& normalised,
                               std::string_view backend) {
-  if (!normalised || !normalised->edge_index) return x;
-  return x + graph_propagate_on_edges(x, normalised->weights, *normalised->edge_index, backend);
+  if (!normalised || !normalised->edges) return x;
+  return x + graph_propagate_on_edges(x, normalised->weights, *normalised->edges, backend);
 }
 
 CellOperands mix_on_edges(const at::Tensor& x, const OptionalTensor& mask, const EdgeMix& mix,
@@ -152,12 +152,13 @@ CellOperands mix_on_edges(const at::Tensor& x, const OptionalTensor& mask, const
   const MixOptions& options = mix.options;
   if (options.dropout_mask || (options.replace_missing && mask))
     return composed_on_edges(x, mask, mix, backend);
-  const auto [adjacency, adjacency_index] = mix.normalised.value_or(WeightedGraph{});
-  const Tensors results =
-      call_operator(kMixOnEdges, {x, mix.weight, mix.score, mix.edges.edge_index, mix.edges.weights,
-                                  mix.shares.to_hubs, mix.shares.from_hubs, adjacency_index,
-                                  adjacency_index ? OptionalTensor(adjacency) : std::nullopt, mask,
-                                  options.negative_slope, options.keep_masked, backend});
+  const auto [adjacency, fixed] = mix.normalised.value_or(WeightedGraph{});
+  const OptionalTensor none;
+  const Tensors results = call_operator(
+      kMixOnEdges, {x, mix.weight, mix.score, mix.edges.index, mix.edge_weights, mix.shares.to_hubs,
+                    mix.shares.from_hubs, fixed ? fixed->index : none, fixed ? adjacency : none,
+                    mask, mix.edges.order, fixed ? fixed->order : none, options.negative_slope,
+                    options.keep_masked, backend});
   return {.restored = results[0], .fixed = results[1], .adaptive = results[2]};
 }
 

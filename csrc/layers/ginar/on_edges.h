@@ -18,8 +18,8 @@ Hubs hub_shares(const Hubs& scores, std::string_view backend);
 at::Tensor convolve_through_hubs(const at::Tensor& x, const Hubs& shares);
 
 // D^-1/2 A D^-1/2, on the same edges.
-WeightedGraph normalised_edges(const WeightedGraph& adjacency, const c10::SymInt& nodes,
-                               std::string_view backend);
+WeightedGraph normalised_edges(const at::Tensor& weights, const Edges& edges,
+                               const c10::SymInt& nodes, std::string_view backend);
 
 // x + normalised x; without a graph, x itself.
 at::Tensor propagate_on_edges(const at::Tensor& x, const std::optional<WeightedGraph>& normalised,
@@ -27,7 +27,8 @@ at::Tensor propagate_on_edges(const at::Tensor& x, const std::optional<WeightedG
 
 struct EdgeMix {
   at::Tensor weight, score;  // the attention's
-  WeightedGraph edges;
+  Edges edges;
+  at::Tensor edge_weights;
   Hubs shares;
   std::optional<WeightedGraph> normalised;
   MixOptions options;

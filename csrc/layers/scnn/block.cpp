@@ -13,7 +13,8 @@ class ScnnBlock final : public Operator {
                             (is_on_edges ? "Tensor edge_index, " : "") +
                             "Tensor extrapolation, Tensor extrapolation_bias, "
                             "Tensor weight, Tensor bias, Tensor? mix=None, Tensor? mix_bias=None, "
-                            "Tensor? mask=None",
+                            "Tensor? mask=None" +
+                            (is_on_edges ? ", Tensor? edge_order=None" : ""),
                   .options = "int cycle=1, bool keep_masked=False",
                   .outputs = {"history", "future"},
                   .has_statistics = true,
@@ -64,7 +65,7 @@ class ScnnBlock final : public Operator {
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
     return composed_block(arguments,
-                          is_on_edges_ ? arguments.optional("edge_index") : std::nullopt);
+                          is_on_edges_ ? OptionalEdges(given_edges(arguments)) : std::nullopt);
   }
 
   void forward(Session& session, const Arguments& arguments,
@@ -143,9 +144,12 @@ std::tuple<at::Tensor, at::Tensor> scnn_block_on_graph(
   torch::jit::Stack stack{x,      graph.weights, extrapolation, extrapolation_bias,
                           weight, bias,          mix,           mix_bias,
                           mask,   cycle,         keep_masked,   backend};
-  if (graph.edge_index) stack.emplace(stack.begin() + 2, *graph.edge_index);
+  if (graph.edges) {
+    stack.emplace(stack.end() - 3, graph.edges->order);
+    stack.emplace(stack.begin() + 2, graph.edges->index);
+  }
   const Tensors results =
-      call_operator(graph.edge_index ? kScnnBlockOnEdges : kScnnBlock, std::move(stack));
+      call_operator(graph.edges ? kScnnBlockOnEdges : kScnnBlock, std::move(stack));
   return {results[0], results[1]};
 }
 

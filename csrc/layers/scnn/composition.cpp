@@ -88,14 +88,13 @@ Components::Components(const at::Tensor& x, OptionalTensor mask, const WeightedG
       period_norm(seasonal.y, short_period, entries, 1, true, 1, kernels::kComponentEps, backend));
   if (mask) mask = keep(*mask, short_period);
   const at::Tensor residual = keep(short_term.y, short_period);
-  spatial =
-      Component(graph.edge_index
-                    ? spatial_norm_on_edges(residual, graph.weights, *graph.edge_index, mask,
-                                            kernels::kComponentEps, backend)
-                    : spatial_norm(residual, graph.weights, mask, kernels::kComponentEps, backend));
+  spatial = Component(
+      graph.edges ? spatial_norm_on_edges(residual, graph.weights, *graph.edges, mask,
+                                          kernels::kComponentEps, backend)
+                  : spatial_norm(residual, graph.weights, mask, kernels::kComponentEps, backend));
 }
 
-Tensors composed_block(const Arguments& arguments, const OptionalTensor& edge_index) {
+Tensors composed_block(const Arguments& arguments, const OptionalEdges& edges) {
   at::Tensor x = arguments.tensor("x");
   const at::Tensor extrapolation = arguments.tensor("extrapolation");
   const at::Tensor weight = arguments.tensor("weight");
@@ -106,8 +105,8 @@ Tensors composed_block(const Arguments& arguments, const OptionalTensor& edge_in
   if (arguments.optional("mask")) seen = arguments.mask(shape_of(x, 1));
   if (seen && !arguments["keep_masked"].toBool()) x = at::where(seen->unsqueeze(-1), x, 0);
 
-  const Components parts(x, seen, {arguments.tensor("graph"), edge_index},
-                         arguments["cycle"].toInt(), short_period, !mix, arguments.backend());
+  const Components parts(x, seen, {arguments.tensor("graph"), edges}, arguments["cycle"].toInt(),
+                         short_period, !mix, arguments.backend());
   Tensors varying = parts.varying();
   const int64_t varying_columns = kernels::kVaryingParts * channels;
   const at::Tensor varying_weight = weight.slice(-1, 0, varying_columns);

@@ -42,6 +42,6 @@ std::tuple<at::Tensor, at::Tensor> scnn_block_on_graph(
     int64_t cycle, bool keep_masked, std::string_view backend);
 
 // Their (history, future).
-Tensors composed_block(const Arguments& arguments, const OptionalTensor& edge_index);
+Tensors composed_block(const Arguments& arguments, const OptionalEdges& edges);
 
 }  // namespace torch_ginar

@@ -44,7 +44,7 @@ at::Tensor scnn_errors(const at::Tensor& target, const at::Tensor& mean,
 
 WeightedGraph graph_of(const GraphParameters& given, const at::Tensor& x, int64_t nodes,
                        std::string_view backend) {
-  if (given.edge_scores) return {given.edge_scores->exp(), given.edge_index};
+  if (given.edge_scores) return {given.edge_scores->exp(), given.edges};
   return {coevolving_graph(given.embedding, x, nodes, backend)};
 }
 
@@ -62,9 +62,11 @@ struct Forms<Function> {
   }
   static Result on_edges(const at::Tensor& x, const OptionalTensor& mask,
                          const at::Tensor& edge_scores, const at::Tensor& edge_index,
-                         Rest... rest) {
+                         const at::Tensor& edge_order, Rest... rest) {
     return Function(
-        x, mask, {.embedding = {}, .edge_scores = edge_scores, .edge_index = edge_index}, rest...);
+        x, mask,
+        {.embedding = {}, .edge_scores = edge_scores, .edges = Edges(edge_index, edge_order)},
+        rest...);
   }
 };
 
@@ -72,9 +74,10 @@ template <auto Function>
 void define_both_forms(torch::Library& library, const std::string& name, const std::string& rest) {
   define_composite(library, name, "(Tensor x, Tensor? mask, Tensor? embedding, " + rest,
                    Forms<Function>::dense);
-  define_composite(library, name + "_on_edges",
-                   "(Tensor x, Tensor? mask, Tensor edge_scores, Tensor edge_index, " + rest,
-                   Forms<Function>::on_edges);
+  define_composite(
+      library, name + "_on_edges",
+      "(Tensor x, Tensor? mask, Tensor edge_scores, Tensor edge_index, Tensor edge_order, " + rest,
+      Forms<Function>::on_edges);
 }
 
 }  // namespace

@@ -12,7 +12,8 @@ Normalised spatial_norm_layer(const at::Tensor& x, const OptionalTensor& mask,
 
 // What a layer's graph is made from: an embedding, or edges with a score each, or neither.
 struct GraphParameters {
-  OptionalTensor embedding, edge_scores = {}, edge_index = {};
+  OptionalTensor embedding, edge_scores = {};
+  OptionalEdges edges = {};
 };
 
 // Returns (history, future). Without `mix`, the history is x itself and is not computed.

@@ -9,7 +9,7 @@ namespace {
 functional::GraphParameters graph_parameters(const SCNNLayerImpl& layer) {
   return {.embedding = if_defined(layer.embedding),
           .edge_scores = if_defined(layer.edge_scores),
-          .edge_index = if_defined(layer.edge_index)};
+          .edges = edges_of(layer.edge_index, layer.sorted_edges, layer.options.num_nodes())};
 }
 
 }  // namespace
@@ -28,6 +28,7 @@ void SCNNLayerImpl::reset() {
                   {"graph_size", options.graph_size()}});
   const int64_t parts = kernels::kScnnParts;
   if (const OptionalTensor& edges = options.edge_index()) {
+    sorted_edges = {};
     std::tie(edge_index, edge_scores) =
         scored_edges(*this, *edges, options.num_nodes(), options.graph_size());
   } else {

@@ -8,7 +8,7 @@ class AttentionOnEdges final : public Operator {
   AttentionOnEdges()
       : Operator({.name = "interposition_attention_on_edges",
                   .inputs = "Tensor x, Tensor weight, Tensor score, Tensor edge_index, Tensor? "
-                            "graph=None, Tensor? mask=None",
+                            "graph=None, Tensor? mask=None, Tensor? edge_order=None",
                   .options = "float negative_slope=0.01",
                   .outputs = {"out"},
                   .saved_outputs = {"out"},
@@ -68,11 +68,11 @@ kernels::EdgeAttentionInputs read_edge_attention(Session& session, const Argumen
 }
 
 at::Tensor interposition_attention_on_edges(const at::Tensor& x, const at::Tensor& weight,
-                                            const at::Tensor& score, const at::Tensor& edge_index,
+                                            const at::Tensor& score, const Edges& edges,
                                             const OptionalTensor& graph, const OptionalTensor& mask,
                                             double negative_slope, std::string_view backend) {
-  return call_operator(kAttentionOnEdges,
-                       {x, weight, score, edge_index, graph, mask, negative_slope, backend})[0];
+  return call_operator(kAttentionOnEdges, {x, weight, score, edges.index, graph, mask, edges.order,
+                                           negative_slope, backend})[0];
 }
 
 }  // namespace torch_ginar

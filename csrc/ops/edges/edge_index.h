@@ -1,13 +1,17 @@
-// A caller's edge_index [2, E]: its checks, the formulas' two steps along it, and its sorted form.
+// A caller's edge_index [2, E]: its checks, and the formulas' steps along it.
 #pragma once
 
-#include "csrc/dispatch/operator.h"
+#include "csrc/ops/edges/sorting.h"
 
 namespace torch_ginar {
 
-// Checks the shapes of x, edge_index and, if it is named, the input with a weight for each edge.
+// Checks the shapes of x, of `<name>_index` and its order and, if it is named, of the input with a
+// weight for each edge.
 void check_edge_shapes(const Arguments& arguments, std::string_view weights = {},
-                       std::string_view name = "edge_index");
+                       const std::string& name = "edge");
+
+// The inputs `<name>_index` and `<name>_order`.
+Edges given_edges(const Arguments& arguments, const std::string& name = "edge");
 
 // Throws for an index out of range, unless the tensor is only being traced.
 void check_edge_range(std::string_view caller, std::string_view name, const at::Tensor& edge_index,
@@ -38,11 +42,6 @@ class EdgeIndex {
   at::Tensor sources_, targets_;
   c10::SymInt nodes_;
 };
-
-// The edges as the kernels take them. They are checked and sorted when a tensor is first seen or
-// has changed, and kept for as long as it lives.
-kernels::EdgeList read_edges(Session& session, const Arguments& arguments,
-                             std::string_view name = "edge_index");
 
 // From the arguments of interposition_attention_on_edges, which other operators have too.
 kernels::EdgeAttentionInputs read_edge_attention(Session& session, const Arguments& arguments);

@@ -7,9 +7,10 @@ namespace {
 class GraphConvOnEdges final : public Operator {
  public:
   GraphConvOnEdges()
-      : Operator({.name = "adaptive_graph_conv_on_edges",
-                  .inputs = "Tensor x, Tensor embedding, Tensor edge_index",
-                  .outputs = {"out"}}) {}
+      : Operator(
+            {.name = "adaptive_graph_conv_on_edges",
+             .inputs = "Tensor x, Tensor embedding, Tensor edge_index, Tensor? edge_order=None",
+             .outputs = {"out"}}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
     check_edge_shapes(arguments);
@@ -64,8 +65,8 @@ const c10::OperatorHandle kGraphConvOnEdges =
 }  // namespace
 
 at::Tensor adaptive_graph_conv_on_edges(const at::Tensor& x, const at::Tensor& embedding,
-                                        const at::Tensor& edge_index, std::string_view backend) {
-  return call_operator(kGraphConvOnEdges, {x, embedding, edge_index, backend})[0];
+                                        const Edges& edges, std::string_view backend) {
+  return call_operator(kGraphConvOnEdges, {x, embedding, edges.index, edges.order, backend})[0];
 }
 
 }  // namespace torch_ginar

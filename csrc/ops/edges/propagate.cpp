@@ -7,7 +7,7 @@ class PropagateOnEdges final : public Operator {
  public:
   PropagateOnEdges()
       : Operator({.name = "graph_propagate_on_edges",
-                  .inputs = "Tensor x, Tensor graph, Tensor edge_index",
+                  .inputs = "Tensor x, Tensor graph, Tensor edge_index, Tensor? edge_order=None",
                   .outputs = {"out"},
                   .costly_gradient = "graph"}) {}
 
@@ -54,8 +54,8 @@ const c10::OperatorHandle kPropagateOnEdges =
 }  // namespace
 
 at::Tensor graph_propagate_on_edges(const at::Tensor& x, const at::Tensor& graph,
-                                    const at::Tensor& edge_index, std::string_view backend) {
-  return call_operator(kPropagateOnEdges, {x, graph, edge_index, backend})[0];
+                                    const Edges& edges, std::string_view backend) {
+  return call_operator(kPropagateOnEdges, {x, graph, edges.index, edges.order, backend})[0];
 }
 
 }  // namespace torch_ginar

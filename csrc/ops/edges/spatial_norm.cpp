@@ -8,7 +8,8 @@ class SpatialNormOnEdges final : public Operator {
  public:
   SpatialNormOnEdges()
       : Operator({.name = "spatial_norm_on_edges",
-                  .inputs = "Tensor x, Tensor weights, Tensor edge_index, Tensor? mask=None",
+                  .inputs = "Tensor x, Tensor weights, Tensor edge_index, Tensor? mask=None, "
+                            "Tensor? edge_order=None",
                   .options = "float eps=1e-05",
                   .outputs = {"y", "mean", "std"},
                   .costly_gradient = "weights"}) {}
@@ -77,11 +78,10 @@ const c10::OperatorHandle kSpatialNormOnEdges =
 
 }  // namespace
 
-Normalised spatial_norm_on_edges(const at::Tensor& x, const at::Tensor& weights,
-                                 const at::Tensor& edge_index, const OptionalTensor& mask,
-                                 double eps, std::string_view backend) {
-  const Tensors results =
-      call_operator(kSpatialNormOnEdges, {x, weights, edge_index, mask, eps, backend});
+Normalised spatial_norm_on_edges(const at::Tensor& x, const at::Tensor& weights, const Edges& edges,
+                                 const OptionalTensor& mask, double eps, std::string_view backend) {
+  const Tensors results = call_operator(kSpatialNormOnEdges,
+                                        {x, weights, edges.index, mask, edges.order, eps, backend});
   return {results[0], results[1], results[2]};
 }
 

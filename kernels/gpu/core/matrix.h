@@ -38,36 +38,81 @@ inline void sum_parts(Launcher& gpu, const Sums& sums) {
   if (blocks > 0) all.launch(gpu, {blocks});
 }
 
-inline void multiply(Launcher& gpu, const Product& product) {
+// A small result of a long sum would not fill the card alone, so that sum is cut into parts.
+// `launch(parts, target, step)` computes them.
+inline void multiply_in_parts(Launcher& gpu, const Product& product, Index load,
+                              const auto& launch) {
   const auto& [a, b, out, rows, columns, depth, items, out_step] = product;
-  const bool is_all_wide =
-      !gpu.is_narrow() || (a.matrix.is_wide && b.matrix.is_wide && out.is_wide);
-  if (is_all_wide && gpu.multiply_by_library(product)) return;
-
-  // A small result of a long sum would not fill the card alone.
-  const Index blocks = items * result_blocks(rows, columns);
   const Index size = rows * columns;
   const bool is_dense = out.stride == columns && (items == 1 || out_step == size);
-  const Parts parts(depth, is_dense ? blocks : kBlocksToFill, Index{16} * kGroup);
-  const bool is_split = parts.count > 1;
-  const Output target = is_split ? wide(gpu.scratch(parts.count * items * size), columns) : out;
-  kernel::multiply{.a = a.matrix,
-                   .b = b.matrix,
-                   .out = target,
-                   .a_is_transposed = a.is_transposed,
-                   .b_is_transposed = b.is_transposed,
-                   .a_step = a.step,
-                   .b_step = b.step,
-                   .out_step = is_split ? size : out_step,
-                   .items = items,
-                   .rows = rows,
-                   .columns = columns,
-                   .depth = depth,
-                   .part_depth = parts.length}
-      .launch(gpu, {blocks * parts.count});
-  if (is_split) {
-    sum_parts(gpu, {{{wide(target.buffer, items * size), parts.count, items * size, out}}});
-  }
+  const Parts parts(depth, is_dense ? load : kBlocksToFill, Index{16} * kGroup);
+  if (parts.count == 1) return launch(parts, out, out_step);
+  void* partial = gpu.scratch(parts.count * items * size);
+  launch(parts, wide(partial, columns), size);
+  sum_parts(gpu, {{{wide(partial, items * size), parts.count, items * size, out}}});
+}
+
+inline void multiply_on_tensor_cores(Launcher& gpu, const Product& product) {
+  const auto narrowed = [](Index count) { return static_cast<int>(count); };
+  const auto matrix = [&](const Input& input, Index columns) {
+    return mma::Matrix{const_cast<void*>(input.buffer), narrowed(input.stride)}.part(
+        input.start, narrowed(columns));
+  };
+  const auto operand = [&](const Product::Factor& factor, bool is_along_rows, Index count) {
+    return mma::Multiply::Operand{matrix(factor.matrix, is_along_rows ? product.depth : count),
+                                  factor.step, is_along_rows};
+  };
+  const Index blocks = product.items * ceil_div(product.rows, mma::Multiply::kSide) *
+                       ceil_div(product.columns, mma::Multiply::kSide);
+  constexpr Index kLoadOfBlock = mma::Multiply::kThreads / kThreadsPerBlock;
+  multiply_in_parts(gpu, product, blocks * kLoadOfBlock,
+                    [&](const Parts& parts, const Output& target, Index step) {
+                      const mma::Multiply kernel{
+                          .a = operand(product.a, !product.a.is_transposed, product.rows),
+                          .b = operand(product.b, product.b.is_transposed, product.columns),
+                          .out = matrix(target, product.columns),
+                          .out_step = step,
+                          .rows = narrowed(product.rows),
+                          .depth = narrowed(product.depth),
+                          .part_depth = narrowed(parts.length),
+                          .items = narrowed(product.items)};
+                      gpu.launch_on_tensor_cores(
+                          {kernel, blocks * parts.count, mma::Precision::kTf32, mma::kTile});
+                    });
+}
+
+inline void multiply(Launcher& gpu, const Product& product) {
+  const Product::Factor& a = product.a;
+  const Product::Factor& b = product.b;
+  const Index longest = std::max({product.rows, product.columns, product.depth, a.matrix.stride,
+                                  b.matrix.stride, product.out.stride});
+  const bool may_round =
+      gpu.precision().value_or(mma::Precision::kSplitTf32) != mma::Precision::kSplitTf32;
+  // TF32 and not bfloat16: SCNN takes variances from differences of these sums.
+  if (may_round && !gpu.is_narrow() && longest < (Index{1} << 30))
+    return multiply_on_tensor_cores(gpu, product);
+  const bool is_all_wide =
+      !gpu.is_narrow() || (a.matrix.is_wide && b.matrix.is_wide && product.out.is_wide);
+  if (is_all_wide && gpu.multiply_by_library(product)) return;
+
+  const Index blocks = product.items * result_blocks(product.rows, product.columns);
+  multiply_in_parts(gpu, product, blocks,
+                    [&](const Parts& parts, const Output& target, Index step) {
+                      kernel::multiply{.a = a.matrix,
+                                       .b = b.matrix,
+                                       .out = target,
+                                       .a_is_transposed = a.is_transposed,
+                                       .b_is_transposed = b.is_transposed,
+                                       .a_step = a.step,
+                                       .b_step = b.step,
+                                       .out_step = step,
+                                       .items = product.items,
+                                       .rows = product.rows,
+                                       .columns = product.columns,
+                                       .depth = product.depth,
+                                       .part_depth = parts.length}
+                          .launch(gpu, {blocks * parts.count});
+                    });
 }
 
 // Rows that are added to a result, but for those that the mask drops.

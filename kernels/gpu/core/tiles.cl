@@ -1,8 +1,8 @@
 // Matrices in global memory, their tiles in shared memory, and products of tiles in registers.
 //
 // A block's result has BLOCK rows. A thread holds four neighbouring rows of it and, of each GROUP
-// of 16 columns, four neighbouring ones: a *quad*. So four threads share a row, as they do in a
-// tensor core. The quad for a thread's row r in group g is at `sums + 16 g + 4 r`.
+// of 16 columns, four neighbouring ones: a *quad*. So four threads share a row.
+// The quad for a thread's row r in group g is at `sums + 16 g + 4 r`.
 
 #define FOR_ROWS(r) FOR_UNROLLED (r, 4)
 #define FOR_QUAD(c) FOR_UNROLLED (c, 4)

@@ -1,5 +1,5 @@
 // A GinAR layer's backward pass around its pair kernels. These are compiled with those, since they
-// round the factors for them. docs/kernels.md has the derivation.
+// share their helpers. docs/kernels.md has the derivation.
 
 // From the normalised gates' gradient to that of [fixed | adaptive], and on to what the adaptive
 // convolution's backward pass starts from.

@@ -1,8 +1,9 @@
-// A whole GinAR layer: the launches of forward.cl and backward.cl around the pair kernels and the
+// A whole GinAR layer: the launches of restore.cl and backward.cl around the pair kernels and the
 // cell.
 #pragma once
 
 #include "kernels/gpu/ginar/cell.h"
+#include "kernels/gpu/ginar/variables.h"
 #include "kernels/gpu/ops/adaptive_graph_conv.h"
 #include "kernels/gpu/ops/interposition_attention.h"
 
@@ -27,11 +28,10 @@ struct GinarLayer {
   Output embedded = in_saved(at.embedded, mix.features);
   Output joined = in_saved(at.joined, 2 * mix.channels);
   Output adaptive = joined.from(mix.channels);
-  const void* own_mask = mix.keep_masked && !mix.replace_missing ? nullptr : mix.mask;
-  const void* unused_attention = mix.replace_missing ? mix.mask : nullptr;
-  Attention attention{.in = mix.attention(),
-                      .projected = projected,
-                      .graph = in_saved(at.learned, in_quads(mix.nodes))};
+  const void* own_mask = mix.own_mask();
+  const void* unused_attention = mix.unused_attention();
+  Output learned = in_saved(at.learned, in_quads(mix.nodes));
+  Attention attention{.in = mix.attention(), .projected = projected, .graph = learned};
   GraphConv conv{.x = restored,
                  .embedding = embedded,
                  .samples = mix.samples,
@@ -44,30 +44,9 @@ inline void plan(const GinarForward& call, Launcher& gpu) {
   const GinarInputs& in = call.in;
   const MixInputs& mix = in.mix;
   const GinarLayer layer(in, call.statistics);
-  void* node_bias = gpu.scratch(mix.nodes * mix.features);
-  kernel::ginar_prepare{.x = mix.x,
-                        .mask = mix.mask,
-                        .weight = mix.weight,
-                        .score = mix.score,
-                        .source = mix.source,
-                        .target = mix.target,
-                        .embedding = in.embedding,
-                        .embedding_weight = in.embedding_weight,
-                        .conv_bias = in.embedding_bias,
-                        .adjacency = mix.adjacency,
-                        .projected = layer.projected,
-                        .saved = layer.saved,
-                        .node_bias = node_bias,
-                        .learned_start = layer.at.learned,
-                        .learned_stride = layer.attention.graph.stride,
-                        .neighbours_start = layer.at.neighbours,
-                        .rows = layer.rows,
-                        .nodes = mix.nodes,
-                        .channels = mix.channels,
-                        .rank = mix.rank,
-                        .features = mix.features,
-                        .embedding_size = in.embedding_size}
-      .launch(gpu, {mix.nodes + per_item(layer.rows).blocks});
+  const void* node_bias =
+      prepare_variables(gpu, in, layer.learned, layer.in_saved(layer.at.neighbours));
+  project(gpu, layer.attention.in, layer.projected);
   layer.attention.forward(gpu, layer.attended, nullptr, layer.in_saved(layer.at.attention_rows));
   kernel::ginar_restore{.x = mix.x,
                         .own_mask = layer.own_mask,
@@ -175,24 +154,8 @@ class GinarGradients : GinarLayer {
 
   // The gradients of `target` and of the embedding's own map are sums over the variables.
   std::array<MapGradient, 2> through_variables(void* graph_parts) const {
-    const Output grad_scores = wide(gpu_.scratch(mix.nodes * mix.nodes), mix.nodes);
-    const Output grad_node_bias = wide(gpu_.scratch(mix.nodes * mix.features), mix.features);
-    kernel::ginar_variables_backward{.source = mix.source,
-                                     .target = mix.target,
-                                     .embedding_weight = in.embedding_weight,
-                                     .grad_embedded = grad_embedded_.buffer,
-                                     .graph_parts = graph_parts,
-                                     .grad_scores = grad_scores.buffer,
-                                     .grad_node_bias = grad_node_bias.buffer,
-                                     .grad_source = call_.grad_source,
-                                     .grad_embedding = call_.grad_embedding,
-                                     .parts = attention.runs().count,
-                                     .samples = mix.samples,
-                                     .nodes = mix.nodes,
-                                     .rank = mix.rank,
-                                     .features = mix.features,
-                                     .embedding_size = in.embedding_size}
-        .launch(gpu_, {mix.nodes});
+    const auto [grad_scores, grad_node_bias] = variables_backward(
+        gpu_, call_, graph_parts, attention.runs().count, grad_embedded_.buffer, mix.samples);
     // source^T grad_scores has the form of a weight's gradient, with `source` as the output's.
     const LinearMap scores{
         .x = grad_scores, .rows = mix.nodes, .in_channels = mix.nodes, .channels = mix.rank};

@@ -27,7 +27,7 @@ KERNEL graph_conv_forward(INPUT(x), INPUT(embedding), OUTPUT(out), GLOBAL real* 
       fill_tile(keys, OTHERS, GROUP, embedding, key, first);
       if (first == 0) fill_tile(values, OTHERS, WIDTH, x, key, me.chunk * WIDTH);
       BARRIER();
-      add_dots(scores, me.rows, queries, keys, kNeitherFactor);
+      add_dots(scores, me.rows, queries, keys);
       BARRIER();
     }
     real new_tops[4];
@@ -50,14 +50,14 @@ KERNEL graph_conv_forward(INPUT(x), INPUT(embedding), OUTPUT(out), GLOBAL real* 
         real* quad = QUAD_OF(scores, group, r);
         FOR_QUAD (c) {
           const real penalty = my_column(group) + c < others ? 0 : -INFINITY;
-          quad[c] = as_factor(pair_exp(at_least(quad[c], 0) - tops[r], penalty));
+          quad[c] = pair_exp(at_least(quad[c], 0) - tops[r], penalty);
           totals[r] += quad[c];
         }
         store_shared_quad(weights + my_pairs(group, r), quad);
       }
     }
     BARRIER();
-    add_weighted_rows(sums, me.rows, WIDTH, weights, values, kRightFactor);
+    add_weighted_rows(sums, me.rows, WIDTH, weights, values);
     BARRIER();
   }
 
@@ -101,7 +101,7 @@ DEVICE void write_conv_upstream(GLOBAL real* upstream, GLOBAL real* row_terms, M
     read_quad(output, outputs, first_row + my_row(r), column);
     read_quad(input, x, first_row + my_row(r), column);
     FOR_QUAD (c) {
-      grad[c] = as_factor(grad[c] * scales[r]);
+      grad[c] = grad[c] * scales[r];
       averages[r] += grad[c] * (output[c] - input[c]);
     }
     write_quad(scaled, first_row + my_row(r), column, grad);
@@ -115,8 +115,8 @@ DEVICE void write_conv_upstream(GLOBAL real* upstream, GLOBAL real* row_terms, M
   for (index_t key = is_sharp ? me.base : end; key < end; key += OTHERS) {
     real scores[OTHERS] = {0};
     real outgoing[OTHERS] = {0};
-    add_row_dots(scores, embedding, first_row, embedding, key, own, others, kNeitherFactor);
-    add_row_dots(outgoing, scaled, first_row, x, key, own, others, kRightFactor);
+    add_row_dots(scores, embedding, first_row, embedding, key, own, others);
+    add_row_dots(outgoing, scaled, first_row, x, key, own, others);
     FOR_UNROLLED (i, OTHERS) {
       const int r = i / 4 % 4;
       const real penalty = key + my_column(i / GROUP) + i % 4 < end ? 0 : -INFINITY;
@@ -178,7 +178,7 @@ KERNEL graph_conv_backward(INPUT(x), INPUT(embedding), INPUT(grad_out), GLOBAL c
     real grad_scores[OTHERS] = {0};
     key_terms[THREAD_ID] =
         row_terms[2 * least(key + THREAD_ID % OTHERS, end - 1) + THREAD_ID / OTHERS];
-    add_row_dots(grad_scores, embedding, first_row, embedding, key, own, keys, kNeitherFactor);
+    add_row_dots(grad_scores, embedding, first_row, embedding, key, own, keys);
     FOR_UNROLLED (group, OTHERS / GROUP) {
       real key_shifts[4];
       load_shared_quad(key_shifts, key_terms + my_column(group));
@@ -194,12 +194,12 @@ KERNEL graph_conv_backward(INPUT(x), INPUT(embedding), INPUT(grad_out), GLOBAL c
       }
     }
     real dots[OTHERS] = {0};
-    add_row_dots(dots, scaled, first_row, x, key, own, grads, kRightFactor);
+    add_row_dots(dots, scaled, first_row, x, key, own, grads);
     FOR_UNROLLED (i, OTHERS) {
       grad_scores[i] *= dots[i] - averages[i / 4 % 4];
       dots[i] = 0;
     }
-    add_row_dots(dots, x, first_row, scaled, key, own, grads, kLeftFactor);
+    add_row_dots(dots, x, first_row, scaled, key, own, grads);
     FOR_UNROLLED (group, OTHERS / GROUP) {
       real key_averages[4];
       load_shared_quad(key_averages, key_terms + OTHERS + my_column(group));
@@ -220,8 +220,8 @@ KERNEL graph_conv_backward(INPUT(x), INPUT(embedding), INPUT(grad_out), GLOBAL c
     if (WIDTH > GROUP || channels > GROUP)
       fill_tile(grads, OTHERS, WIDTH, scaled, key, me.chunk * WIDTH);
     BARRIER();
-    add_weighted_rows(key_sums, me.rows, GROUP, own, keys, kNeitherFactor);
-    add_weighted_rows(value_sums, me.rows, WIDTH, key_weights, grads, kNeitherFactor);
+    add_weighted_rows(key_sums, me.rows, GROUP, own, keys);
+    add_weighted_rows(value_sums, me.rows, WIDTH, key_weights, grads);
     BARRIER();
   }
 

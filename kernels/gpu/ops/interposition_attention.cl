@@ -105,15 +105,15 @@ KERNEL attention_forward(INPUT(projected), INPUT(graph), GLOBAL const flag_t* ma
           load_shared_quad(quad, weights + my_pairs(group, r));
           FOR_QUAD (c) {
             strongest = fmax(strongest, quad[c]);
-            quad[c] = as_factor(
-                quad[c] * pair_weight(scores[r] + key_scores[c], slope, shifts[r], penalties[c]));
+            quad[c] =
+                quad[c] * pair_weight(scores[r] + key_scores[c], slope, shifts[r], penalties[c]);
             totals[r] += quad[c];
           }
           store_shared_quad(weights + my_pairs(group, r), quad);
         }
       }
       BARRIER();
-      add_weighted_rows(sums, me.rows, WIDTH, weights, values, kRightFactor);
+      add_weighted_rows(sums, me.rows, WIDTH, weights, values);
       BARRIER();
     }
     reduce_rows(totals, false, exchange);
@@ -177,7 +177,7 @@ KERNEL attention_backward_values(INPUT(projected), INPUT(graph), GLOBAL const st
       }
     }
     BARRIER();
-    add_pair_product(sums, me.rows, WIDTH, OTHERS, by_key, by_query, kNeitherFactor);
+    add_tile_product(sums, me.rows, WIDTH, OTHERS, by_key, by_query);
     BARRIER();
   }
 
@@ -230,8 +230,8 @@ DEVICE void write_attention_upstream(GLOBAL real* upstream, GLOBAL real* query_t
     read_quad(output, outputs, row, column);
     FOR_QUAD (c) {
       const real gain = output[c] > 0 ? 1 : slope;
-      grad[c] = as_factor(grad[c] * scale * gain);
-      // From the very factor that the products will use, times the output before its activation.
+      grad[c] = grad[c] * scale * gain;
+      // Times the output before its activation.
       averages[r] += gain == 0 ? 0 : grad[c] * (output[c] / gain);
     }
     write_quad(scaled, row, column, grad);
@@ -294,8 +294,7 @@ KERNEL attention_backward_pairs(INPUT(projected), INPUT(graph), GLOBAL const fla
     }
     fill_keys(key_terms, projected, mask, base + me.column);
     real dots[OTHERS] = {0};
-    add_row_dots(dots, scaled, base + me.row, projected, base + me.column, grads, values,
-                 kRightFactor);
+    add_row_dots(dots, scaled, base + me.row, projected, base + me.column, grads, values);
     real as_query[4] = {0};
     FOR_UNROLLED (group, OTHERS / GROUP) {
       real key_scores[4];

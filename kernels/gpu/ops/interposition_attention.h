@@ -93,11 +93,8 @@ struct Attention {
   }
 };
 
-// Alone, the operator saves no projection, and both directions start by making it.
-inline Attention attention_of(Launcher& gpu, const AttentionInputs& in) {
+inline void project(Launcher& gpu, const AttentionInputs& in, Output projected) {
   const Index rows = in.samples * in.nodes;
-  const Index width = projected_width(in.channels);
-  const Output projected = wide(gpu.scratch(rows * width), width);
   kernel::attention_project{.x = in.x,
                             .mask = in.mask,
                             .weight = in.weight,
@@ -107,6 +104,13 @@ inline Attention attention_of(Launcher& gpu, const AttentionInputs& in) {
                             .in_channels = in.in_channels,
                             .channels = in.channels}
       .launch(gpu, per_item(rows));
+}
+
+// Alone, the operator saves no projection, and both directions start by making it.
+inline Attention attention_of(Launcher& gpu, const AttentionInputs& in) {
+  const Index width = projected_width(in.channels);
+  const Output projected = wide(gpu.scratch(in.samples * in.nodes * width), width);
+  project(gpu, in, projected);
   return {.in = in, .projected = projected, .graph = narrow(in.graph, in.nodes)};
 }
 

@@ -11,28 +11,32 @@
 // NOLINTBEGIN(bugprone-reserved-identifier): these are CUDA's names.
 #define __global__
 #define __device__
+#define __grid_constant__
 #define __launch_bounds__(threads, blocks)
 #ifdef EMULATOR_METERED  // it knows an access by its place in the code, and shared memory by
                          // section
 #define __forceinline__ [[maybe_unused, gnu::always_inline]] inline
 #define __shared__ static __attribute__((section("shared_memory")))
 #else
-#define __forceinline__ [[maybe_unused]] inline
+#define __forceinline__ __attribute__((unused)) inline
 #define __shared__ static thread_local
 #endif
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 inline thread_local dim3 threadIdx;
 inline thread_local dim3 blockIdx;
+inline thread_local dim3 gridDim;
 
 namespace emulator {
 cudaError_t run_grid(dim3 grid, dim3 block, cudaStream_t stream,
                      const std::function<void()>& kernel);
 void wait_for_block();
-double exchange(double value, int lane_mask);
+double value_of_lane(double mine, unsigned lane);
 // A thread's share of a tensor core's product.
 struct Fragments {
-  float a[4], b[2], sums[4];
+  const unsigned *a, *b;
+  float* sums;
+  bool is_bfloat16;  // and otherwise TF32
 };
 void multiply_in_warp(Fragments& mine);
 void fail(cudaError_t status);
@@ -50,8 +54,13 @@ inline void __syncthreads() { emulator::wait_for_block(); }
 
 template <class Value>
 Value __shfl_xor_sync(unsigned /*all lanes*/, Value value, int lane_mask) {
-  return static_cast<Value>(emulator::exchange(value, lane_mask));
+  return static_cast<Value>(emulator::value_of_lane(value, threadIdx.x ^ lane_mask));
 }
+template <class Value>
+Value __shfl_sync(unsigned /*all lanes*/, Value value, int lane) {
+  return static_cast<Value>(emulator::value_of_lane(value, lane));
+}
+inline void __syncwarp() { emulator::value_of_lane(0, 0); }
 // NOLINTEND(bugprone-reserved-identifier)
 
 template <class... Parameters>

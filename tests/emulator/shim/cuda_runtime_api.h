@@ -15,6 +15,12 @@ enum cudaError_t : std::uint8_t {
 
 const char* cudaGetErrorString(cudaError_t status);
 
+enum cudaStreamCaptureStatus : std::uint8_t { cudaStreamCaptureStatusNone };
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStatus* status) {
+  *status = cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
+
 struct dim3 {  // NOLINT(readability-identifier-naming): CUDA's name
   explicit dim3(unsigned count = 1) : x(count) {}
   unsigned x;

@@ -5,10 +5,13 @@
 #include <cstdint>
 #include <limits>
 
+#include "cuda_bf16.h"
+#include "cuda_fp16.h"
 #include "cuda_runtime.h"
 
 // Without the host's own instruction, a fused one would be a slow library call.
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#define OUT_OF_LINE DEVICE
 
 namespace torch_ginar::kernels::cuda {
 
@@ -32,7 +35,6 @@ __forceinline__ void store_aligned(void* target, const Whole& value) {
   std::memcpy(target, &value, sizeof value);
 }
 
-#if GINAR_TYPE != 1
 inline float flushed(float x) {
   return std::abs(x) < std::numeric_limits<float>::min() ? 0 * x : x;
 }
@@ -41,22 +43,26 @@ inline float quick_quotient(float x, float y) { return x * flushed(1 / flushed(y
 inline float at_least(float x, float bound) { return x < bound ? bound : x; }
 inline float at_most(float x, float bound) { return x > bound ? bound : x; }
 
-#define HAS_TENSOR_CORES 1
-
-inline float rounded_to_tf32(float x) {
-  return std::isfinite(x) ? std::bit_cast<float>((std::bit_cast<unsigned>(x) + 0x1000) & ~0x1fffU)
-                          : x;
+inline float quick_inverse_root(float x) { return 1 / std::sqrt(x); }
+inline unsigned bits_of(float x) { return std::bit_cast<unsigned>(x); }
+inline float from_bits(unsigned bits) { return std::bit_cast<float>(bits); }
+inline float from_float16(unsigned bits) {
+  return __half(static_cast<std::uint16_t>(bits), __half::from_bits());
+}
+inline unsigned two_float16(float low, float high) {
+  return __half(low).x | unsigned{__half(high).x} << 16U;
+}
+inline unsigned two_bfloat16(float low, float high) {
+  return __nv_bfloat16(low).x | unsigned{__nv_bfloat16(high).x} << 16U;
 }
 
-inline void add_tensor_product(float& first, float& second, float& third, float& fourth,
-                               const float* a, const float* b) {
-  emulator::Fragments mine{{a[0], a[1], a[2], a[3]}, {b[0], b[1]}, {first, second, third, fourth}};
+inline void add_tf32_product(float (&sums)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  emulator::Fragments mine{a, b, sums, false};
   emulator::multiply_in_warp(mine);
-  first = mine.sums[0];
-  second = mine.sums[1];
-  third = mine.sums[2];
-  fourth = mine.sums[3];
 }
-#endif
+inline void add_bfloat16_product(float (&sums)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  emulator::Fragments mine{a, b, sums, true};
+  emulator::multiply_in_warp(mine);
+}
 
 }  // namespace torch_ginar::kernels::cuda

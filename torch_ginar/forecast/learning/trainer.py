@@ -84,7 +84,7 @@ def rank_and_world() -> tuple[int, int]:
 
 
 def _replicated(network: nn.Module) -> nn.Module:
-    """Its buffers never change, and a GPU would sort edges again each time they were sent."""
+    """Its buffers never change, so sending them in each step would only cost time."""
     known = inspect.signature(nn.parallel.DistributedDataParallel).parameters
     name = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
     options: dict[str, Any] = {name: False}

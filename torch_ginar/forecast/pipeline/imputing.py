@@ -12,7 +12,9 @@ from torch import Tensor, nn
 
 from ... import ops
 from ..._edges import Edges
+from ..._sorted_edges import SortedEdges
 from ...nn import GinARLayer
+from ...nn._edge_owner import EdgeOwner
 from .networks import Trainable
 from .windows import Batch
 
@@ -21,15 +23,14 @@ _HEAD = 64
 _LEAST_DOUBT = 1e-3
 
 
-class GapFiller(nn.Module):
+class GapFiller(EdgeOwner):
     """values [B, T, N] with NaN for missing, calendar [B, T, F] -> (guess, its expected error)."""
 
-    edge_index: Tensor
     strengths: Tensor
 
     def __init__(self, edges: Edges, calendar: int, channels: int) -> None:
         super().__init__()
-        self.register_buffer("edge_index", edges.index)
+        self.edges = SortedEdges(edges.index, edges.nodes)
         self.register_buffer("strengths", edges.weights.float())
         where: dict[str, Any] = {"dtype": torch.float32}
         # From nearly the strongest neighbour alone to an even mean of them all.
@@ -65,7 +66,7 @@ class GapFiller(nn.Module):
         shared = calendar[:, :, None].expand(-1, -1, values.shape[2], -1)
         features = torch.cat([own, seen, means, *hints, shared], -1)
         x = self.encode(features) + self.variables
-        graph = {"adjacency": self.strengths, "adjacency_index": self.edge_index}
+        graph = {"adjacency": self.strengths, "adjacency_index": self.edges}
         forwards = self.directions[0](x, is_seen, **graph)[0]
         backwards = self.directions[1](x.flip(1), is_seen.flip(1), **graph)[0].flip(1)
         hidden = self.head(torch.cat([forwards, backwards, features], -1))
@@ -78,7 +79,7 @@ class GapFiller(nn.Module):
         """Each guess's mean of the neighbours that report, and the share of its weight on them."""
         columns = torch.cat([own, torch.ones_like(own[..., :1])], -1).movedim(2, 0)
         sums = [
-            ops.graph_propagate(columns.flatten(1), (4 * scores).exp(), edge_index=self.edge_index)
+            ops.graph_propagate(columns.flatten(1), (4 * scores).exp(), edge_index=self.edges)
             for scores in self.edge_scores
         ]
         total, present, whole = (

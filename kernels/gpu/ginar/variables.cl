@@ -1,4 +1,29 @@
-// The gradients of a GinAR layer's parameters that have a row for each variable.
+// What a GinAR layer makes of its parameters that have a row for each variable, and the way back.
+
+// A block takes a variable: its rows of the learned graph, of the neighbours and of the bias.
+KERNEL ginar_variables(GLOBAL const store_t* source, GLOBAL const store_t* target,
+                       GLOBAL const store_t* embedding, GLOBAL const store_t* embedding_weight,
+                       GLOBAL const store_t* conv_bias, GLOBAL const store_t* adjacency,
+                       GLOBAL real* learned, GLOBAL real* neighbours, GLOBAL real* node_bias,
+                       index_t learned_start, index_t learned_stride, index_t neighbours_start,
+                       index_t nodes, index_t rank, index_t features, index_t embedding_size) {
+  SHARED real exchange[BLOCK];
+  FOR_MY_COLUMNS (feature, features) {
+    real total = load(conv_bias, feature);
+    for (index_t k = 0; k < embedding_size; ++k) {
+      total += load(embedding, BLOCK_ID * embedding_size + k) *
+               load(embedding_weight, feature * embedding_size + k);
+    }
+    node_bias[BLOCK_ID * features + feature] = total;
+  }
+  const LearnedGraph graph = {source, target, nodes, rank};
+  GLOBAL real* row = learned + learned_start + BLOCK_ID * learned_stride;
+  write_learned_row(row, graph, false, exchange);
+  if (BLOCK_ID % BLOCK == THREAD_ID) row[BLOCK_ID] += 1;
+  if (nodes + THREAD_ID < learned_stride) row[nodes + THREAD_ID] = 0;
+  const GivenGraph given = {adjacency, NONE, nodes};
+  list_neighbours(neighbours + neighbours_start, given, exchange);
+}
 
 // A block takes a variable. It sums its rows of `graph_parts` into the first part, and its rows of
 // `grad_embedded` into `grad_node_bias`; then it takes both back to its own parameters.

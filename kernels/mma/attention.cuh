@@ -1,0 +1,316 @@
+// The attention's projection, its weights and its forward pass. docs/kernels.md has the derivation.
+//
+// A pair's weight comes from two *terms* of the query and two of the key. Usually they are factors,
+// so that no pair needs an exponential. A *careful* sample has scores and shifts in their place:
+// one whose graph denies a row its top key, or any with a slope above 1.
+
+constexpr int kSamples = attention_samples(kWidth);
+constexpr int kAttentionWarps = kAttentionRows / kTile;
+constexpr int kAttentionStage = 16 / (kSamples * kWide);  // tiles of other variables at a time
+
+// `top` is the sample's largest score of a key.
+DEVICE float usual_shift(float score, float top, float slope) {
+  return top == -INFINITY ? 0 : leaky_relu(score + top, slope);
+}
+
+DEVICE Pair query_terms(float score, float shift, float top, float slope, bool is_careful) {
+  if (is_careful) return {{score, shift}};
+  if (top == -INFINITY) return {};
+  const float sum = score + top;
+  return {{quick_exp(sum - leaky_relu(sum, slope)),
+           sum > 0 ? quick_exp(sum * slope - sum) : sum * 0 + 1}};
+}
+
+// For a variable that is masked, or past the last.
+DEVICE Pair absent_terms(bool is_careful) { return {{0, is_careful ? INFINITY : 0}}; }
+
+DEVICE Pair key_terms(float score, float top, float slope, bool is_careful) {
+  if (score == -INFINITY) return absent_terms(is_careful);
+  if (is_careful) return {{score, 0}};
+  return {{quick_exp(score - top), quick_exp(slope * (score - top))}};
+}
+
+struct PairWeight {
+  float value;
+  bool is_steep;  // the sum of its scores is above 0
+};
+
+// Either side may be the query's.
+template <bool kIsCareful>
+DEVICE PairWeight pair_weight(const Pair& own, float first, float second, float slope) {
+  if constexpr (kIsCareful) {
+    const float sum = own.items[0] + first;
+    const float exponent = leaky_relu(sum, slope) - (own.items[1] + second);
+    return {quick_exp(at_most(exponent, Limits<float>::kExponentCap)), sum > 0};
+  }
+  const float steep = own.items[0] * first;
+  const float shallow = own.items[1] * second;
+  return {at_least(steep, shallow), steep > shallow};
+}
+
+DEVICE Tile graph_tile(const float* graph, int tiles, int down, int across) {
+  if (down >= tiles || across >= tiles) return {};
+  return graph == nullptr ? repeated(Pair{{1, 1}})
+                          : load_whole(graph, Index{down} * tiles + across);
+}
+
+// Each of the values becomes its maximum over the block.
+template <int kThreads, int kCount>
+DEVICE void block_maxima(float (&values)[kCount]) {
+  SHARED float exchange[kCount][kThreads / kWarp];
+  FOR_UNROLLED (i, kCount) {
+    values[i] = lane_maximum(values[i], 1, kWarp);
+    if (my_lane() == 0) exchange[i][my_warp()] = values[i];
+  }
+  BARRIER();
+  FOR_UNROLLED (i, kCount) {
+    FOR_UNROLLED (warp, kThreads / kWarp) values[i] = fmaxf(values[i], exchange[i][warp]);
+  }
+  BARRIER();
+}
+
+KERNEL(Project, 4) project(PARAMETERS(Project) call) {
+  const Projected& to = call.projected;
+  if (BLOCK_ID >= call.row_blocks) {
+    const int tiles = tiles_in(to.nodes);
+    const int number = my_tile(Project::kThreads, call.row_blocks);
+    const int down = number / tiles;
+    const int across = number % tiles;
+    if (down >= tiles) return;
+    const Rows rows = rows_from(kTile * down, to.nodes - kTile * down);
+    Tile tile{};
+    FOR_ENTRIES (r, c) {
+      const int column = kTile * across + my_column() + c;
+      if (rows.exists[r] && column < to.nodes)
+        tile.at[r][c] = entry(call.graph, rows.number[r], column);
+    }
+    store_whole(to.graph, number, tile);
+    if (to.transposed_graph == nullptr) return;
+    store_whole(to.transposed_graph, Index{across} * tiles + down,
+                load_transposed(call.graph, kTile * down, to.nodes - kTile * down, across));
+    return;
+  }
+
+  const int first = kTile * my_tile(Project::kThreads);
+  const Rows rows = rows_from(first, to.samples * to.nodes - first);
+  const Rows seen = rows.where(call.mask);
+  Tile x[kWide];
+  Tile values[kWide] = {};
+  FOR_WIDTH (w) x[w] = load(call.x, seen, w);
+  add_mapped(values, x, call.weight, to.values.columns);
+  float scores[2][2] = {};
+  FOR_WIDTH (w) {
+    store_wide(to.values, rows, w, values[w]);
+    const Tile factors = load(call.score, {{0, 1}, {true, true}}, w);
+    FOR_UNROLLED (side, 2) {
+      FOR_ENTRIES (r, c) scores[side][r] += values[w].at[r][c] * factors.at[side][c];
+    }
+  }
+  FOR_ROWS (r) {
+    const float as_query = row_sum(scores[0][r]);
+    const float as_key = row_sum(scores[1][r]);
+    if (!rows.exists[r] || my_column() != 0) continue;
+    to.as_query[rows.number[r]] = as_query;
+    to.as_key[rows.number[r]] = seen.exists[r] ? as_key : -INFINITY;
+  }
+}
+
+// A warp sums the other variables' rows by weight, for a tile of variables in kSamples samples. The
+// forward pass does so for queries, and the backward pass for keys.
+class WeightedSums {
+ public:
+  explicit DEVICE WeightedSums(const Projected& in)
+      : node(BLOCK_ID % (padded_nodes(in.nodes) / kAttentionRows) * kAttentionRows +
+             kTile * my_warp()),
+        first_sample_(BLOCK_ID / (padded_nodes(in.nodes) / kAttentionRows) * kSamples),
+        in_(in) {}
+
+  // Past the last sample, that one is taken again and its results are dropped.
+  [[nodiscard]] DEVICE int sample(int s) const {
+    return smaller(first_sample_ + s, in_.samples - 1);
+  }
+  [[nodiscard]] DEVICE bool has_sample(int s) const { return first_sample_ + s < in_.samples; }
+  [[nodiscard]] DEVICE Rows rows(int s) const {
+    return rows_from(sample(s) * in_.nodes + node, in_.nodes - node);
+  }
+
+  // `terms_of(s, variable)` gives the others' terms. The whole block must call it.
+  template <bool kWithTotals>
+  DEVICE void add_all(const float* graph, const Matrix& summed, const auto& terms_of) {
+    SHARED Stage stage;
+    constexpr int kEach = kSamples * kAttentionStage * kWide / kAttentionWarps;
+    constexpr int kOthers = kTile * kAttentionStage;
+    const int tiles = tiles_in(in_.nodes);
+    ROLLED
+    for (int first = 0; first < tiles; first += kAttentionStage) {
+      Tile edges[kAttentionStage];
+      Tile incoming[kEach];
+      FOR_UNROLLED (k, kAttentionStage)
+        edges[k] = graph_tile(graph, tiles, node / kTile, first + k);
+      FOR_UNROLLED (i, kEach) {
+        const int item = my_warp() * kEach + i;
+        const int other = kTile * (first + item / kWide % kAttentionStage);
+        const int base = sample(item / (kWide * kAttentionStage)) * in_.nodes;
+        incoming[i] = load_wide(summed, rows_from(base + other, in_.nodes - other), item % kWide);
+      }
+      const int s = THREAD_ID / kOthers;
+      const Pair terms = s < kSamples ? terms_of(s, kTile * first + THREAD_ID % kOthers) : Pair{};
+      BARRIER();
+      FOR_UNROLLED (i, kEach) stage.rows[my_warp() * kEach + i].put_transposed(incoming[i]);
+      if (s < kSamples)
+        FOR_UNROLLED (k, 2) stage.terms[s][k][THREAD_ID % kOthers] = terms.items[k];
+      BARRIER();
+      if (node >= in_.nodes) continue;
+      if constexpr (kWithTotals) {
+        FOR_UNROLLED (k, kAttentionStage) {
+          FOR_ENTRIES (r, c) strongest = fmaxf(strongest, edges[k].at[r][c]);
+        }
+      }
+      FOR_UNROLLED (each, kSamples) {
+        if ((careful_samples >> each & 1U) != 0) {
+          add_stage<true, kWithTotals>(stage, edges, each);
+        } else {
+          add_stage<false, kWithTotals>(stage, edges, each);
+        }
+      }
+    }
+  }
+
+  int node;                      // the warp's first
+  unsigned careful_samples = 0;  // a bit for each
+  Pair own_terms[kSamples][2] = {};
+  Tile sums[kSamples][kWide] = {};
+  RowTotals totals[kSamples];
+  float strongest = 1;  // of the edges, which scale what underflow loses
+
+ private:
+  struct Stage {
+    Staged rows[kSamples * kAttentionStage * kWide];
+    float terms[kSamples][2][kTile * kAttentionStage];
+  };
+
+  template <bool kIsCareful, bool kWithTotals>
+  DEVICE void add_stage(const Stage& stage, const Tile (&edges)[kAttentionStage], int s) {
+    FOR_UNROLLED (k, kAttentionStage) {
+      const auto first = load_aligned<Quad>(&stage.terms[s][0][kTile * k + my_column()]);
+      const auto second = load_aligned<Quad>(&stage.terms[s][1][kTile * k + my_column()]);
+      Tile weights;
+      FOR_ENTRIES (r, c) {
+        weights.at[r][c] =
+            edges[k].at[r][c] *
+            pair_weight<kIsCareful>(own_terms[s][r], first.items[c], second.items[c], in_.slope)
+                .value;
+      }
+      const Factor rounded = factor(weights);
+      if constexpr (kWithTotals) totals[s].add(weights, rounded);
+      FOR_WIDTH (w)
+        add_dots(sums[s][w], rounded, stage.rows[(s * kAttentionStage + k) * kWide + w].get());
+    }
+  }
+
+  int first_sample_;
+  const Projected& in_;
+};
+
+// The largest activated score among each row's keys. A key behind a faint edge counts as scoring
+// less, which lifts its weight if it is the top.
+OUT_OF_LINE Pair true_shifts(const float* graph, const float* as_key, Pair scores, int nodes,
+                             int node, float slope) {
+  Pair tops{{-INFINITY, -INFINITY}};
+  ROLLED
+  for (int first = 0; first < nodes; first += kTile) {
+    const Tile edges = graph_tile(graph, tiles_in(nodes), node / kTile, first / kTile);
+    FOR_ENTRIES (r, c) {
+      const int key = first + my_column() + c;
+      const float edge = edges.at[r][c];
+      if (key >= nodes || edge == 0 || as_key[key] == -INFINITY) continue;
+      const float handicap = edge < Limits<float>::kFaint ? Limits<float>::kLogLift : 0;
+      tops.items[r] =
+          fmaxf(tops.items[r], leaky_relu(scores.items[r] + as_key[key], slope) - handicap);
+    }
+  }
+  FOR_ROWS (r) {
+    const float top = row_maximum(tops.items[r]);
+    tops.items[r] = top == -INFINITY ? 0 : top;
+  }
+  return tops;
+}
+
+// Each row is first shifted as if it reached the sample's top key, so that the loop needs no
+// running maximum. If the graph denies it that key and its total grows faint, the block starts
+// again.
+KERNEL(AttentionForward, kIsSplit&& kWide > 1 ? 1 : 2)
+attention_forward(PARAMETERS(AttentionForward) call) {
+  SHARED float tops[kSamples];
+  const Projected& in = call.projected;
+  WeightedSums me(in);
+  float found[kSamples];
+  FOR_UNROLLED (s, kSamples) found[s] = -INFINITY;
+  for (int key = THREAD_ID; key < in.nodes; key += AttentionForward::kThreads) {
+    FOR_UNROLLED (s, kSamples) found[s] = fmaxf(found[s], in.as_key[me.sample(s) * in.nodes + key]);
+  }
+  block_maxima<AttentionForward::kThreads>(found);
+  if (THREAD_ID == 0)
+    FOR_UNROLLED (s, kSamples) tops[s] = found[s];
+  BARRIER();
+
+  ROLLED
+  for (bool is_retry = false;; is_retry = true) {
+    const bool is_careful = is_retry || in.slope > 1;
+    me.careful_samples = is_careful ? ~0U : 0;
+    FOR_UNROLLED (s, kSamples) {
+      const Rows rows = me.rows(s);
+      Pair scores;
+      Pair shifts;
+      FOR_ROWS (r) {
+        scores.items[r] = rows.exists[r] ? in.as_query[rows.number[r]] : 0;
+        shifts.items[r] = usual_shift(scores.items[r], tops[s], in.slope);
+      }
+      if (is_retry) {
+        shifts = true_shifts(in.graph, in.as_key + Index{me.sample(s)} * in.nodes, scores, in.nodes,
+                             me.node, in.slope);
+      }
+      FOR_ROWS (r) {
+        me.own_terms[s][r] =
+            query_terms(scores.items[r], shifts.items[r], tops[s], in.slope, is_careful);
+        if (rows.exists[r] && me.has_sample(s) && my_column() == 0)
+          call.statistics[Index{2} * rows.number[r]] = shifts.items[r];
+      }
+      me.totals[s] = {};
+      FOR_WIDTH (w) me.sums[s][w] = {};
+    }
+    me.add_all<true>(in.graph, in.values, [&](int s, int key) {
+      const float score = key < in.nodes ? in.as_key[me.sample(s) * in.nodes + key] : -INFINITY;
+      return key_terms(score, tops[s], in.slope, is_careful);
+    });
+    if (is_retry) break;
+    const float least_total = Limits<float>::kFaint * row_maximum(me.strongest);
+    float doubt[1] = {};
+    FOR_UNROLLED (s, kSamples) {
+      FOR_ROWS (r) {
+        const bool is_faint = me.totals[s].of_row(r) < least_total;
+        if (is_faint && me.rows(s).exists[r] && tops[s] > -INFINITY) doubt[0] = 1;
+      }
+    }
+    block_maxima<AttentionForward::kThreads>(doubt);
+    if (doubt[0] == 0) break;
+  }
+
+  FOR_UNROLLED (s, kSamples) {
+    if (!me.has_sample(s)) continue;
+    const Rows rows = me.rows(s);
+    Pair scales;
+    FOR_ROWS (r) {
+      const float total = me.totals[s].of_row(r);
+      scales.items[r] = total == 0 ? 0 : 1 / total;
+      if (rows.exists[r] && my_column() == 0)
+        call.statistics[Index{2} * rows.number[r] + 1] = scales.items[r];
+    }
+    FOR_WIDTH (w) {
+      Tile& out = me.sums[s][w];
+      FOR_ENTRIES (r, c) out.at[r][c] = leaky_relu(out.at[r][c] * scales.items[r], in.slope);
+      store(call.out, rows, w, out);
+      store_wide(call.unrounded_out, rows, w, out);
+    }
+  }
+}
