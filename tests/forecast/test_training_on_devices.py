@@ -16,6 +16,8 @@ from torch_ginar.cli import main
 from torch_ginar.forecast import configuration
 from torch_ginar.forecast.learning import feeds, preparation
 from torch_ginar.forecast.learning.splits import Rows
+from torch_ginar.forecast.learning.trainer import Trainer
+from torch_ginar.nn import SortedEdges
 from torch_ginar.synthetic import sensor_network
 
 TABLE = sensor_network(5, days=1).iloc[:60]
@@ -24,9 +26,10 @@ each_model = pytest.mark.parametrize(
     [
         {},
         {"changes": True},
+        {"neighbours": 2},
         {"model": "scnn", "cycle": 4, "probabilistic": True, "regulariser": True},
     ],
-    ids=["ginar", "prices", "scnn"],
+    ids=["ginar", "prices", "edges", "scnn"],
 )
 
 
@@ -51,7 +54,7 @@ def test_a_step_reads_nothing_back_and_touches_no_host_tensor(options):
     with TARGETS["opencl"].active(), trainer.network.scaled_by(trainer.scaling), CallLog() as calls:
         for arguments, _ in steps:
             trainer.step(trainer.network, *arguments)
-    assert "_ginar_block_backward" in calls.names or "scnn_block_backward" in calls.names
+    assert calls.names & {"_ginar_block_backward", "scnn_block_backward", "ginar_cell_backward"}
     assert calls.with_host_tensors == set()
     assert calls.names & ATOMIC == set()
     assert trainer.network.scaling.mean.is_cpu
@@ -122,6 +125,32 @@ def test_replayed_steps_give_the_same_training(options, fits):
         RecordedGraph.replays == 2 * 6 - 3
     )  # 51 windows: the short batches and three more are not
     assert_same_training(replayed, forecaster(options).fit(TABLE, validation=0))
+
+
+@each_model
+@pytest.mark.parametrize("batch_size", [8, 17, 51], ids=["7 batches", "3 batches", "1 batch"])
+@pytest.mark.usefixtures("recorded_graphs")
+def test_nothing_that_a_captured_step_points_to_is_replaced(options, batch_size):
+    """The stand-in would keep such a tensor alive, where a real graph reads freed memory."""
+    model = forecaster(options, cuda_graph=True, epochs=5, batch_size=batch_size)
+    places = []
+
+    def note_places(network, *_):
+        edges = [each for each in network.modules() if isinstance(each, SortedEdges)]
+        held = [tensor for each in edges for tensor in (each.index, each._order)]
+        places[-1].add(
+            tuple(map(torch.Tensor.data_ptr, [*network.parameters(), *network.buffers(), *held]))
+        )
+
+    epoch = Trainer._train_epoch
+    with mock.patch.object(Trainer, "_train_epoch", autospec=True) as patched:
+        patched.side_effect = lambda self, *rest: note_places(self.network) or epoch(self, *rest)
+        places.append(set())
+        model.fit(TABLE, validation=0)
+        assert RecordedGraph.replays > 0
+        places.append(set())
+        model.update(sensor_network(5, days=2), epochs=5)
+    assert [len(each) for each in places] == [1, 1]
 
 
 @each_model

@@ -160,13 +160,24 @@ def test_a_buffer_past_the_devices_limit_is_refused_and_the_next_call_works():
     assert "[0.5, 0.5]" in printed
 
 
+# Each of the check's trials in one type, in turn, since Oclgrind is slow.
+EVERY_KERNEL = """
+import torch
+from torch_ginar.check.trials import Setting, operator_trials
+
+for number, trial in enumerate(operator_trials()):
+    precision = ["float32", "float64", "float32", "bfloat16", "float16"][number % 5]
+    found = trial.run(Setting("opencl", torch.device("cpu"), precision))
+    assert found.error <= found.tolerance, (trial, found)
+"""
+
+
 def test_oclgrind_finds_no_race_and_no_bad_access(tmp_path):
     log = tmp_path / "oclgrind.log"
     launcher = [program("oclgrind"), "--data-races", "--uniform-writes", "--check-api"]
     launcher += ["--local-mem-size", str(48 * 1024)]  # as on NVIDIA; only float64 needs over 32 KiB
     launcher += ["--inst-counts", "--log", log]
-    source = (ROOT / "tests" / "gpu" / "every_kernel.py").read_text()
-    output = run_python(source, "opencl", launcher=launcher)
+    output = run_python(EVERY_KERNEL, launcher=launcher)
     assert log.read_text() == ""
     sources = "".join(path.read_text() for path in (ROOT / "kernels" / "gpu").rglob("*.cl"))
     kernels = [

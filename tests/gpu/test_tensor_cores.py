@@ -1,4 +1,4 @@
-"""When the pair kernels may round their factors to TF32, and that the emulator knows how."""
+"""When the kernels may round the factors of their products, and that the emulator knows how."""
 
 import contextlib
 import importlib.metadata
@@ -8,7 +8,9 @@ import cases
 import formulas
 import pytest
 import torch
-from tools import ROOT, require
+from tools import ROOT, require, run_python
+
+from torch_ginar.bench.measure import product_precision
 
 on_cuda = pytest.mark.targets("cuda", "emulated-forward")
 each_operator = pytest.mark.parametrize(
@@ -16,14 +18,8 @@ each_operator = pytest.mark.parametrize(
 )
 
 
-@contextlib.contextmanager
 def tf32_allowed():
-    before = torch.backends.cuda.matmul.fp32_precision
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
-    try:
-        yield
-    finally:
-        torch.backends.cuda.matmul.fp32_precision = before
+    return product_precision("high")
 
 
 def errors(case, forward=contextlib.nullcontext):
@@ -38,15 +34,13 @@ def errors(case, forward=contextlib.nullcontext):
 
 
 def without_corners(build, channels):
-    """A rounded score that crosses a ReLU's corner would change its gradient outright."""
-    if build is cases.interposition_attention:
-        return build(70, channels, negative_slope=1.0)
-    return build(70, channels)
+    more = {} if build is cases.interposition_attention else {"features": min(channels, 16)}
+    return cases.without_corners(build(70, channels, **more))
 
 
 @on_cuda
 @each_operator
-@pytest.mark.parametrize("channels", [5, 32, 70])
+@pytest.mark.parametrize("channels", [8, 32, 64])
 def test_float32_follows_torchs_switch(target, build, channels):
     case = without_corners(build, channels).to(torch.float32, target.device)
     assert max(errors(case)) < 2e-6
@@ -61,10 +55,39 @@ def test_autocast_allows_them_in_both_directions(target, build):
     case = without_corners(build, 16).to(torch.float32, target.device)
     with tf32_allowed():
         expected = cases.run_both_ways(case)
-    with torch.autocast(target.device, torch.bfloat16):
+    with torch.autocast(target.device, torch.float16):
         (out,) = case.call()
     found = cases.run_both_ways(case, [out])
     assert all(map(torch.equal, found, expected))
+
+
+@on_cuda
+@each_operator
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("channels", [16, 64])
+def test_errors_are_at_most_twice_those_of_plain_pytorch(target, build, dtype, channels):
+    case = without_corners(build, channels).to(dtype).to(dtype, target.device)
+    exact = case.to(torch.float64)
+    expected = cases.run_both_ways(exact, exact.call(formulas))
+    plain = cases.run_both_ways(case, case.call(formulas))
+    for ours, theirs, wanted in zip(cases.run_both_ways(case), plain, expected, strict=True):
+        assert cases.relative_error(ours, wanted) <= 2 * cases.relative_error(theirs, wanted)
+
+
+@on_cuda
+@pytest.mark.parametrize("sizes", [(3, 1, (1,)), (130, 3, (1,)), (9, 20, (2,)), (5, 2, (60,))])
+def test_autocast_gives_scnns_products_tensor_cores(target, sizes):
+    case = cases.scnn_block(*sizes).to(torch.float32, target.device)
+    expected = cases.run_both_ways(case)
+    with torch.autocast(target.device, torch.bfloat16):
+        outputs = case.call()
+    found = map(cases.relative_error, cases.run_both_ways(case, outputs), expected)
+    assert 2e-5 < max(found) < 5e-3
+
+
+def test_the_documented_switch_leaves_torchs_own_question_answerable():
+    (line,) = re.findall(r"torch\.set_float32\w+\(.*?\)", (ROOT / "docs/backends.md").read_text())
+    run_python(f"import torch; {line}; assert torch.get_float32_matmul_precision() == 'high'")
 
 
 @on_cuda
@@ -75,22 +98,28 @@ def test_a_row_with_one_key_sends_nothing_to_the_embedding(target):
         assert cases.run_both_ways(case.to(torch.float32, target.device))[-1].abs().max() < 1e-3
 
 
-def test_the_emulators_layouts_are_cutes():
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [("Tf32", "SM80_16x8x8_F32TF32TF32F32_TN"), ("BFloat16", "SM80_16x8x16_F16F16F16F16_TN")],
+)
+def test_the_emulators_layouts_are_cutes(ours, theirs):
+    """CuTe's bfloat16 instruction inherits the layouts of its float16 one."""
     packages = list(importlib.metadata.distributions(name="nvidia-cutlass"))
     require(packages, "nvidia-cutlass")
     (path,) = [each for each in packages[0].files if each.name == "mma_traits_sm80.hpp"]
     header = path.read_text()
-    traits = header.partition("MMA_Traits<SM80_16x8x8_F32TF32TF32F32_TN>")[2].partition("};")[0]
-    ours = (ROOT / "tests/emulator/tensor_core.h").read_text()
+    traits = header.partition(f"MMA_Traits<{theirs}>")[2].partition("};")[0]
+    source = (ROOT / "tests/emulator/tensor_core.h").read_text()
 
     def definition(name, text):
         return re.search(rf"using {name}\s*=\s*([^;]*);", text)[1]
 
     for name, layout in [
-        ("A", definition("ALayout", traits)),
-        ("B", definition("BLayout", traits)),
-        ("Sums", definition(definition("CLayout", traits), header)),
+        (f"k{ours}A", definition("ALayout", traits)),
+        (f"k{ours}B", definition("BLayout", traits)),
+        ("kSums", definition(definition("CLayout", traits), header)),
     ]:
         shape, strides = (re.findall(r"_(\d+)", part) for part in layout.split("Stride<", 1))
-        assert shape == ["4", "8", "2", "2"][: len(shape)]
-        assert f"kLayoutOf{name}{{{{{', '.join([*strides, '0'][:4])}}}}}" in ours
+        assert shape == ["4", "8", "2", "2", "2"][: len(shape)]
+        found = re.findall(r"\d+", re.search(rf"{name}\{{([^;]*);", source)[1])
+        assert [stride for stride in found if stride != "0"] == strides

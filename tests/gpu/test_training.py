@@ -1,8 +1,10 @@
 import copy
+import functools
 
 import cases
 import pytest
 import torch
+import torch._lazy.ts_backend
 from modules import MODULES, inputs, outputs_and_gradients
 from stalls import ATOMIC, CallLog
 from targets import TARGETS
@@ -10,6 +12,7 @@ from targets import TARGETS
 import torch_ginar
 from torch_ginar.models import SCNN
 
+start_lazy_backend = functools.cache(torch._lazy.ts_backend.init)
 both_models = pytest.mark.parametrize("name", ["GinAR", "SCNN"])
 
 
@@ -42,7 +45,30 @@ def test_batches_above_65535(target, build):
 
 
 @pytest.mark.targets("cuda")
-@both_models
+@pytest.mark.parametrize("name", ["GinAROnEdges", "SCNNOnEdges"])
+def test_the_compilers_own_graphs_take_edges(target, name):
+    torch.compiler.reset()
+    model, arguments = MODULES[name](device="cuda"), inputs(name, device="cuda")
+    compiled = torch.compile(model, mode="reduce-overhead", fullgraph=True)
+    expected = outputs_and_gradients(model, arguments)
+    for _ in range(4):
+        torch.compiler.cudagraph_mark_step_begin()
+        found = outputs_and_gradients(model, arguments, compiled)
+        assert max(map(cases.relative_error, found, expected)) < 1e-3
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_device_without_kernels_of_ours_runs_the_reference(name):
+    """Lazy tensors stand for XPU and MPS ones: a device that every build of torch has."""
+    start_lazy_backend()
+    module, arguments = MODULES[name]().eval(), [each.detach() for each in inputs(name)]
+    expected = cases.as_tuple(module(*arguments))
+    found = cases.as_tuple(module.to("lazy")(*(each.to("lazy") for each in arguments)))
+    torch.testing.assert_close([each.cpu() for each in found], list(expected), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.targets("cuda")
+@pytest.mark.parametrize("name", ["GinAR", "SCNN", "GinAROnEdges", "SCNNOnEdges"])
 def test_a_cuda_graph_captures_a_training_step(target, name):
     model = MODULES[name](device="cuda")
     arguments = [tensor.detach() for tensor in inputs(name, device="cuda")]

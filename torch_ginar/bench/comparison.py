@@ -71,7 +71,7 @@ class Comparison:
             return ours
         if work.tune_baselines is not None:
             with reported(row, "the baselines' tuning"), task.autocast():
-                row.notes.append(work.tune_baselines())
+                row.product = work.tune_baselines(self.options.product)
         return ours + list(contenders.baselines(work, self.options))
 
     def _fill(self, row: Row, task: Task, work: Workload) -> None:

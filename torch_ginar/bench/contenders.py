@@ -32,8 +32,11 @@ class Contender:
 def ours(work: Workload, options: Options) -> Iterator[Contender]:
     for backend in options.backends:
         yield Contender(backend, work.ours, backend)
-    if "cuda" in options.backends and "graphs" in options.baselines and work.loop is None:
-        yield Contender("cuda, graph", work.ours, "cuda", is_captured=True)
+    if "cuda" in options.backends and "graphs" in options.baselines:
+        if work.loop is None:
+            yield Contender("cuda, graph", work.ours, "cuda", is_captured=True)
+        elif work.ours_with_graphs is not None:
+            yield Contender("cuda, graph", work.ours_with_graphs, "cuda")
     if options.variants and "cpu" in options.backends:
         yield Contender("cpu, 1 thread", work.ours, "cpu", partial(measure.threads, 1))
         for name in instruction_sets():

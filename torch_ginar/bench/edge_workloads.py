@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .. import graphs, ops
 from ..models import SCNN, GinAR
+from ..nn import SortedEdges
 from . import model_workloads, plain_edges, plain_models, plain_ops
 from .propagation import LearnedPropagation, Propagation
 from .tasks import Function, Shape, Task, Workload
@@ -20,20 +21,22 @@ def random_edges(nodes: int) -> Tensor:
     return torch.stack([sources, torch.arange(nodes).repeat_interleave(EDGES_EACH)])
 
 
-def _on_edges(operator: Function, *arguments: Tensor) -> Tensor:
-    return operator(*arguments[:-1], edge_index=arguments[-1])
+def _on_edges(operator: Function, edges: SortedEdges, *arguments: Tensor) -> Tensor:
+    """The last argument is the baselines' own copy of the edges."""
+    return operator(*arguments[:-1], edge_index=edges)
 
 
 def _workload(
-    shape: Shape, inputs: list[Tensor], operator: Function, plain: Function, products: int
+    task: Task, inputs: list[Tensor], operator: Function, plain: Function, products: int
 ) -> Workload:
+    shape, edges = task.shape, random_edges(task.shape.nodes)
     items = shape.rows * EDGES_EACH * shape.channels
     return Workload(
         inputs,
-        partial(_on_edges, operator),
+        partial(_on_edges, operator, SortedEdges(edges, shape.nodes).to(task.device)),
         {"gathered": plain},
         multiply_adds=products * items,
-        constants=[random_edges(shape.nodes)],
+        constants=[edges],
         baseline_items=4 * products * items,
         compiles_on_cpu=False,
     )
@@ -47,26 +50,24 @@ def attention(task: Task) -> Workload:
     shape = task.shape
     maps = [torch.randn(rows, shape.channels) / shape.channels**0.5 for rows in (shape.channels, 2)]
     inputs = [shape.features(), *maps, _edge_weights(shape)]
-    return _workload(shape, inputs, ops.interposition_attention, plain_edges.attention, 1)
+    return _workload(task, inputs, ops.interposition_attention, plain_edges.attention, 1)
 
 
 def graph_conv(task: Task) -> Workload:
     shape = task.shape
     inputs = [shape.features(), shape.features() / shape.channels**0.25]
-    return _workload(shape, inputs, ops.adaptive_graph_conv, plain_edges.graph_conv, 2)
+    return _workload(task, inputs, ops.adaptive_graph_conv, plain_edges.graph_conv, 2)
 
 
 def spatial_norm(task: Task) -> Workload:
     inputs = [task.shape.features(), _edge_weights(task.shape)]
-    return _workload(
-        task.shape, inputs, partial(ops.spatial_norm, eps=1e-2), plain_edges.spatial_norm, 2
-    )
+    return _workload(task, inputs, partial(ops.spatial_norm, eps=1e-2), plain_edges.spatial_norm, 2)
 
 
 def propagate(task: Task) -> Workload:
     """On fixed weights, so that a sparse product needs no gradient for its matrix."""
     shape = task.shape
-    work = _workload(shape, [shape.features()], ops.graph_propagate, plain_edges.propagate, 1)
+    work = _workload(task, [shape.features()], ops.graph_propagate, plain_edges.propagate, 1)
     weights, edges = _edge_weights(shape), work.constants[0]
     work.constants = [weights, edges]
     matrix = torch.zeros(shape.nodes, shape.nodes).index_put_((edges[1], edges[0]), weights, True)

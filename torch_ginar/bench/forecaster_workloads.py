@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -88,8 +89,9 @@ def fit(model: str, task: Task) -> Workload:
         for starts, hidden, rate in trainer.epoch_plan(1, 1)
     ]
 
-    def ours() -> Tensor:
-        return torch.tensor(forecaster.fit(table, validation=0).losses["training"].iloc[0])
+    def ours(**options: bool) -> Tensor:
+        fitted = _forecaster(model, task, **options).fit(table, validation=0)
+        return torch.tensor(fitted.losses["training"].iloc[0])
 
     def loop(forward: Function) -> Tensor:
         network.load_state_dict(untrained.model.state_dict())
@@ -112,7 +114,13 @@ def fit(model: str, task: Task) -> Workload:
             total += loss.detach()
         return total.cpu() / len(plan)
 
-    return replace(work, ours=ours, loop=loop, multiply_adds=EPOCH_STEPS * work.multiply_adds)
+    return replace(
+        work,
+        ours=ours,
+        ours_with_graphs=partial(ours, cuda_graph=True),
+        loop=loop,
+        multiply_adds=EPOCH_STEPS * work.multiply_adds,
+    )
 
 
 def predict(model: str, task: Task) -> Workload:

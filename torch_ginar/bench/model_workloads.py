@@ -34,7 +34,7 @@ def ginar_workload(task: Task, model: GinAR, constants: list[Tensor]) -> Workloa
         constants,
         baseline_items=22 * shape.pairs + 70 * shape.rows * shape.channels,
         flex=partial(plain, attend=flex.interposition_attention, convolve=flex.adaptive_graph_conv),
-        tune_baselines=lambda: propagate.tune(shape.features(), task.backward),
+        tune_baselines=lambda given: propagate.tune(shape.features(), task.backward, given),
     )
 
 

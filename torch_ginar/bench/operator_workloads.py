@@ -145,7 +145,7 @@ def ginar_mix(task: Task) -> Workload:
         constants=[adjacency],
         baseline_items=16 * shape.pairs,
         flex=partial(plain, attend=flex.interposition_attention, convolve=flex.adaptive_graph_conv),
-        tune_baselines=lambda: propagate.tune(shape.features(), task.backward),
+        tune_baselines=lambda given: propagate.tune(shape.features(), task.backward, given),
     )
 
 

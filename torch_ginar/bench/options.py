@@ -12,6 +12,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from .. import opencl
 from ..backends import available_backends, instruction_set, instruction_sets, why_unavailable
 from .presets import PRESETS
+from .propagation import PRODUCTS
 from .tasks import PRECISIONS
 from .workloads import WORKLOADS
 
@@ -31,6 +32,7 @@ class Options:
     precisions: list[str]
     backends: list[str]
     baselines: list[str]
+    product: str | None
     variants: bool
     instruction_set: str
     threads: int
@@ -52,7 +54,7 @@ def _duration(text: str) -> float:
     return float(text)
 
 
-def _output(text: str) -> Path:
+def output_path(text: str) -> Path:
     path = Path(text)
     if path.is_dir() or not path.resolve().parent.is_dir():
         raise argparse.ArgumentTypeError(f"{path} is a folder, or its folder does not exist")
@@ -63,7 +65,12 @@ def _picture(text: str) -> Path:
     kinds = FigureCanvasBase.get_supported_filetypes()
     if Path(text).suffix[1:].lower() not in ("", *kinds):
         raise argparse.ArgumentTypeError(f"{text} must end in one of {', '.join(kinds)}")
-    return _output(text)
+    return output_path(text)
+
+
+def add_place(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda, cuda:1, ...")
+    parser.add_argument("--backends", nargs="+", help="names, or all; default: the device's own")
 
 
 def _parser(program: str | None) -> argparse.ArgumentParser:
@@ -77,31 +84,31 @@ def _parser(program: str | None) -> argparse.ArgumentParser:
         add(f"--{size}", type=_count, nargs="+", help="one or more, to sweep")
     add("--passes", nargs="+", choices=["forward", "both"], default=[])
     add("--weights", nargs="+", choices=["initial", "trained"], default=[], help="of the models")
-    add("--device", help="cpu, cuda, cuda:1, ...")
+    add_place(parser)
     add(
         "--dtype",
         nargs="+",
         choices=PRECISIONS,
         help="tf32 is float32 with torch's faster products, and autocast narrows to bfloat16",
     )
-    add("--backends", nargs="+", help="names, or all; default: the device's own")
     add(
         "--baselines",
         nargs="*",
         choices=_BASELINES["cuda"],
         help="default: all that the device has",
     )
+    add("--product", choices=PRODUCTS, help="of GinAR's baselines with its graph; default: fastest")
     add("--variants", action="store_true", help="add one thread, and the other instruction sets")
     add("--instruction-set", choices=instruction_sets(), default=instruction_set())
     add("--threads", type=_count, default=torch.get_num_threads())
     add("--seconds", type=_duration, help="spent timing each row")
     add("--compile-seconds", type=_duration, help="after which no more baselines are compiled")
-    add("--json", type=_output, help="every figure, with the hardware and versions")
+    add("--json", type=output_path, help="every figure, with the hardware and versions")
     add("--plot", type=_picture, help="time against each size that varies")
     return parser
 
 
-def _device(name: str | None) -> torch.device:
+def chosen_device(name: str | None) -> torch.device:
     if name is None:
         name = "cpu" if why_unavailable("cuda") else "cuda"
     try:
@@ -113,7 +120,7 @@ def _device(name: str | None) -> torch.device:
     return device
 
 
-def _backends(given: argparse.Namespace, device: torch.device) -> list[str]:
+def chosen_backends(given: argparse.Namespace, device: torch.device) -> list[str]:
     names = given.backends or [device.type]
     if names == ["all"]:
         return [name for name in (device.type, "opencl") if name in available_backends()]
@@ -137,7 +144,7 @@ def _options(given: argparse.Namespace, whole_suite: bool) -> Options:
         raise ValueError("--preset has sizes of its own")
     preset = given.preset or ([] if whole_suite or given.workloads or sizes else ["short"])
     is_short = preset == ["short"]
-    device = _device(given.device)
+    device = chosen_device(given.device)
     baselines = _BASELINES[device.type] if given.baselines is None else given.baselines
     if absent := set(baselines) - set(_BASELINES[device.type]):
         raise ValueError(f"--baselines {' '.join(sorted(absent))} needs --device cuda")
@@ -151,10 +158,10 @@ def _options(given: argparse.Namespace, whole_suite: bool) -> Options:
         passes=given.passes,
         weights=given.weights,
         device=device,
-        precisions=given.dtype
-        or ["float32", *(["autocast"] if compares_precisions else [])],
-        backends=_backends(given, device),
+        precisions=given.dtype or ["float32", *(["autocast"] if compares_precisions else [])],
+        backends=chosen_backends(given, device),
         baselines=baselines,
+        product=given.product,
         variants=given.variants,
         instruction_set=given.instruction_set,
         threads=given.threads,

@@ -38,7 +38,8 @@ def _line(row: Row, label: str, timing: Timing) -> str:
 def in_full(row: Row) -> str:
     lines = [f"ceilings: {row.gflops:.0f} GFLOP/s, {row.copy_gb_per_s:.0f} GB/s"] * (row.gflops > 0)
     lines += [_line(row, label, timing) for label, timing in row.contenders.items()]
-    return "\n  ".join([f"\n{row.title}", *lines, *row.notes, *problems(row)])
+    lines += [f"the baselines' product with the given graph is {row.product}"] * bool(row.product)
+    return "\n  ".join([f"\n{row.title}", *lines, *problems(row)])
 
 
 def table_head(backends: list[str]) -> str:

@@ -10,6 +10,8 @@ from torch import Tensor
 from .._edges import Edges
 from . import measure
 
+PRODUCTS = ["dense", "flattened", "sparse"]
+
 
 def _square_matrix(starts: Tensor, columns: Tensor, values: Tensor) -> Tensor:
     with warnings.catch_warnings():
@@ -95,9 +97,13 @@ class Propagation:
     def methods(self) -> list[str]:
         """Torch has no sparse product for 16-bit types on the CPU."""
         has_sparse = self.matrix.is_cuda or self.matrix.itemsize >= 4
-        return ["dense", "dense, flattened", *(["sparse"] if has_sparse else [])]
+        return [name for name in PRODUCTS if name != "sparse" or has_sparse]
 
-    def tune(self, x: Tensor, backward: bool) -> str:
+    def tune(self, x: Tensor, backward: bool, given: str | None = None) -> str:
+        """Takes the method that is given, or else the fastest."""
+        if given is not None:
+            self.method = given
+            return given
         x = x.to(self.matrix).requires_grad_(backward)
 
         def step(method: str) -> None:
@@ -108,4 +114,4 @@ class Propagation:
         steps: dict[str, measure.Step] = {name: partial(step, name) for name in self.methods()}
         quartiles = measure.interleaved(steps, x.device, 0.1)
         self.method = min(quartiles, key=lambda name: quartiles[name][1])
-        return f"the baselines' fastest product with the given graph is {self.method}"
+        return self.method

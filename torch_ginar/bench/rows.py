@@ -53,7 +53,7 @@ class Row:
     copy_gb_per_s: float = 0
     contenders: dict[str, Timing] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    product: str | None = None  # the baselines', with a given graph
 
     def fastest(self, *, ours: bool, ending: str | tuple[str, ...] = "") -> Timing | None:
         """Of our contenders or the baselines, with a label that ends so, among those that agree."""

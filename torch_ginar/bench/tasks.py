@@ -18,13 +18,21 @@ class Precision:
     autocast: torch.dtype | None = None  # of the forward pass
 
     @property
+    def narrowest(self) -> torch.dtype:
+        """The type with as few digits as any number on the way has."""
+        return self.autocast or (self.dtype if self.products == "highest" else torch.float16)
+
+    @property
     def is_reduced(self) -> bool:
-        return self.dtype.itemsize < 4 or self.products != "highest" or self.autocast is not None
+        return self.narrowest.itemsize < 4
+
+    def autocast_on(self, device: torch.device) -> torch.autocast:
+        return torch.autocast(device.type, self.autocast, enabled=self.autocast is not None)
 
 
 PRECISIONS = {
     "float32": Precision(torch.float32, 2e-3),
-    "tf32": Precision(torch.float32, 0.15, "high"),  # its products have float16's digits
+    "tf32": Precision(torch.float32, 0.15, "high"),
     "float64": Precision(torch.float64, 2e-3),
     "float16": Precision(torch.float16, 0.15),
     "bfloat16": Precision(torch.bfloat16, 0.15),
@@ -82,8 +90,7 @@ class Task:
         return PRECISIONS[self.precision].dtype
 
     def autocast(self) -> torch.autocast:
-        narrow = PRECISIONS[self.precision].autocast
-        return torch.autocast(self.device.type, narrow, enabled=narrow is not None)
+        return PRECISIONS[self.precision].autocast_on(self.device)
 
     def placed(self, tensor: Tensor) -> Tensor:
         """A copy on the row's device and, if it is floating, in its dtype."""
@@ -106,8 +113,10 @@ class Workload:
     flex: Function | None = None
     # Torch 2.13 compiles the backward pass of gathered products into CPU code that crashes.
     compiles_on_cpu: bool = True
-    # Lets the baselines pick their fastest method, and says which it was.
-    tune_baselines: Callable[[], str] | None = None
+    # Sets the baselines' product with the given graph, by default to the fastest, and returns it.
+    tune_baselines: Callable[[str | None], str] | None = None
     # For whole calls such as `fit`, which differentiate for themselves: `loop(baseline)` does the
     # job of `ours()`, with the baseline as its model.
     loop: Callable[[Function], Tensor] | None = None
+    # Such a call with its steps replayed as CUDA graphs, if it has that option.
+    ours_with_graphs: Function | None = None

@@ -289,5 +289,6 @@ def build_parser() -> argparse.ArgumentParser:
     demo.add_argument("--plot", metavar="PNG", type=Path, default=Path("demo.png"))
     demo.add_argument("--epochs", type=int)
     verbs.add_parser("bench", help="Time the operators and models against plain PyTorch.")
+    verbs.add_parser("check", help="Compare every kernel with float64 on this machine.")
     verbs.add_parser("info", help="Show versions, backends, devices and the instruction set.")
     return parser

@@ -240,6 +240,12 @@ def bench(words: Sequence[str]) -> int:
     return command.run(options.parse(words))
 
 
+def check(words: Sequence[str]) -> int:
+    from ..check import command
+
+    return command.run(words)
+
+
 def info(_: argparse.Namespace) -> int:
     print(
         f"torch_ginar {torch_ginar.__version__}, torch {torch.__version__}, "
@@ -277,6 +283,8 @@ def main(words: Sequence[str] | None = None) -> int:
         try:
             if words[:1] == ["bench"]:
                 return bench(words[1:])
+            if words[:1] == ["check"]:
+                return check(words[1:])
             arguments = build_parser().parse_args(words)
             return verbs[arguments.verb](arguments)
         except OSError as error:
