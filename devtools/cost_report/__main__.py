@@ -12,11 +12,11 @@ from torch_ginar.bench.tasks import Task
 from ..programs import ROOT
 from . import budgets, steps, tables, vendors
 from .estimates import CARDS, Card
-from .machine_code import Kernel, compile_kernels
+from .machine_code import Kernel, compile_kernels, instances
 
 INTRODUCTION = """# What the GPU kernels cost
 
-For float32, from the code compiled for {architecture} and from the emulator. **Every time is an
+For float32 tensors, from the code compiled for {architecture} and from the emulator. **Every time is an
 estimate for an {name}, not a measurement.** docs/gpu.md explains the columns.
 """
 # In float32 cuBLAS takes the first one's place. The others are for long sliding windows.
@@ -34,6 +34,8 @@ def costs_of(
             kernel: math.ceil(sum(launch.moved_bytes for launch in launches) / 1e3)
             for kernel, launches in tables.by_kernel(step, kernels).items()
         } | {tables.ATEN: math.ceil(sum(call.bytes for call in step.aten) / 1e3)}
+        estimated = tables.estimated_seconds(step, kernels, CARDS["H100"])
+        costs.microseconds[name] = {key: math.ceil(1e6 * time) for key, time in estimated.items()}
     return costs
 
 
@@ -72,7 +74,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(os.cpu_count()) as pool:
         folder = Path(name)
         nvidia = {
-            architecture: pool.submit(compile_kernels, architecture, folder)
+            architecture: [
+                pool.submit(compile_kernels, architecture, each, folder) for each in instances()
+            ]
             for architecture in sorted({each.architecture for each in CARDS.values()})
         }
         others = {
@@ -81,10 +85,14 @@ def main() -> None:
             for dtype, width in vendors.VARIANTS
         }
         recorded = {task: steps.record(steps.step_of(task)) for task in steps.benchmark_tasks()}
-    kernels = nvidia[card.architecture].result()
-    spills = {
-        target: {name: k.spilled_bytes for name, k in built.result().items() if k.spilled_bytes}
+    compiled = {
+        target: {name: kernel for each in built for name, kernel in each.result().items()}
         for target, built in nvidia.items()
+    }
+    kernels = compiled[card.architecture]
+    spills = {
+        target: {name: k.spilled_bytes for name, k in found.items() if k.spilled_bytes}
+        for target, found in compiled.items()
     }
     for (target, dtype, width), built in others.items():
         counts = built.result()  # raises if it did not compile
@@ -95,11 +103,13 @@ def main() -> None:
     sections = report(recorded, kernels, spills, card)
     options.out.write_text("\n".join(sections))
     print(f"{sections[0]}\nEach kernel's figures are in {options.out}")
-    costs = costs_of(recorded, kernels, spills)
+    costs = costs_of(recorded, compiled[CARDS["H100"].architecture], spills)
     if options.accept:
         costs.save(budgets.PATH)
     problems = costs.beyond(budgets.Costs.load(budgets.PATH))
-    launched = {launch.kernel for step in recorded.values() for launch in step.launches}
+    launched = {
+        each.kernel.partition("/")[0] for step in recorded.values() for each in step.launches
+    }
     unseen = {name.partition("/")[0] for name in kernels} - launched - _OFF_THE_BENCHMARK
     problems += [f"{name}: no step of the report launches it" for name in sorted(unseen)]
     if problems:

@@ -1,4 +1,4 @@
-"""The launches, spills and bytes that a change may not exceed without saying so in budgets.json."""
+"""The launches, spills, bytes and estimates that a change may not exceed without saying so in budgets.json."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -6,7 +6,7 @@ from pathlib import Path
 
 PATH = Path(__file__).with_name("budgets.json")
 # Bytes come from a sample of blocks, which another host compiler may end elsewhere.
-_BYTES_SLACK = 1.05
+_SLACK = {"kilobytes": 1.05, "microseconds": 1.1}
 
 Counts = dict[str, dict[str, int]]
 
@@ -16,6 +16,7 @@ class Costs:
     launches: Counts = field(default_factory=dict)  # by step, for our kernels and for ATen
     spills: Counts = field(default_factory=dict)  # by architecture and kernel
     kilobytes: Counts = field(default_factory=dict)  # by step and kernel
+    microseconds: Counts = field(default_factory=dict)  # the same, estimated for an H100
 
     @classmethod
     def load(cls, path: Path) -> "Costs":
@@ -28,7 +29,7 @@ class Costs:
         """What has no budget has a budget of 0."""
         found = []
         for kind, groups in asdict(self).items():
-            slack = _BYTES_SLACK if kind == "kilobytes" else 1
+            slack = _SLACK.get(kind, 1)
             for group, counts in groups.items():
                 allowed = getattr(budgets, kind).get(group, {})
                 found += [

@@ -1,4 +1,4 @@
-"""What nvcc makes of each float32 kernel."""
+"""What nvcc makes of each kernel for float32 tensors."""
 
 import re
 from dataclasses import dataclass, field
@@ -6,7 +6,8 @@ from pathlib import Path
 
 from ..programs import ROOT, output_of
 
-_ARITHMETIC = {"FFMA", "FMUL", "FADD", "HMMA"}
+_ARITHMETIC = {"FFMA", "FMUL", "FADD"}
+PRECISIONS = ["split", "tf32", "bfloat16"]  # of the kernels on tensor cores, in their own order
 _SHARED, _GLOBAL = {"LDS", "STS"}, {"LDG", "STG"}
 _INSTRUCTION = re.compile(r"\s+/\*\w+\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)(.*)")
 
@@ -27,6 +28,10 @@ class Code:
     @property
     def arithmetic(self) -> int:
         return len(self._among(_ARITHMETIC))
+
+    @property
+    def products(self) -> int:
+        return len(self._among({"HMMA"}))
 
     @property
     def shared_accesses(self) -> int:
@@ -57,15 +62,15 @@ class Kernel:
 
 
 def kernel_name(symbol: str) -> str:
-    """As in "multiply", "attention_forward/16" or "attention_forward/16/tf32", from a symbol."""
-    if found := re.search(r"(tf32::)?(?:width(\d+)::)?(\w+)\(", symbol):
-        return "/".join(filter(None, [found[3], found[2], found[1] and "tf32"]))
+    """As in "multiply" or "attention_forward/16", from a symbol."""
+    if found := re.search(r"(?:width(\d+)::)?(\w+)\(", symbol):
+        return "/".join(filter(None, [found[2], found[1]]))
     parts: list[str] = []
     rest = symbol.removeprefix("_ZN")
     while length := re.match(r"\d+", rest):
         end = length.end() + int(length[0])
         parts, rest = [*parts, rest[length.end() : end]], rest[end:]
-    return kernel_name("::".join(parts[-3:]) + "(")
+    return kernel_name("::".join(parts[-2:]) + "(")
 
 
 def split_loops(listing: str) -> tuple[list[Code], Code]:
@@ -91,10 +96,25 @@ def split_loops(listing: str) -> tuple[list[Code], Code]:
     return [code for _, code in spans], Code(outside)
 
 
-def compile_kernels(architecture: str, folder: Path) -> dict[str, Kernel]:
-    binary = folder / f"{architecture}.cubin"
-    flags = ["-std=c++20", "-O3", f"-I{ROOT}", "-DGINAR_TYPE=0", f"-arch={architecture}", "-cubin"]
-    log = output_of("nvcc", *flags, "-Xptxas=-v", "-o", binary, ROOT / "kernels/cuda/kernels.cu")
+def instances() -> dict[str, list[str]]:
+    """Each file to compile and its definitions, by what they add to its kernels' names."""
+    return {"": ["kernels.cu", "-DGINAR_TYPE=0"]} | {
+        f"/{width}/{name}": [
+            "mma_kernels.cu",
+            f"-DGINAR_PRECISION={number}",
+            f"-DGINAR_WIDTH={width}",
+        ]
+        for number, name in enumerate(PRECISIONS)
+        for width in (16, 32, 64)
+    }
+
+
+def compile_kernels(architecture: str, instance: str, folder: Path) -> dict[str, Kernel]:
+    file, *definitions = instances()[instance]
+    binary = folder / f"{architecture}{instance.replace('/', '-')}.cubin"
+    flags = ["-std=c++20", "-O3", "--expt-relaxed-constexpr", f"-I{ROOT}", f"-arch={architecture}"]
+    flags += [*definitions, "-cubin", "-Xptxas=-v"]
+    log = output_of("nvcc", *flags, "-o", binary, ROOT / "kernels/cuda" / file)
     sections = re.split(r"(?m)^\.text\.(\S+):$", output_of("nvdisasm", "--print-code", binary))
     listings = dict(zip(sections[1::2], sections[2::2], strict=True))
 
@@ -104,7 +124,7 @@ def compile_kernels(architecture: str, folder: Path) -> dict[str, Kernel]:
     kernels = {}
     for report in log.split("Compiling entry function '")[1:]:
         symbol = report.partition("'")[0]
-        kernels[kernel_name(symbol)] = Kernel(
+        kernels[kernel_name(symbol) + instance] = Kernel(
             number("registers", report),
             number("bytes spill stores", report),
             number("bytes smem", report),

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,12 +12,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import torch_ginar
+from torch_ginar import Forecaster
 from torch_ginar.bench.runner import Runner
-from torch_ginar.bench.tasks import Task
+from torch_ginar.bench.tasks import Shape, Task
 from torch_ginar.bench.workloads import WORKLOADS, task
+from torch_ginar.forecast.learning import preparation
+from torch_ginar.forecast.learning.splits import Rows
+from torch_ginar.synthetic import sensor_network
 
 from ..programs import ROOT, build_project
 
+FORECASTER = Task("Forecaster", Shape())
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm"}
 _WITHOUT_WORK = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view"}
 
@@ -39,6 +44,7 @@ class Launch:
     shared_requests: float
     bank_conflicts: float
     words: float
+    products: float
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,11 @@ class _Recorder(TorchDispatchMode):
             if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:
                 return result
         result = operator(*args, **kwargs)
-        if not operator.is_view and name not in _WITHOUT_WORK and _bytes(result) > 0:
+        if (
+            not operator.is_view
+            and name not in _WITHOUT_WORK
+            and _bytes(result if result is not None else args) > 0
+        ):
             operations = 2 * result.numel() * args[-1].shape[-2] if name in _PRODUCTS else 0
             self.step.aten.append(AtenCall(name, _bytes([args, result]), operations))
         return result
@@ -108,7 +118,8 @@ class _Recorder(TorchDispatchMode):
 
 def model_tasks() -> list[Task]:
     ginar = [task("ginar", nodes=n, channels=c) for n in (207, 883, 2070) for c in (16, 64)]
-    return [*ginar, task("scnn")]
+    rows = [*ginar, task("scnn")]
+    return [*rows, *(replace(row, precision="autocast") for row in rows if row.shape.nodes < 2070)]
 
 
 def benchmark_tasks() -> list[Task]:
@@ -117,12 +128,33 @@ def benchmark_tasks() -> list[Task]:
     names += ["sliding_norm", "spatial_norm", "interposition_attention"]
     names += ["adaptive_graph_conv", "ginar_cell", "edge_attention", "edge_spatial_norm"]
     on_edges = [task("edge_ginar"), task("edge_scnn", batch=2, steps=48, channels=8)]
-    return [*model_tasks(), *map(task, names), *on_edges]
+    # Channels that are not in fours take the portable kernels, which OpenCL has for all.
+    portable = task("ginar", channels=15)
+    return [*model_tasks(), FORECASTER, portable, *map(task, names), *on_edges]
+
+
+def _forecaster_step(row: Task) -> Callable[[], object]:
+    """With the default options, from gathering the batch to Adam."""
+    table = sensor_network(row.shape.nodes, days=1)
+    forecaster = Forecaster(epochs=1, progress=False, device=row.device).fit(table)
+    rows = Rows(table, len(table))
+    trainer = preparation.trainer(forecaster, forecaster.fitted, rows, forecaster.settings)
+    arguments, _ = next(trainer.placed_plan(1, 1))
+    trainer.network.train()
+
+    def step() -> None:
+        with trainer.network.scaled_by(trainer.scaling):
+            trainer.step(trainer.network, *arguments)
+
+    step()  # Adam makes its state
+    return step
 
 
 def step_of(row: Task) -> Callable[[], object]:
-    """The benchmark's step without the optimiser."""
+    """The benchmark's step without the optimiser, or the Forecaster's with it."""
     torch.manual_seed(0)
+    if row.workload == FORECASTER.workload:
+        return _forecaster_step(row)
     work = WORKLOADS[row.workload].build(row)
     run = Runner(work, row)
     run.optimizer = None

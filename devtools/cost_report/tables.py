@@ -20,7 +20,8 @@ def markdown(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def title(task: Task) -> str:
     shape = task.shape
-    return f"{task.workload} [{shape.batch}, {shape.steps}, {shape.nodes}, {shape.channels}]"
+    name = f"{task.workload} [{shape.batch}, {shape.steps}, {shape.nodes}, {shape.channels}]"
+    return name if task.precision == "float32" else f"{name}, {task.precision}"
 
 
 def by_kernel(step: Step, kernels: dict[str, Kernel]) -> dict[str, list[Launch]]:

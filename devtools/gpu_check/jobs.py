@@ -37,7 +37,7 @@ def by_status(finished: Finished) -> Verdict:
 
 @dataclass
 class Job:
-    title: str
+    title: str  # without one, it only prepares other jobs and is left out of the report
     command: Sequence[str]
     judge: Callable[[Finished], Verdict] = by_status
     variables: dict[str, str] = field(default_factory=dict)
@@ -74,7 +74,7 @@ class Running:
         try:
             status = self._process.wait(max(0, deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
-            return Verdict([(Outcome.TIMED_OUT, "its stage ran out of time")], tail(self.output()))
+            return Verdict([(Outcome.TIMED_OUT, "the deadline came")], tail(self.output()))
         try:
             return self.job.judge(Finished(status, self.output(), self._result))
         except (OSError, ValueError, SyntaxError) as error:  # it died before writing its result

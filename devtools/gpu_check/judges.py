@@ -66,10 +66,14 @@ def missed_goals(row: Row) -> list[str]:
     return missed
 
 
+def rows_of(finished: Finished) -> list[Row]:
+    return json.loads(finished.result.read_text())["rows"]
+
+
 def of_benchmark(finished: Finished) -> Verdict:
     verdict = by_status(finished)
-    table = ["| Row | Ours | ms | Fastest baseline | ms | Speed-up |", "| --- " * 6 + "|"]
-    for row in json.loads(finished.result.read_text())["rows"]:
+    table = ["| Row | Ours | ms | MB | Fastest baseline | ms | MB | Speed-up |", "| --- " * 8 + "|"]
+    for row in rows_of(finished):
         weights = ", trained" if row["trained"] else ""
         name = f"{row['workload']} {list(row['shape'].values())}, {row['precision']}{weights}"
         for problem in row["problems"]:
@@ -83,7 +87,10 @@ def of_benchmark(finished: Finished) -> Verdict:
         ours, best = _fastest(row, True), _fastest(row, False)
         if ours is None or best is None:
             verdict.findings.append((Outcome.SKIPPED, f"{name}: nothing to compare"))
-        cells = [f"{t['label']} | {t['ms']:.3f}" if t else "- | -" for t in (ours, best)]
+        cells = [
+            f"{t['label']} | {t['ms']:.3f} | {t['peak_mb']:.0f}" if t else "- | - | -"
+            for t in (ours, best)
+        ]
         ratio = f"{best['ms'] / ours['ms']:.2f}x" if ours and best else "-"
         table.append(f"| {name} | {' | '.join(cells)} | {ratio} |")
     verdict.summary = "\n".join([*table, "", verdict.summary])

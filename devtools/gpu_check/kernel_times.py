@@ -1,7 +1,6 @@
 """Measures each kernel of the models' steps, and writes the cost report's estimate beside it."""
 
 import argparse
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,15 +10,14 @@ import torch
 from torch._C._autograd import DeviceType
 
 import torch_ginar
-from torch_ginar.bench.workloads import task
 
-from ..cost_report import steps, tables
-from ..cost_report.estimates import CARDS, LAUNCH_SECONDS
-from ..cost_report.machine_code import compile_kernels, kernel_name
+from ..cost_report import budgets, steps, tables
+from ..cost_report.estimates import LAUNCH_SECONDS
+from ..cost_report.machine_code import kernel_name
 from ..programs import load_emulator
 
 
-def measured_seconds(step: Callable[[], object], on_gpu: bool) -> dict[str, float]:
+def measured_microseconds(step: Callable[[], object], on_gpu: bool) -> dict[str, float]:
     """By kernel, without its width; all that is not ours counts as ATen's."""
     repeats = 5 if on_gpu else 1
     with torch_ginar.use_backend("cuda" if on_gpu else "emulated-forward"):
@@ -33,47 +31,44 @@ def measured_seconds(step: Callable[[], object], on_gpu: bool) -> dict[str, floa
     for event in profile.events():
         if event.device_type != (DeviceType.CUDA if on_gpu else DeviceType.CPU):
             continue
-        is_ours = event.name.startswith("torch_ginar::kernels::cuda::")
+        is_ours = event.name.startswith("torch_ginar::kernels::")
         name = kernel_name(event.name).partition("/")[0] if is_ours else tables.ATEN
         microseconds = event.time_range.elapsed_us() if on_gpu else event.self_cpu_time_total
-        found[name] += microseconds / 1e6 / repeats
+        found[name] += microseconds / repeats
     return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--rehearse", action="store_true", help="small steps, on the emulator")
+    parser.add_argument("--rehearse", action="store_true", help="a small step, on the emulator")
     options = parser.parse_args()
+    rows = [row for row in (*steps.model_tasks(), steps.FORECASTER) if row.shape.nodes < 2070]
     if options.rehearse:
         load_emulator()
-        device, ran_on = torch.device("cpu"), "the emulator, which says nothing of a GPU"
-        rows = [task(name, batch=1, steps=24, nodes=5) for name in ("ginar", "scnn")]
-    else:
-        device, ran_on = torch.device("cuda"), torch.cuda.get_device_name()
-        rows = steps.model_tasks()
-    card = next((card for name, card in CARDS.items() if name in ran_on), CARDS["H100"])
-    with tempfile.TemporaryDirectory() as folder:
-        kernels = compile_kernels(card.architecture, Path(folder))
-
+    ran_on = "the emulator, at another size" if options.rehearse else torch.cuda.get_device_name()
     text = (
-        f"Estimates are for an {card.name}, and include {1e6 * LAUNCH_SECONDS:.0f} µs between "
+        f"Estimates are for an H100, and include {1e6 * LAUNCH_SECONDS:.0f} µs between "
         f"launches, which the measurements do not. Measured on {ran_on}.\n"
     )
-    for row in rows:
-        estimated = tables.estimated_seconds(steps.record(steps.step_of(row)), kernels, card)
-        step = steps.step_of(replace(row, device=device))
-        measured = measured_seconds(step, on_gpu=not options.rehearse)
-        pairs = {name: (time, measured[name.partition("/")[0]]) for name, time in estimated.items()}
-        if unseen := [name for name, (_, time) in pairs.items() if time == 0]:
+    estimates = budgets.Costs.load(budgets.PATH).microseconds
+    for row in rows[:1] if options.rehearse else rows:
+        estimated: dict[str, float] = defaultdict(float)
+        for name, microseconds in estimates[tables.title(row)].items():
+            estimated[name.partition("/")[0]] += microseconds
+        small = replace(row, shape=replace(row.shape, batch=1, nodes=5))
+        step = steps.step_of(
+            small if options.rehearse else replace(row, device=torch.device("cuda"))
+        )
+        measured = measured_microseconds(step, on_gpu=not options.rehearse)
+        if unseen := sorted(estimated.keys() - measured.keys()):
             raise SystemExit(f"the profiler saw no launch of {', '.join(unseen)}")
+        pairs = {name: (estimated[name], measured[name]) for name in estimated}
+        pairs = dict(sorted(pairs.items(), key=lambda item: -item[1][1]))
         pairs["all"] = (sum(estimated.values()), sum(measured.values()))
         text += "\n" + tables.markdown(
             [tables.title(row), "Estimated µs", "Measured µs", "Measured / estimated"],
-            [
-                [n, f"{1e6 * e:.0f}", f"{1e6 * m:.0f}", f"{m / e:.2f}"]
-                for n, (e, m) in pairs.items()
-            ],
+            [[name, f"{e:.0f}", f"{m:.0f}", f"{m / e:.2f}"] for name, (e, m) in pairs.items()],
         )
         options.out.write_text(text)
 

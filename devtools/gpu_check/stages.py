@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..programs import find
@@ -21,34 +21,27 @@ device = torch_ginar.opencl.current_device()
 print(device)
 sys.exit(None if device.is_gpu or sys.argv[1] == "any" else "it is not a GPU")
 """
-_SMALL_OPERATORS = [
-    *("gated_scan", "ginar_cell", "graph_propagate", "node_linear", "local_softmax"),
-    *("masked_softmax", "grouped_softmax", "period_norm", "contiguous_norm", "sliding_norm"),
-]
-_PAIR_OPERATORS = ["interposition_attention", "adaptive_graph_conv", "spatial_norm"]
-_ON_EDGES = ["edge_ginar", "edge_scnn", "edge_attention", "edge_graph_conv", "edge_spatial_norm"]
+# The check has not told the truth about a card until these have ended.
+ESSENTIAL = ["build", "check", "fit", "eager", "estimates"]
+_PRECISIONS = ["float32", "autocast"]
 
 
-@dataclass
-class Bench:
-    workloads: list[str]
-    nodes: tuple[int, ...] = ()
-    channels: tuple[int, ...] = ()
+@dataclass(frozen=True)
+class Row:
+    workload: str
+    nodes: int | None = None
+    channels: int | None = None
     flags: tuple[str, ...] = ()
 
-    def rows(self) -> list["Bench"]:
-        def singly(sizes: tuple[int, ...]) -> list[tuple[int, ...]]:
-            return [(size,) for size in sizes] if sizes else [()]
 
-        return [
-            Bench([name], nodes, channels, self.flags)
-            for name in self.workloads
-            for nodes in singly(self.nodes)
-            for channels in singly(self.channels)
-        ]
-
-
-_STEPS = [Bench(["ginar"], (207, 883), (16, 64)), Bench(["scnn"])]
+_STEPS = [Row("ginar", 883), Row("ginar", 207), Row("scnn"), Row("ginar", 883, 64)]
+_OPERATORS = [
+    Row(name, flags=("--preset", "operators"))
+    for name in (
+        *("interposition_attention", "adaptive_graph_conv", "spatial_norm"),
+        *("local_softmax", "period_norm", "contiguous_norm"),
+    )
+]
 
 
 @dataclass
@@ -57,56 +50,63 @@ class Plan:
 
     architecture: str | None  # of the GPU; None in a rehearsal
     compile_cache: Path
+    table: Path | None = None
+    # The baselines' fastest product with a given graph, as found while nothing else ran.
+    products: dict[tuple[Row, str], str] = field(default_factory=dict)
 
     @property
     def is_rehearsal(self) -> bool:
         return self.architecture is None
 
-    @property
-    def cuda_target(self) -> str:
-        return "emulated-forward" if self.is_rehearsal else "cuda"
+    def stages(self) -> dict[str, Callable[[], Phases]]:
+        return {
+            "build": self.build,
+            "check": self.check,
+            "fit": self.fit,
+            "eager": self.eager,
+            "estimates": self.estimates,
+            "compiled": lambda: self.against_all(_STEPS),
+            "tests": self.tests,
+            "operators": self.operators,
+            "edges": lambda: self.against_all([Row("edge_ginar"), Row("edge_scnn")]),
+            "forecaster": lambda: self.against_all([Row("fit"), Row("predict")], ["float32"]),
+            "sanitizers": self.sanitizers,
+            "opencl": self.opencl,
+        }
 
     def build(self) -> Phases:
         variables = {"TORCH_GINAR_CUDA": "ON", "TORCH_CUDA_ARCH_LIST": self.architecture or ""}
         command = [PYTHON, "setup.py", "--quiet", "build_ext", "--inplace"]
         yield [Job("build", command, variables={} if self.is_rehearsal else variables)]
 
-    def stages(self) -> dict[str, Callable[[], Phases]]:
-        return {
-            "first": self.first,
-            "models": self.models,
-            "speed": lambda: self.against_all(_STEPS, "float32"),
-            "estimates": self.estimates,
-            "suite": self.suite,
-            "opencl": self.opencl,
-            "sanitizers": self.sanitizers,
-            "forecaster": self.forecaster,
-            "large": lambda: self.against_all([Bench(["ginar"], (2070,), (16, 64))], "float32"),
-            "operators": self.operators,
-            "edges": lambda: self.against_all([Bench(_ON_EDGES)], "float32"),
-            "tf32": lambda: self.against_all(_STEPS, "tf32"),
-            "bfloat16": lambda: self.against_all(_STEPS, "bfloat16"),
-        }
+    def check(self) -> Phases:
+        yield [self._check("--device", "cpu" if self.is_rehearsal else "cuda")]
 
-    def first(self) -> Phases:
-        """Is every kernel right, and how far are the models from eager PyTorch?"""
-        yield [Job("every kernel against float64", self._every_kernel(self.cuda_target))]
-        for bench in _STEPS:
-            flags = ["--baselines", "eager", "--weights", "initial", "trained"]
-            yield [self._bench(bench, "against eager", *flags)]
+    def fit(self) -> Phases:
+        table = ["--table", str(self.table)] if self.table else []
+        yield [self._script("fit and evaluate, beside the CPU", "fit", *table)]
 
-    def models(self) -> Phases:
-        files = ["tests/gpu/test_models.py", "tests/gpu/test_training.py", "tests/models"]
-        files += ["tests/gpu/test_tensor_cores.py", "tests/forecast/test_training_on_devices.py"]
-        yield [self._tests(self.cuda_target, files, "not test_sizes", "--large")]
+    def eager(self) -> Phases:
+        for row in _STEPS[1:3] if self.is_rehearsal else _STEPS:
+            yield [self._bench(row, _PRECISIONS, "--baselines", "eager")]
 
     def estimates(self) -> Phases:
-        command = [PYTHON, "-m", "devtools.gpu_check.kernel_times", RESULT]
-        command += ["--rehearse"] * self.is_rehearsal
-        yield [Job("each kernel beside its estimate", command, judges.with_result)]
+        yield [self._script("each kernel beside its estimate", "kernel_times")]
 
-    def suite(self) -> Phases:
-        yield [self._tests(self.cuda_target, ["tests/ops"], "test_narrow_types")]
+    def tests(self) -> Phases:
+        target = "emulated-forward" if self.is_rehearsal else "cuda"
+        workers = min(12, os.cpu_count() or 1)
+        command = [PYTHON, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+        command += ["tests/gpu", "tests/ops", "tests/models"]
+        command += ["tests/forecast/test_training_on_devices.py", f"--junitxml={RESULT}"]
+        command += [f"--targets={target}", "--only-targets", f"-n{workers}", "--dist=worksteal"]
+        command += ["-k", "test_autocast"] if self.is_rehearsal else ["--large"]
+        yield [Job(f"tests on {target}", command, judges.of_tests, {"OMP_NUM_THREADS": "1"})]
+
+    def operators(self) -> Phases:
+        # Compiling a model takes minutes on a CPU, so a rehearsal compiles here alone.
+        rows = [Row("node_linear")] if self.is_rehearsal else _OPERATORS
+        return self.against_all(rows, ["float32"], is_small=True)
 
     def opencl(self) -> Phases:
         obstacles = []
@@ -120,11 +120,10 @@ class Plan:
         yield [Job("an OpenCL device", [PYTHON, "-c", _HAS_OPENCL, kind], judge)]
         if obstacles:
             return
-        targets = "opencl" if self.is_rehearsal else "opencl,opencl-on-cuda"
-        files = ["tests/ops", "tests/gpu/test_models.py", "tests/gpu/test_training.py"]
-        yield [self._tests(targets, files, "test_narrow_types or test_forecaster")]
+        if not self.is_rehearsal:  # the tests do this on PoCL
+            yield [self._check("--device", "cpu", "--backends", "opencl")]
         flags = ["--device", "cpu", "--backends", "opencl", "--baselines", "eager"]
-        yield [self._bench(Bench(["ginar", "scnn"]), "on OpenCL against eager on the CPU", *flags)]
+        yield [self._bench(Row("ginar"), ["float32"], *flags)]
 
     def sanitizers(self) -> Phases:
         sanitizer = find("compute-sanitizer")
@@ -139,7 +138,7 @@ class Plan:
         yield [
             Job(
                 f"compute-sanitizer {tool}",
-                [*watch, "--tool", tool, *self._every_kernel("cuda")],
+                [*watch, "--tool", tool, *self._check("--device", "cuda").command],
                 judges.with_output,
                 variables,
                 obstacle,
@@ -147,54 +146,54 @@ class Plan:
             for tool in ("memcheck", "racecheck", "synccheck")
         ]
 
-    def forecaster(self) -> Phases:
-        return self.against_all([Bench(["fit", "predict", "scnn_fit", "scnn_predict"])], "float32")
-
-    def operators(self) -> Phases:
-        every = Bench(_PAIR_OPERATORS + _SMALL_OPERATORS, flags=("--preset", "operators"))
-        # Compiling a model takes minutes on a CPU, so a rehearsal compiles here alone.
-        return self.against_all(
-            [Bench(["node_linear"]) if self.is_rehearsal else every], "float32", True
-        )
-
-    def against_all(self, benches: list[Bench], precision: str, is_small: bool = False) -> Phases:
+    def against_all(
+        self, rows: list[Row], precisions: list[str] = _PRECISIONS, is_small: bool = False
+    ) -> Phases:
         """Rows first compile side by side, into a cache that the timed runs then find."""
-        flags = ["--dtype", precision]
         if self.is_rehearsal and not is_small:
-            flags += ["--baselines", "eager"]
-        else:
-            compiled = ["--baselines", "compiled", *["flex"] * (not self.is_rehearsal)]
-            rows = [row for bench in benches for row in bench.rows()]
-            warm_ups = [self._bench(row, "", *flags, *compiled, "--seconds", "0") for row in rows]
-            # The timed run judges them. Here they share the device, and may run out of memory.
-            yield [Job("compile", job.command, lambda _: Verdict()) for job in warm_ups]
-            # Choices that were tuned on a shared device could slow the baselines.
-            for choice in self.compile_cache.rglob("*.best_config"):
-                choice.unlink()
-        for bench in benches:
-            yield [self._bench(bench, f"in {precision}", *flags)]
+            yield [self._bench(rows[0], ["float32"], "--baselines", "eager")]
+            return
+        for row in rows:
+            if (
+                row.workload in ("ginar", "fit", "predict")
+                and (row, precisions[0]) not in self.products
+            ):
+                flags = ["--baselines", "eager", "--seconds", "0"]
+                yield [replace(self._bench(row, precisions, *flags), title="")]
+        each = [(row, [precision]) for row in rows for precision in precisions]
+        flags = ["--seconds", "0", "--baselines", "compiled", *["flex"] * (not self.is_rehearsal)]
+        # The timed run judges them. Here they share the device, and may run out of memory.
+        yield [Job("", self._bench(*one, *flags).command, lambda _: Verdict()) for one in each]
+        # Choices that were tuned on a shared device could slow the baselines.
+        for choice in self.compile_cache.rglob("*.best_config"):
+            choice.unlink()
+        for one in each:
+            yield [self._bench(*one)]
 
-    def _every_kernel(self, target: str) -> list[str]:
-        return [PYTHON, "tests/gpu/every_kernel.py", target]
+    def _check(self, *flags: str) -> Job:
+        command = [PYTHON, "-m", "torch_ginar", "check", *flags]
+        return Job("torch-ginar check", command, judges.with_output)
 
-    def _tests(self, targets: str, files: list[str], rehearsed: str, *on_gpu: str) -> Job:
-        workers = min(8, os.cpu_count() or 1)
-        command = [PYTHON, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *files]
-        command += [f"--targets={targets}", "--only-targets", f"--junitxml={RESULT}"]
-        command += [f"-n{workers}", "--dist=worksteal"]
-        command += ["-k", rehearsed] if self.is_rehearsal else on_gpu
-        return Job(f"tests on {targets}", command, judges.of_tests, {"OMP_NUM_THREADS": "2"})
+    def _script(self, title: str, module: str, *flags: str) -> Job:
+        command = [PYTHON, "-m", f"devtools.gpu_check.{module}", RESULT, *flags]
+        return Job(title, command + ["--rehearse"] * self.is_rehearsal, judges.with_result)
 
-    def _bench(self, bench: Bench, how: str, *flags: str) -> Job:
-        command = [PYTHON, "-m", "torch_ginar", "bench", *bench.workloads, "--json", RESULT]
-        nodes = bench.nodes
+    def _bench(self, row: Row, precisions: list[str], *flags: str) -> Job:
+        command = [PYTHON, "-m", "torch_ginar", "bench", row.workload, "--json", RESULT]
+        command += ["--dtype", *precisions]
         if self.is_rehearsal:
-            nodes = tuple(3 + size // 200 for size in nodes) or (5,)
             command += ["--device", "cpu", "--backends", "opencl", "--seconds", "0"]
-            command += ["--batch", "1", "--steps", "24"]
+            command += ["--batch", "1", "--steps", "24", "--nodes", "5"]
         else:
-            command += ["--device", "cuda", "--seconds", "0.5", *bench.flags]
-        channels = bench.channels[:1] if self.is_rehearsal else bench.channels
-        for name, sizes in (("--nodes", nodes), ("--channels", channels)):
-            command += [name, *map(str, sizes)] if sizes else []
-        return Job(f"{', '.join(bench.workloads)} {how}", [*command, *flags], judges.of_benchmark)
+            command += ["--device", "cuda", "--seconds", "0.5", *row.flags]
+            for name, size in (("--nodes", row.nodes), ("--channels", row.channels)):
+                command += [name, str(size)] if size else []
+        if product := self.products.get((row, precisions[0])):
+            command += ["--product", product]
+
+        def judge(finished: Finished) -> Verdict:
+            for measured in judges.rows_of(finished):
+                self.products[row, measured["precision"]] = measured["product"]
+            return judges.of_benchmark(finished)
+
+        return Job(f"{row.workload} in {' and '.join(precisions)}", [*command, *flags], judge)

@@ -66,6 +66,14 @@ def test_windows_are_coalesced_along_any_dimension(operator, shape):
         )  # a row may straddle sectors
 
 
+def test_products_on_tensor_cores_are_counted():
+    x = torch.randn(128, 16)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = launches(lambda: ops.adaptive_graph_conv(x, x))
+    # For each pair of tiles: two instructions for the scores, two for the sums, one for the totals.
+    assert found["graph_conv_forward/16/bfloat16"].products == 8 * 8 * 5
+
+
 def test_bank_conflicts():
     found = launches(lambda: ops.spatial_norm(torch.randn(16, 8), torch.rand(16, 16)))
     # A warp takes two rows of 16 that lie 17 apart, so its first and last lanes share a bank.
@@ -117,13 +125,10 @@ def test_loops_are_found_and_a_rare_paths_way_back_is_not_one():
             "_ZN11torch_ginar7kernels4cuda12_GLOBAL__N_17width1617attention_forwardEPKf",
             "attention_forward/16",
         ),
-        (
-            "_ZN11torch_ginar7kernels4cuda4tf327width6417attention_forwardEPKf",
-            "attention_forward/64/tf32",
-        ),
+        ("torch_ginar::kernels::mma::(anonymous namespace)::restore(mma::Restore)", "restore"),
         ("_ZN11torch_ginar7kernels4cuda12_GLOBAL__N_18multiplyEPKfS4_", "multiply"),
         (
-            "cuda::(anonymous namespace)::exact::width32::graph_conv_forward(float*)",
+            "cuda::(anonymous namespace)::width32::graph_conv_forward(float*)",
             "graph_conv_forward/32",
         ),
         ("torch_ginar::kernels::cuda::(anonymous namespace)::sum_parts(float const*)", "sum_parts"),
@@ -149,6 +154,11 @@ def test_an_estimate_meets_the_cards_rates_at_both_ends():
 
     copying = estimate(["LDG"], 1, least_bytes=3.35e9)
     assert (copying.bound, copying.seconds) == ("memory", pytest.approx(1e-3, rel=0.01))
+    # Blocks that share their data find it in L2, and are bound by that.
+    sharing = estimate(["LDG"], 1, least_bytes=1e6, moved_bytes=5.07e9)
+    assert (sharing.bound, sharing.seconds) == ("L2", pytest.approx(1e-3, rel=0.01))
+    multiplying = estimate(["HMMA"], 0, products=132 * 1.98e6)
+    assert (multiplying.bound, multiplying.seconds) == ("tensor cores", pytest.approx(1e-3, 0.01))
     computing = estimate(["LDS", *["FFMA"] * 999], 10)
     operations = 2 * 999 * 10 * 64 * 132 * 3200
     assert (computing.bound, operations / computing.seconds) == (
