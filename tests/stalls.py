@@ -4,6 +4,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from torch_ginar.nn import SortedEdges
+
 ATOMIC = {"index_add", "index_put", "_index_put_impl", "scatter_add", "scatter_reduce", "put"}
 
 
@@ -21,3 +23,11 @@ class CallLog(TorchDispatchMode):
         if any(tensor.is_cpu and tensor.dim() > 0 for tensor in tensors):
             self.with_host_tensors.add(name)
         return operator(*args, **(kwargs or {}))
+
+
+def on_meta(module):
+    """With its edges, which otherwise stay behind so as not to be lost."""
+    for each in module.to("meta").modules():
+        if isinstance(each, SortedEdges):
+            each._take(each.index.to("meta"))
+    return module

@@ -40,6 +40,10 @@ class SortedEdges(torch.nn.Module):
     def _take(self, index: Tensor) -> None:
         self._order: Tensor = operators._edge_order(index, self.num_nodes)
         self.index = index.clone(memory_format=torch.contiguous_format)
+        # As torch._dynamo.mark_static does, whose import takes seconds. The compiler would
+        # otherwise tie these sizes to any batch that happens to equal them.
+        for tensor in (self.index, self._order):
+            vars(tensor)["_dynamo_static_indices"] = set(range(tensor.dim()))
         self._sorted_version = self.index._version
 
     @torch.inference_mode(False)

@@ -86,7 +86,8 @@ class CudaSession : public Session, private kernels::gpu::Launcher {
     const bool allows_tf32 =
         at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
         at::Float32Precision::TF32;
-    return allows_tf32 || type_ == kernels::DataType::kFloat16 ? kTf32 : kSplitTf32;
+    // In plain TF32, float16 gradients would lose their last digit to sums that cancel.
+    return allows_tf32 && type_ == kernels::DataType::kFloat32 ? kTf32 : kSplitTf32;
   }
 
   [[nodiscard]] at::Tensor view_of(const kernels::gpu::Product::Factor& factor, int64_t items,

@@ -174,9 +174,7 @@ DEVICE Quad load_quad(const Matrix& matrix, int row, int w) {
   ROLLED for (int number = my_tile(threads); (number) < (all).batch * (all).nodes; \
               (number) += BLOCKS * ((threads) / kWarp))
 
-KERNEL(CellForward, kWide == 1   ? 4
-                    : kWide == 2 ? 3
-                                 : 2)
+KERNEL(CellForward, kWide == 1 ? 4 : kWide == 2 ? 3 : 2)
 cell_forward(PARAMETERS(CellForward) call) {
   const Cell& cell = call.cell;
   const CellParameters parameters(cell, CellForward::kThreads);

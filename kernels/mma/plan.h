@@ -106,8 +106,7 @@ class ParameterGradients {
 
   // Terms at a high level cancel in these sums, so their factors keep more digits than others.
   void launch() const {
-    const bool is_float16 = plan_.gpu.type() == DataType::kFloat16;
-    const bool is_split = is_float16 || plan_.precision == Precision::kSplitTf32;
+    const bool is_split = plan_.precision == Precision::kSplitTf32;
     plan_.gpu.launch_on_tensor_cores(
         {kernel_, blocks_, is_split ? Precision::kSplitTf32 : Precision::kTf32, plan_.width});
     gpu::sum_parts(plan_.gpu, sums_);

@@ -7,7 +7,7 @@ from unittest.mock import MagicMock, Mock
 
 import pytest
 import torch
-from stalls import CallLog
+from stalls import CallLog, on_meta
 from tools import require
 
 from torch_ginar._edges import Edges
@@ -35,6 +35,8 @@ def test_no_baseline_reads_a_value_or_uses_a_host_tensor(name, monkeypatch):
     work = WORKLOADS[name].build(row)
     run = Runner(work, row)
     run.optimizer = None
+    if work.model is not None:
+        on_meta(work.model)
     for baseline in work.baselines.values():
         with CallLog() as calls:
             run(baseline)

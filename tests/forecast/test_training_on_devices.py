@@ -6,7 +6,7 @@ from unittest import mock
 import pandas as pd
 import pytest
 import torch
-from stalls import ATOMIC, CallLog
+from stalls import ATOMIC, CallLog, on_meta
 from targets import TARGETS
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -47,7 +47,7 @@ def assert_same_training(ours, plain):
 def test_a_step_reads_nothing_back_and_touches_no_host_tensor(options):
     """On meta tensors, where reading a value raises."""
     model = forecaster(options).fit(TABLE)
-    model.fitted.network.to("meta")
+    on_meta(model.fitted.network)
     trainer = preparation.trainer(model, model.fitted, Rows(TABLE, len(TABLE)), model.settings)
     trainer.optimizer = torch.optim.SGD(model.model.parameters())  # fused Adam has no meta kernel
     steps = list(trainer.placed_plan(1, 1))

@@ -66,7 +66,8 @@ def test_autocast_allows_them_in_both_directions(target, build):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("channels", [16, 64])
 def test_errors_are_at_most_twice_those_of_plain_pytorch(target, build, dtype, channels):
-    case = without_corners(build, channels).to(dtype).to(dtype, target.device)
+    more = {} if build is cases.interposition_attention else {"features": 16}
+    case = build(200, channels, **more).to(dtype).to(dtype, target.device)
     exact = case.to(torch.float64)
     expected = cases.run_both_ways(exact, exact.call(formulas))
     plain = cases.run_both_ways(case, case.call(formulas))
@@ -75,7 +76,7 @@ def test_errors_are_at_most_twice_those_of_plain_pytorch(target, build, dtype, c
 
 
 @on_cuda
-@pytest.mark.parametrize("sizes", [(3, 1, (1,)), (130, 3, (1,)), (9, 20, (2,)), (5, 2, (60,))])
+@pytest.mark.parametrize("sizes", [(11, 2, (1,)), (130, 3, (1,)), (9, 20, (2,)), (5, 2, (60,))])
 def test_autocast_gives_scnns_products_tensor_cores(target, sizes):
     case = cases.scnn_block(*sizes).to(torch.float32, target.device)
     expected = cases.run_both_ways(case)

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch._lazy.ts_backend
 from modules import MODULES, inputs, outputs_and_gradients
-from stalls import ATOMIC, CallLog
+from stalls import ATOMIC, CallLog, on_meta
 from targets import TARGETS
 
 import torch_ginar
@@ -57,9 +57,12 @@ def test_the_compilers_own_graphs_take_edges(target, name):
         assert max(map(cases.relative_error, found, expected)) < 1e-3
 
 
-@pytest.mark.parametrize("name", MODULES)
+@pytest.mark.parametrize(
+    "name",
+    ["LocalSoftMax", "PeriodNorm", "SpatialNorm", "InterpositionAttention", "AdaptiveGraphConv"],
+)
 def test_a_device_without_kernels_of_ours_runs_the_reference(name):
-    """Lazy tensors stand for XPU and MPS ones: a device that every build of torch has."""
+    """Lazy tensors stand for XPU and MPS ones: every build has them, if not all their operators."""
     start_lazy_backend()
     module, arguments = MODULES[name]().eval(), [each.detach() for each in inputs(name)]
     expected = cases.as_tuple(module(*arguments))
@@ -91,7 +94,7 @@ def test_a_cuda_graph_captures_a_training_step(target, name):
 @pytest.mark.parametrize("backend", ["opencl", "reference"])
 @pytest.mark.parametrize("name", [*MODULES, "SCNN over four cycles"])
 def test_nothing_on_the_gpu_path_waits_for_the_host_or_adds_atomically(name, backend):
-    module = MODULES.get(name, lambda: SCNN(6, 12, 16, cycle=4))().to("meta")
+    module = on_meta(MODULES.get(name, lambda: SCNN(6, 12, 16, cycle=4))())
     arguments = inputs(name.split()[0], device="meta")
     with TARGETS[backend].active(), CallLog() as calls:
         outputs_and_gradients(module, arguments)

@@ -119,7 +119,7 @@ def test_other_dtypes(name, dtype):
 
 def test_device_and_dtype_arguments(name):
     module = MODULES[name](device="meta", dtype=torch.float64)
-    assert all(t.is_meta for t in module.state_dict().values())
+    assert all(t.is_meta for t in module.state_dict().values() if t.is_floating_point())
     assert {t.dtype for t in module.state_dict().values()} <= {torch.float64, torch.int64}
     for each in (module, MODULES[name]().double().to("meta")):
         assert as_tuple(each(*inputs(name, dtype=torch.float64, device="meta")))[0].is_meta
@@ -159,7 +159,8 @@ def test_copies_and_state_dicts(name):
 
 def test_hooks_fire_on_every_submodule(name):
     module, forward, backward = MODULES[name](), [], []
-    called = [each for each in module.modules() if not isinstance(each, torch.nn.ModuleList)]
+    holders = torch.nn.ModuleList | torch_ginar.nn.SortedEdges
+    called = [each for each in module.modules() if not isinstance(each, holders)]
     for each in called:
         each.register_forward_hook(lambda each, *_: forward.append(each))
         each.register_full_backward_hook(lambda each, *_: backward.append(each))

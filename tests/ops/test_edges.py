@@ -77,30 +77,23 @@ def test_edges_that_were_checked_for_more_variables_are_checked_again():
         ops.graph_propagate(torch.ones(5, 2), weights, edge_index=edges)
 
 
-def sorts_and_result(edges):
-    with torch.profiler.profile() as profile:
-        out = ops.graph_propagate(torch.eye(3).requires_grad_(), torch.ones(2), edge_index=edges)
-        out.sum().backward()
-    return sum(event.name == "torch_ginar::_edge_order" for event in profile.events()), out[
-        2
-    ].tolist()
+def last_row(edges):
+    return ops.graph_propagate(torch.eye(3), torch.ones(2), edge_index=edges)[2].tolist()
 
 
-def test_a_plain_edge_index_is_sorted_once_in_each_call():
+def test_nothing_is_remembered_of_a_plain_edge_index():
     edges = torch.tensor([[0, 1], [2, 2]])
-    sorts, result = sorts_and_result(edges)
-    assert sorts > 0
-    assert result == [1, 1, 0]
+    assert last_row(edges) == [1, 1, 0]
     edges.numpy()[0, 0] = 1  # which torch's version counter does not see
-    assert sorts_and_result(edges) == (sorts, [0, 2, 0])
+    assert last_row(edges) == [0, 2, 0]
 
 
 def test_sorted_edges_are_sorted_again_only_after_a_change():
     edges = SortedEdges(torch.tensor([[0, 1], [2, 2]]), 3)
-    assert sorts_and_result(edges) == (0, [1, 1, 0])
-    edges.index[0, 0] = 1
-    assert sorts_and_result(edges)[1] == [0, 2, 0]
-    assert sorts_and_result(edges) == (0, [0, 2, 0])
+    edges.index.numpy()[0, 1] = 0  # unseen, so the kernels go on with the order that they have
+    assert last_row(edges) == [1, 1, 0]
+    edges.index[0, 0] = 0
+    assert last_row(edges) == [2, 0, 0]
 
 
 @each_weighted

@@ -27,7 +27,10 @@ def test_channel_counts(build, target, channels):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.can_race
 def test_narrow_types(build, target, dtype):
-    assert_matches_formula(build(60, 8), target, dtype)
+    case = build(60, 8)
+    # With the corners, test_tensor_cores.py holds rounded products against plain PyTorch's.
+    rounds_products = dtype == torch.bfloat16 and target.backend.startswith(("cuda", "emulated"))
+    assert_matches_formula(cases.without_corners(case) if rounds_products else case, target, dtype)
 
 
 @pytest.mark.parametrize("batch", [(0,), (1,), (3, 2)], ids=str)

@@ -1,6 +1,7 @@
 """What a row of the benchmark is made of."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,8 +27,8 @@ class Precision:
     def is_reduced(self) -> bool:
         return self.narrowest.itemsize < 4
 
-    def autocast_on(self, device: torch.device) -> torch.autocast:
-        return torch.autocast(device.type, self.autocast, enabled=self.autocast is not None)
+    def autocast_on(self, device: torch.device) -> AbstractContextManager[object]:
+        return torch.autocast(device.type, self.autocast) if self.autocast else nullcontext()
 
 
 PRECISIONS = {
@@ -89,7 +90,7 @@ class Task:
     def dtype(self) -> torch.dtype:
         return PRECISIONS[self.precision].dtype
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[object]:
         return PRECISIONS[self.precision].autocast_on(self.device)
 
     def placed(self, tensor: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
@@ -32,7 +33,7 @@ class Setting:
     def numbers(self) -> Precision:
         return PRECISIONS[self.precision]
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[object]:
         return self.numbers.autocast_on(self.device)
 
 

@@ -42,7 +42,11 @@ class GinAR(EdgeOwner):
 
     _shown = ("num_nodes", "horizon", "in_channels", "channels", "head_size")
     _edges_key = "adjacency_index"
-    adjacency_index = property(EdgeOwner._get_index, EdgeOwner._set_index)
+    adjacency_index = property(
+        EdgeOwner._get_index,
+        EdgeOwner._set_index,
+        doc="On edges, those of `adjacency`: int64 [2, E].",
+    )
     adjacency: Tensor | None
 
     def __init__(

@@ -66,7 +66,9 @@ class EdgeOwner(Module):
 class GraphLayer(EdgeOwner):
     """A layer that learns either a dense graph, or a score for each of the edges it is given."""
 
-    edge_index = property(EdgeOwner._get_index, EdgeOwner._set_index)
+    edge_index = property(
+        EdgeOwner._get_index, EdgeOwner._set_index, doc="Its edges, if it has any: int64 [2, E]."
+    )
     edge_scores: torch.nn.Parameter
 
     @property

@@ -15,7 +15,7 @@
 #define __launch_bounds__(threads, blocks)
 #ifdef EMULATOR_METERED  // it knows an access by its place in the code, and shared memory by
                          // section
-#define __forceinline__ [[maybe_unused, gnu::always_inline]] inline
+#define __forceinline__ __attribute__((unused, always_inline)) inline
 #define __shared__ static __attribute__((section("shared_memory")))
 #else
 #define __forceinline__ __attribute__((unused)) inline
