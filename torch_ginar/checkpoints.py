@@ -13,8 +13,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.serialization import config
 
 from ._edges import Edges
-from ._files import AnyPath as AnyPath
-from ._files import replace_file as replace_file  # release 0.1.0 had both here
+from ._files import AnyPath, replace_file
 from .models import SCNN, GinAR
 
 FORMAT = "torch_ginar"

@@ -16,8 +16,8 @@ from .machine_code import Kernel, compile_kernels, instances
 
 INTRODUCTION = """# What the GPU kernels cost
 
-For float32 tensors, from the code compiled for {architecture} and from the emulator. **Every time is an
-estimate for an {name}, not a measurement.** docs/gpu.md explains the columns.
+For float32 tensors, from the code compiled for {architecture} and from the emulator. **Every time
+is an estimate for an {name}, not a measurement.** docs/gpu.md explains the columns.
 """
 # In float32 cuBLAS takes the first one's place. The others are for long sliding windows.
 _OFF_THE_BENCHMARK = {"multiply", "sliding_forward", "sliding_terms", "sliding_backward"}

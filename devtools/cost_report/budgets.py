@@ -1,4 +1,4 @@
-"""The launches, spills, bytes and estimates that a change may not exceed without saying so in budgets.json."""
+"""The costs that a change may not exceed without saying so in budgets.json."""
 
 import json
 from dataclasses import asdict, dataclass, field

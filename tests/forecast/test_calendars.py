@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from pandas.tseries.holiday import USFederalHolidayCalendar
 
-from torch_ginar.forecast.time.calendars import calendar_from_record, infer_calendar
+from torch_ginar.data.calendars import calendar_from_record, infer_calendar
 
 
 def hours(weeks, keep):

@@ -6,9 +6,9 @@ from tables import prices, quick, sensors
 
 from torch_ginar import Forecaster
 from torch_ginar.cli.demo import run_demo
+from torch_ginar.forecast.pipeline.autocorrelation import estimate_cycle
 from torch_ginar.forecast.pipeline.networks import Network
 from torch_ginar.forecast.pipeline.scaling import find_walks
-from torch_ginar.forecast.time.autocorrelation import estimate_cycle
 
 both_models = pytest.mark.parametrize("model", ["ginar", "scnn"])
 

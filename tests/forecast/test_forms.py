@@ -10,11 +10,15 @@ from properties import few_examples, given, st
 from tables import sensors
 
 from torch_ginar import read_table
+from torch_ginar.data import body, limits
+from torch_ginar.data.frames import Table
 from torch_ginar.forecast import write_table
-from torch_ginar.forecast.tables import body, limits
-from torch_ginar.forecast.tables.frames import as_wide
 
 pytestmark = pytest.mark.filterwarnings("ignore:ignoring", "ignore:.* lies far outside")
+
+
+def as_wide(data, name):
+    return Table(data, name).read()
 
 
 def assert_same(found, table):

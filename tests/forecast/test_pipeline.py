@@ -8,9 +8,9 @@ import pytest
 import torch
 from tables import prices, quick, sensors
 
+from torch_ginar.data import frames
 from torch_ginar.forecast import plots
 from torch_ginar.forecast.pipeline.calendar_features import feature_values, wall_seconds
-from torch_ginar.forecast.tables import frames
 
 
 def with_gaps(table):

@@ -12,10 +12,10 @@ import torch
 from tables import prices, quick, sensors
 
 from torch_ginar import Forecaster
+from torch_ginar.data.zones import zone_from_text
 from torch_ginar.forecast.forecaster import ConflictError
 from torch_ginar.forecast.learning.trainer import Trainer
 from torch_ginar.forecast.pipeline.walks import find_walks
-from torch_ginar.forecast.tables.zones import zone_from_text
 
 TABLE = sensors(200, 4)
 FIT = "fit data.csv --out m --epochs 3 --horizon 4 --batch-size 64"

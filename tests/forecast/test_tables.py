@@ -6,14 +6,18 @@ import pytest
 from properties import given, st
 
 from torch_ginar import read_table
+from torch_ginar.data import limits
+from torch_ginar.data.frames import Table
 from torch_ginar.forecast import write_table
-from torch_ginar.forecast.tables import limits
-from torch_ginar.forecast.tables.frames import as_wide
 
 TIMES = pd.date_range("2024-01-11", periods=5, name="time")
 CLEAN = pd.DataFrame(
     {"001001": [1234.5, -2.25, np.nan, 0, 1912400], "Zürich": [0.39, 1, 2, 3, 4.125]}, TIMES
 )
+
+
+def as_wide(data, name):
+    return Table(data, name).read()
 
 
 def assert_clean(frame, expected=CLEAN):

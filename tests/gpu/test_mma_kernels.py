@@ -1,4 +1,4 @@
-"""The kernels on tensor cores, which need channels in fours and so miss most of the shared cases."""
+"""The kernels on tensor cores, which need channels in fours and so miss most shared cases."""
 
 import cases
 import pytest

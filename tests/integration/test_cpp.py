@@ -1,10 +1,10 @@
 """The C++ modules and checkpoints against their Python twins."""
 
 import os
-import runpy
 
 import numpy as np
 import pytest
+import released
 import torch
 from broken_files import BROKEN, smallest_checkpoint
 from cases import assert_near
@@ -126,7 +126,7 @@ def test_a_forecaster_gives_pythons_forecasts(probe, tmp_path, kind):
     ("name", "data"), [("ginar", "sensors"), ("scnn", "sensors"), ("prices", "prices")]
 )
 def test_a_released_forecaster_gives_pythons_forecasts(probe, tmp_path, name, data):
-    table = runpy.run_path(ROOT / "tests" / "release" / "interface.py")["tables"]()[data]
+    table = released.tables()[data]
     assert_same_forecasts(
         probe, tmp_path, ROOT / "tests" / "data" / "0.1.0" / f"{name}.ginar", table, {}
     )

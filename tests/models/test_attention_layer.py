@@ -1,7 +1,5 @@
 """InterpositionAttention in other people's models."""
 
-import pickle
-
 import formulas
 import pytest
 import torch
@@ -123,13 +121,6 @@ def test_a_ginar_layer_uses_an_attention_with_heads_as_it_is():
     found = layer(x)
     layer.attention.register_forward_hook(lambda *_: None)
     torch.testing.assert_close(found, layer(x))
-
-
-def test_a_layer_pickled_before_it_had_heads():
-    layer, x = layer_of(5), randn(5, 4)
-    expected = layer(x)
-    del layer.heads, layer.node_dim, layer.channel_dim
-    assert torch.equal(pickle.loads(pickle.dumps(layer))(x), expected)
 
 
 @pytest.mark.parametrize(

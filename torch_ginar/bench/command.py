@@ -7,8 +7,8 @@ from dataclasses import asdict, replace
 
 import torch
 
+from .._files import replace_file
 from ..backends import use_instruction_set, why_unavailable
-from ..checkpoints import replace_file
 from . import curves, measure, printing
 from .comparison import Comparison
 from .options import SIZES, Options

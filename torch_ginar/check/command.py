@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 
 from .. import opencl
+from .._files import replace_file
 from ..backends import why_unavailable
 from ..bench import measure, options
-from ..checkpoints import replace_file
 from .isolation import Worker
 from .trials import Comparison, Setting, Trial, operator_trials, training_trials
 
@@ -97,10 +97,10 @@ def run(words: Sequence[str]) -> int:
     options.add_place(parser)
     parser.add_argument("--json", type=options.output_path, help="every trial, with the versions")
     given = parser.parse_args(words)
-    if given.device is None and torch.cuda.is_available() and torch.version.cuda:
-        # Checking the CPU in its place would pass for a check of the GPU.
-        if reason := why_unavailable("cuda"):
-            raise RuntimeError(f"{reason}. `--device cpu` checks the CPU")
+    # Checking the CPU in its place would pass for a check of the GPU.
+    wants_gpu = given.device is None and torch.cuda.is_available() and torch.version.cuda
+    if wants_gpu and (reason := why_unavailable("cuda")):
+        raise RuntimeError(f"{reason}. `--device cpu` checks the CPU")
     device = options.chosen_device(given.device)
     backends = options.chosen_backends(given, device)
     return check(operator_trials() + training_trials(), backends, device, given.json)

@@ -118,7 +118,7 @@ def compare_training(build: Callable[[], torch.nn.Module], setting: Setting) -> 
 
 
 def _edges() -> Tensor:
-    """Twelve into each variable: SCNN divides by its neighbours' spread, and a few may have none."""
+    """Twelve into each: SCNN divides by its neighbours' spread, and a few may have none."""
     sources = torch.rand(_NODES, _NODES).argsort(1)[:, :12].flatten()
     return torch.stack([sources, torch.arange(_NODES).repeat_interleave(12)])
 

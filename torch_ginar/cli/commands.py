@@ -16,12 +16,12 @@ import torch
 import torch_ginar
 
 from .._files import is_stream
+from ..data import as_csv, write_table
+from ..data.names import listed
 from ..forecast import plots
 from ..forecast.forecaster import ConflictError, Forecaster
 from ..forecast.learning.trainer import rank_and_world
 from ..forecast.report.backtesting import by_fold
-from ..forecast.tables import as_csv, write_table
-from ..forecast.tables.names import listed
 from .arguments import FORECASTER_OPTIONS, Unasked, build_parser
 from .demo import run_demo
 from .imputing import impute

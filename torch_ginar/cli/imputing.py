@@ -5,11 +5,11 @@ import sys
 import warnings
 
 from .._files import is_stream
+from ..data import as_csv, read_table, write_table
+from ..data.names import listed
+from ..data.options import OPTION_NAMES
 from ..forecast import plots
 from ..forecast.imputer import Imputer
-from ..forecast.tables import as_csv, read_table, write_table
-from ..forecast.tables.names import listed
-from ..forecast.tables.options import OPTION_NAMES
 from .arguments import IMPUTER_OPTIONS
 from .outputs import check_outputs, long_csv, save_figure, write_long
 from .reading import given, graph_of, input_files, with_plain_bounds

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from .._files import is_stream, replace_file
 from ..checkpoints import CheckpointError, read_record
-from ..forecast.tables import as_csv
-from ..forecast.tables.names import escaped, label
+from ..data import as_csv
+from ..data.names import escaped, label
 
 Paths = Sequence[Path | None]
 

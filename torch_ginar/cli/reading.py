@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
+from ..data import read_as_before, read_table
+from ..data.graph_files import read_coordinates, read_graph
+from ..data.labelled_graph import LabelledGraph
+from ..data.options import OPTION_NAMES, READING
 from ..forecast.forecaster import Forecaster
 from ..forecast.pipeline.covariates import KINDS
 from ..forecast.pipeline.neighbours import edges_per_variable
-from ..forecast.tables import read_as_before, read_table
-from ..forecast.tables.graph_files import read_coordinates, read_graph
-from ..forecast.tables.labelled_graph import LabelledGraph
-from ..forecast.tables.options import OPTION_NAMES, READING
 from .arguments import GRAPH_READING
 
 # Covariates in files of their own share these with the table; the others describe its layout.

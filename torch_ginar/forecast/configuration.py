@@ -10,6 +10,9 @@ import torch
 
 from .._checks import require_choice, require_counts
 from ..backends import current_backend, use_backend
+from ..data import limits
+from ..data.names import listed
+from ..data.spacing import checked_freq
 from .learning.capture import check_capture
 from .learning.fitted import Fitted
 from .learning.randomness import kept_gpu_randomness
@@ -23,9 +26,6 @@ from .pipeline.neighbours import (
 )
 from .pipeline.networks import NETWORKS
 from .pipeline.scaling import checked_changes
-from .tables import limits
-from .tables.names import listed
-from .tables.spacing import checked_freq
 
 _SET_FROM_DATA = {
     *("num_nodes", "input_len", "horizon", "in_channels"),
@@ -45,14 +45,6 @@ _CHOICES = (
 
 
 class Configuration:
-    # Forecasters pickled by release 0.1.0 lack their own.
-    neighbours: Neighbours = "auto"
-    freq: str | None = None
-    bounds: Any = "auto"
-    profile: bool | None = None
-    closures, outliers, weighting, bare = True, "drop", "auto", False
-    _is_batch_size_given = True
-
     def __init__(
         self,
         model: str = "ginar",

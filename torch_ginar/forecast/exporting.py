@@ -9,11 +9,11 @@ import warnings
 import torch
 
 from .._files import AnyPath, replace_file
+from ..data.names import label
+from ..data.zones import zone_name
 from .learning.fitted import Fitted
 from .pipeline.covariates import KINDS
 from .predicting import ends_of
-from .tables.names import label
-from .tables.zones import zone_name
 
 OPSET = 18
 

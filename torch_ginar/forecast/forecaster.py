@@ -14,6 +14,9 @@ import torch
 from .. import checkpoints
 from .._checks import require_choice, require_counts
 from .._files import AnyPath, digest_of, is_stream, locked
+from ..data import Paths, read_as_before
+from ..data.frames import Table
+from ..data.grid import conformed
 from . import exporting, judging, predicting, teaching
 from .configuration import Configuration, checked_device, plain_torch
 from .history import History
@@ -27,9 +30,6 @@ from .pipeline.pipeline import Pipeline
 from .pipeline.windows import Windows
 from .report import explaining
 from .report.evaluation import Evaluation
-from .tables import Paths, read_as_before
-from .tables.frames import Table
-from .time.grid import conformed
 
 
 class ConflictError(RuntimeError):
@@ -520,11 +520,6 @@ class Forecaster(Configuration):
         return fitted.windows(
             table, given_covariates.for_model(by_kind(past_covariates, future_covariates), fitted)
         )
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if self._fitted is not None:  # release 0.1.0 pickled none
-            self._fitted.window = self._window
 
     def _frames(self, given: dict[str, Any]) -> Frames:
         return given_covariates.for_model(given, self.fitted)

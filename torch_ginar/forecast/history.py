@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from .._native import operators
+from ..data.frames import Table, positions_of, with_columns
+from ..data.grid import in_zone_of, index_in_zone_of, is_off_steps
+from ..data.names import label, listed
+from ..data.spacing import needed_grid
 from .learning.fitted import Fitted
-from .tables.frames import Table, positions_of, with_columns
-from .tables.names import label, listed
-from .tables.spacing import needed_grid
-from .time.grid import in_zone_of, index_in_zone_of, is_off_steps
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,14 @@ from .._checks import require_choice, require_counts, require_numbers
 from .._edges import Edges
 from .._files import AnyPath
 from ..backends import use_backend
+from ..data import Paths, limits, read_as_before
+from ..data.calendars import Calendar, calendar_from_record, infer_calendar
+from ..data.frames import Table, positions_of
+from ..data.grid import conformed, grid_for, index_in_zone_of, on_own_grid
+from ..data.labelled_graph import LabelledGraph
+from ..data.markers import warn_of_markers
+from ..data.names import listed
+from ..data.spacing import Grid, checked_freq
 from ..graphs import correlation_edges
 from .configuration import checked_device, plain_torch
 from .learning import records
@@ -29,14 +37,6 @@ from .pipeline.neighbours import default_batch_size
 from .pipeline.scaling import Scaling, checked_changes
 from .pipeline.windows import Windows
 from .report.suspects import suspects
-from .tables import Paths, limits, read_as_before
-from .tables.frames import Table, positions_of
-from .tables.labelled_graph import LabelledGraph
-from .tables.markers import warn_of_markers
-from .tables.names import listed
-from .tables.spacing import Grid, checked_freq
-from .time.calendars import Calendar, calendar_from_record, infer_calendar
-from .time.grid import conformed, grid_for, index_in_zone_of, on_own_grid
 
 _OVERLAP = 6  # windows that each row lies in
 _TURNS = 6  # the variables take turns to be hidden, when their readings are checked

@@ -9,13 +9,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..data import limits
+from ..data.frames import Table
 from .history import warn_of_wild
 from .learning.fitted import Fitted
 from .learning.given_covariates import Frames, for_model, require_future, warn_of_sparse
 from .pipeline.windows import Windows
 from .report import backtesting, scoring
-from .tables import limits
-from .tables.frames import Table
+from .report.evaluation import Evaluation
 from .teaching import on_calendar
 
 _TESTED_SHARE = 0.2  # of the rows, where a backtest has no model to tell which are new
@@ -29,7 +30,7 @@ def evaluated(
     seed: int,
     batch_size: int,
     level: float,
-) -> scoring.Evaluation:
+) -> Evaluation:
     hidden = scoring.chosen_to_hide(hide, table.columns, seed)
     windows, seen = fitted.windows(table, covariates), fitted.rows_seen(table)
     starts = windows.starts(seen, len(table))

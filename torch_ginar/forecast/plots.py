@@ -10,9 +10,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..data.names import label
 from .forecaster import Forecaster
 from .report.explaining import position_of
-from .tables.names import label
 
 __all__ = [
     "plot_backtest",

@@ -7,13 +7,13 @@ import pandas as pd
 import torch
 
 from .._checks import require_numbers
+from ..data.names import listed
 from .history import History
 from .learning.fitted import Fitted, on_rows
 from .learning.given_covariates import require_future, warn_of_sparse
 from .learning.preparation import warn_of_unknown
 from .pipeline.calendar_features import wall_seconds
 from .pipeline.windows import Batch
-from .tables.names import listed
 
 
 def require_probability(**given: Any) -> None:

@@ -6,6 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from ..data.calendars import Calendar, infer_calendar
+from ..data.frames import Table
+from ..data.grid import on_own_grid, placed, without_loose_end
+from ..data.markers import warn_of_markers
+from ..data.options import READING
+from ..data.spacing import Grid
 from .configuration import Configuration
 from .history import warn_of_wild
 from .learning import preparation, splits, updating
@@ -14,12 +20,6 @@ from .learning.given_covariates import Frames, on_times, warn_of_sparse
 from .learning.growing import grow
 from .learning.trainer import Settings
 from .report.summary import summary_of
-from .tables.frames import Table
-from .tables.markers import warn_of_markers
-from .tables.options import READING
-from .tables.spacing import Grid
-from .time.calendars import Calendar, infer_calendar
-from .time.grid import on_own_grid, placed, without_loose_end
 
 
 def on_calendar(job: Configuration, given: Table) -> tuple[pd.DataFrame, Calendar, Grid | None]:

@@ -45,7 +45,6 @@ class InterpositionAttention(Module):
         *("num_nodes", "channels", "in_channels", "graph_size", "negative_slope"),
         *("heads", "node_dim", "channel_dim"),
     )
-    heads, node_dim, channel_dim = 1, -2, -1  # layers pickled by release 0.1.0 lack their own
     source: nn.Parameter | None
     target: nn.Parameter | None
 

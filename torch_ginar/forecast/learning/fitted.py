@@ -12,6 +12,11 @@ from torch import Tensor
 
 from ..._edges import Edges
 from ...checkpoints import Record, model_record, plain_tensors
+from ...data import limits
+from ...data.calendars import Calendar, calendar_from_record
+from ...data.labelled_graph import LabelledGraph
+from ...data.names import label
+from ...data.spacing import Grid
 from ..pipeline.bounds import Bounds
 from ..pipeline.calendar_features import wall_seconds
 from ..pipeline.covariates import Covariates
@@ -20,13 +25,8 @@ from ..pipeline.networks import NETWORKS, Network
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.profile import Profile
 from ..pipeline.scaling import Scaling
+from ..pipeline.seasonal_medians import Season
 from ..pipeline.windows import Windows
-from ..tables import limits
-from ..tables.labelled_graph import LabelledGraph
-from ..tables.names import label
-from ..tables.spacing import Grid
-from ..time.calendars import Calendar, calendar_from_record
-from ..time.seasonal_medians import Season
 from .randomness import OwnRandomness
 from .records import index_from, index_numbers, labels_from, plain, tensors_of, time_type
 from .seen import Seen
@@ -54,11 +54,6 @@ class Fitted:
     summary: str = ""
     profile: Profile | None = None
     covariates: dict[str, Covariates] = field(default_factory=dict)  # by kind
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(
-            {"seen": Seen(), "reading": {}, "covariates": {}} | state
-        )  # an older pickle lacks them
 
     @property
     def horizon(self) -> int:

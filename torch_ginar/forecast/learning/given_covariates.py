@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from ...data.calendars import Calendar
+from ...data.frames import Table, aligned
+from ...data.grid import grid_for, in_zone_of
+from ...data.names import listed
+from ...data.spacing import Grid
 from ..pipeline.covariates import KINDS, Covariates
-from ..tables.frames import Table, aligned
-from ..tables.names import listed
-from ..tables.spacing import Grid
-from ..time.calendars import Calendar
-from ..time.grid import grid_for, in_zone_of
 from .fitted import Fitted
 
 Frames = dict[str, pd.DataFrame]  # by kind

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ..._edges import Edges
 from ...checkpoints import model_record
+from ...data import limits
+from ...data.names import listed
 from ..pipeline.bounds import Bounds
 from ..pipeline.scaling import Scaling
-from ..tables import limits
-from ..tables.names import listed
 from .fitted import Fitted
 from .randomness import OwnRandomness
 

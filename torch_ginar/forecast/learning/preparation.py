@@ -6,6 +6,9 @@ from typing import Any, Protocol
 import pandas as pd
 import torch
 
+from ...data.calendars import Calendar
+from ...data.labelled_graph import LabelledGraph
+from ...data.names import listed
 from ..pipeline.bounds import Bounds
 from ..pipeline.calendar_features import choose_features
 from ..pipeline.covariates import Covariates
@@ -15,10 +18,7 @@ from ..pipeline.neighbours import Neighbours, edges_per_variable
 from ..pipeline.networks import NETWORKS, Task
 from ..pipeline.profile import Profile
 from ..pipeline.scaling import Scaling
-from ..tables.labelled_graph import LabelledGraph
-from ..tables.names import listed
-from ..time.calendars import Calendar
-from ..time.seasonal_medians import Season
+from ..pipeline.seasonal_medians import Season
 from .fitted import Fitted
 from .randomness import OwnRandomness
 from .splits import Rows

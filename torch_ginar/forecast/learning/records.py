@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..tables.zones import zone_from_text, zone_name
+from ...data.zones import zone_from_text, zone_name
 
 
 def index_numbers(index: pd.Index) -> Tensor:

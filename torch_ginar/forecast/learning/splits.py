@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ..._checks import require_numbers
-from ..tables.spacing import Grid
-from ..time.calendars import Calendar
-from ..time.grid import in_zone_of as in_zone_of  # release 0.1.0 had it here
-from ..time.grid import placed, without_loose_end
+from ...data.calendars import Calendar
+from ...data.grid import in_zone_of, placed, without_loose_end
+from ...data.spacing import Grid
 from .fitted import Fitted
 from .seen import row_hashes
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..._native import operators
-from ..tables.names import label, named
+from ...data.names import label, named
 
 
 def checked_bounds(bounds: Any) -> Any:

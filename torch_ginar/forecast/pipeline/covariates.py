@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..._native import operators
-from ..tables.names import listed
+from ...data.names import listed
 
 KINDS = ("past_covariates", "future_covariates")
 

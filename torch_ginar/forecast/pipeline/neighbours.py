@@ -5,7 +5,7 @@ from torch import nn
 
 from ..._checks import require_counts
 from ..._edges import Edges
-from ..tables import limits
+from ...data import limits
 
 # Edges can cost a little accuracy when nearly all variables are silent, so they wait until the
 # dense model's time, which grows with the square, matters.

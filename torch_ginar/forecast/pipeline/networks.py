@@ -13,16 +13,15 @@ from torch import Tensor, nn
 
 from ..._edges import Edges
 from ..._native import operators
+from ...data.labelled_graph import LabelledGraph
 from ...graphs import correlation_edges
 from ...models import SCNN, GinAR
-from ..tables.labelled_graph import LabelledGraph
-from ..time.autocorrelation import estimate_cycle
+from .autocorrelation import estimate_cycle
 from .bounds import Bounds
 from .head import Head
 from .known import Known
 from .neighbours import favour_strong_edges
-from .pipeline import Forecast as Forecast
-from .pipeline import Pipeline
+from .pipeline import Forecast, Pipeline
 from .quantiles import pinball
 from .scaling import Scaled, Scaling
 from .windows import Batch
@@ -94,11 +93,6 @@ class Network(Trainable, ABC):
     def __init__(self, model: nn.Module, scaling: Scaling) -> None:
         super().__init__(model, scaling)
         self.head: Head | None = None
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if not hasattr(self, "head"):  # pickled by release 0.1.0
-            self.head = None
 
     def add_head(self, known: Known, input_len: int) -> None:
         shape = len(self.scaling.mean), input_len, cast(int, self.model.horizon)

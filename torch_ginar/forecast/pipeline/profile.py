@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..._native import operators
-from ..time.autocorrelation import Floats
+from .autocorrelation import Floats
 from .calendar_features import wall_seconds
 from .scaling import Scaling
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..time.autocorrelation import Floats
+from .autocorrelation import Floats
 
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 

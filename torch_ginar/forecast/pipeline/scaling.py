@@ -18,8 +18,8 @@ from torch import Tensor
 
 from ..._checks import require_choice
 from ..._native import operators
-from ..tables.names import label, named
-from .walks import find_walks as find_walks
+from ...data.names import label, named
+from .walks import find_walks
 
 _WILD_RANGES, _WILD_SPREADS = 4, 20  # a wild reading lies further out than both
 
@@ -51,10 +51,6 @@ class Scaling:
     def __post_init__(self) -> None:
         if self.reach is None:  # older checkpoints do not know the training range
             self.reach = operators._reach_of(self.spread)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.__post_init__()
 
     @classmethod
     def fit(cls, frame: pd.DataFrame, changes: bool | Sequence[Any] | None) -> "Scaling":

@@ -9,7 +9,7 @@ about 99 in 100 random walks stay within.
 import numpy as np
 from numpy.typing import NDArray
 
-from ..time.autocorrelation import Floats
+from .autocorrelation import Floats
 
 _LEAST_ROWS = 30
 _MOST_ROWS = 50_000

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..tables.names import label
+from ...data.names import label
 
 METHODS = ("model", "last value", "seasonal")
 GROUPS = ("observed", "hidden")

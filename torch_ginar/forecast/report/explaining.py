@@ -5,10 +5,10 @@ from typing import Any
 import pandas as pd
 import torch
 
+from ...data.names import label, listed
 from ...models import SCNN
 from ..learning.fitted import Fitted
 from ..pipeline.windows import Batch
-from ..tables.names import label, listed
 
 
 def position_of(variable: Any, columns: pd.Index) -> int:

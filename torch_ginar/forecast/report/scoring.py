@@ -10,14 +10,10 @@ import torch
 from torch import Tensor
 
 from ..._checks import require_numbers
+from ...data.names import listed
 from ..learning.fitted import Fitted
 from ..pipeline.windows import Batch, Windows
-from ..tables.names import listed
-from .evaluation import GROUPS as GROUPS
-from .evaluation import METHODS as METHODS
-from .evaluation import METRICS as METRICS
-from .evaluation import Evaluation as Evaluation
-from .evaluation import is_significant
+from .evaluation import GROUPS, METHODS, METRICS, Evaluation, is_significant
 from .explaining import position_of
 
 

@@ -1,9 +1,9 @@
 """What `fit` took its table for, so that a user can catch a wrong guess."""
 
+from ...data.names import listed
 from ..learning.fitted import Fitted
 from ..learning.splits import Rows
-from ..tables.names import listed
-from ..time.autocorrelation import estimate_cycle
+from ..pipeline.autocorrelation import estimate_cycle
 
 _LONGEST_CYCLE = 700  # rows
 

@@ -8,13 +8,11 @@ import numpy as np
 import pandas as pd
 
 from .long import key_columns, pivoted, series_of
-from .names import is_identifier_name, key, named, unescaped
-from .names import listed as listed  # release 0.1.0 had it here
+from .names import is_identifier_name, key, listed, named, unescaped
 from .numbers import as_text, is_number, to_numbers
 from .options import ReadOptions, as_texts
 from .sampling import mostly, word_columns
-from .time_columns import header_times, split_index, time_parts, times_across
-from .time_columns import time_column as time_column  # release 0.1.0 had it here
+from .time_columns import header_times, split_index, time_column, time_parts, times_across
 from .times import is_clock, is_date
 
 # Under this key of its `attrs`, a table of one station's fields holds that station's name.

@@ -9,13 +9,21 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..tables import limits
-from ..tables.spacing import DAY as DAY
-from ..tables.spacing import HOUR, Grid, has_timetable, localised, spoken, usual_gap, wall_clock
-from ..tables.spacing import MINUTE as MINUTE
-from ..tables.spacing import WEEK as WEEK
-from ..tables.spacing import Integers as Integers
+from . import limits
 from .holidays import is_holiday, learn_holidays
+from .spacing import (
+    DAY,
+    HOUR,
+    MINUTE,
+    WEEK,
+    Grid,
+    Integers,
+    has_timetable,
+    localised,
+    spoken,
+    usual_gap,
+    wall_clock,
+)
 
 _MONDAY = 4 * DAY  # the first one after the epoch
 _LONGEST_HOLIDAY = 4  # working days; a longer absence is missing data

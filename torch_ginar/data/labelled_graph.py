@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..._edges import Edges
-from ...graphs import adjacency_edges
+from .._edges import Edges
+from ..graphs import adjacency_edges
 from .names import listed
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..._checks import require_choice, require_counts
+from .._checks import require_choice, require_counts
 from .spacing import checked_freq
 from .zones import checked_zone
 

@@ -76,11 +76,6 @@ class Table:
             raise ValueError(f"{self.name}: {error}") from None
 
 
-def as_wide(data: Any, name: str) -> pd.DataFrame:
-    """The whole `Table`."""
-    return Table(data, name).read()
-
-
 def aligned(table: pd.DataFrame, columns: pd.Index, name: str) -> pd.DataFrame:
     """`table` with exactly these columns; NaN in those that it lacks."""
     return with_columns(table, positions_of(columns, table.columns, name), columns)

@@ -65,11 +65,6 @@ def times_across(names: Any) -> list[int]:
     return places if is_run and np.abs(steps).max() <= 10 else []
 
 
-def joined_with_clock(dates: pd.Series, clock: pd.Series) -> pd.Series | None:
-    """If `clock` holds times of day, the two columns as one."""
-    return _with_clock(dates, clock) if _is_clock(clock) else None
-
-
 def _is_clock(column: pd.Series) -> bool:
     is_named = is_time_name(column.name) or key(column.name) in ("hhmm", "hhmmss", "uhrzeit")
     is_compact = is_named and mostly(column, lambda cell: bool(re.fullmatch(r"[\d.]{1,6}", cell)))

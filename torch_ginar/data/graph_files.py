@@ -13,10 +13,10 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from ..._checks import require_choice
-from ..._edges import Edges
-from ..._files import AnyPath
-from ...graphs import coordinate_graph
+from .._checks import require_choice
+from .._edges import Edges
+from .._files import AnyPath
+from ..graphs import coordinate_graph
 from . import blaming, limits
 from .body import rows_of
 from .formats import text_of

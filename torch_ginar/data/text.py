@@ -6,18 +6,15 @@ import re
 import warnings
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 import charset_normalizer
 import pandas as pd
 
 from .body import LINE, Body, count_lines, rows_of
-from .layout import Layout, filled, is_remark
-from .layout import Row as Row
+from .layout import Layout, Row, filled, is_remark
 from .names import is_counter_name, is_identifier_name, is_time_name, key
 from .numbers import decimal_votes, is_missing, plain_pattern
 from .options import ReadOptions, as_texts
-from .time_columns import joined_with_clock as joined_with_clock  # release 0.1.0 had it here
 from .time_columns import times_across
 from .times import iso_times
 
@@ -25,12 +22,6 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 _SEPARATORS = ["\t", ";", "|", ",", " "]  # a comma or a space may also sit inside a number
 _PREAMBLE = 100  # rows searched for the header, and for the footer
 _SAMPLE = 20  # rows from the middle, which show what data look like
-
-
-def read_cells(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, str]:
-    """The cells as text, and the separator. Without a header, the columns are numbered."""
-    cells, settled = cells_of(decoded(path.read_bytes(), options.encoding), options, as_text=True)
-    return cells.astype(object), str(settled.separator)
 
 
 def decoded(content: bytes, encoding: str | None) -> str:

@@ -1,4 +1,4 @@
-"""Reading and writing users' files."""
+"""From users' files and frames to one checked table on its grid, and back. It knows no model."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 import pyarrow
 
-from ..._files import AnyPath, replace_file
+from .._files import AnyPath, replace_file
 from .formats import refuse_unused, tables_in
 from .joining import Part, joined
 from .markers import warn_of_markers

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..tables.frames import Table, aligned
-from ..tables.spacing import (
+from .calendars import Calendar, Clock
+from .frames import Table, aligned
+from .spacing import (
     DAY,
     Grid,
     is_on_steps,
@@ -17,8 +18,7 @@ from ..tables.spacing import (
     usual_gap,
     wall_clock,
 )
-from ..tables.zones import is_daily, offsets_of
-from .calendars import Calendar, Clock
+from .zones import is_daily, offsets_of
 
 _FAR = 256  # steps
 
