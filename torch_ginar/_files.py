@@ -1,6 +1,7 @@
 """Writing a file without ever losing the one that is there."""
 
 import fcntl
+import glob
 import hashlib
 import os
 import secrets
@@ -28,7 +29,10 @@ def replace_file(path: AnyPath, content: bytes) -> None:
     target = Path(path).resolve()
     partial = target.with_name(f"{target.name[:50]}.{secrets.token_hex(4)}.partial")
     try:
+        _remove_abandoned(target)
         with partial.open("xb") as file:
+            with suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(file, fcntl.LOCK_EX)
             if target.exists():
                 earlier = target.stat()
                 with suppress(PermissionError):  # only root may give a file away
@@ -37,11 +41,20 @@ def replace_file(path: AnyPath, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+            partial.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _remove_abandoned(target: Path) -> None:
+    """What a killed writer left. A living one locks its file before it writes to it."""
+    for partial in target.parent.glob(f"{glob.escape(target.name[:50])}.{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError), partial.open("rb") as file:
+            if file.read(1):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                partial.unlink()
 
 
 def digest_of(path: AnyPath) -> str | None:

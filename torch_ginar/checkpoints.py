@@ -1,7 +1,6 @@
 """The checkpoint format that C++ shares; docs/checkpoints.md describes it."""
 
 import io
-import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from ._files import AnyPath, replace_file
 from .models import SCNN, GinAR
 
 FORMAT = "torch_ginar"
-VERSION = 3
+VERSION = 4
 
 Record = dict[str, Any]
 
@@ -62,10 +61,8 @@ def load(path: AnyPath, device: torch.device | str = "cpu") -> GinAR | SCNN:
     if "imputer" in record:
         raise CheckpointError(f"{path} holds an Imputer; Imputer.load reads it")
     if "forecaster" in record:
-        warnings.warn(
-            f"{path} holds a Forecaster. Its bare model lacks the scaling, and gives other "
-            "numbers; Forecaster.load reads it whole",
-            stacklevel=2,
+        raise CheckpointError(
+            f"{path} holds a Forecaster, whose model needs its scaling; Forecaster.load reads it"
         )
     return model_from_record(record, path).to(device)
 
@@ -95,6 +92,8 @@ def model_from_record(record: Record, path: AnyPath) -> GinAR | SCNN:
         if options["layers"] > len(tensors):
             raise ValueError("it has too few tensors")
         options["edge_index"] = tensors.get("layers.0.edge_index")
+        # Before version 4, a model could be given an option that had no effect on it.
+        options.pop("hubs" if options["edge_index"] is None else "graph_size", None)
         if "adjacency_index" in tensors:
             given = Edges(tensors["adjacency_index"], tensors["adjacency"], options["num_nodes"])
             options["adjacency"] = given.as_matrix()

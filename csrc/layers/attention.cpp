@@ -123,14 +123,6 @@ at::Tensor for_each_graph(const at::Tensor& x, const OptionalTensor& mask, const
   return at::stack(results, dim);
 }
 
-// Programs exported by release 0.1.0 call this form.
-at::Tensor attention_on_learned_graph(const at::Tensor& x, const OptionalTensor& mask,
-                                      const at::Tensor& weight, const at::Tensor& score,
-                                      const at::Tensor& source, const at::Tensor& target,
-                                      double negative_slope, std::string_view backend) {
-  return attention_layer(x, mask, {}, {weight, score, source, target, negative_slope}, backend);
-}
-
 template <auto Function>
 at::Tensor with_named_arguments(const at::Tensor& x, const OptionalTensor& mask,
                                 const OptionalTensor& graph, const OptionalTensor& edge_index,
@@ -189,16 +181,12 @@ at::Tensor attention_layer_weights(const at::Tensor& x, const OptionalTensor& ma
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
-  define_composite(library, "_interposition_attention_layer",
-                   "(Tensor x, Tensor? mask, Tensor weight, Tensor score, Tensor source, "
-                   "Tensor target, float negative_slope, str backend) -> Tensor",
-                   attention_on_learned_graph);
   const std::string named =
       "(Tensor x, Tensor? mask, Tensor? graph, Tensor? edge_index, Tensor? edge_order, *, Tensor "
       "weight, Tensor score, "
       "Tensor? source, Tensor? target, float negative_slope, int heads, int node_dim, "
       "int channel_dim, str backend) -> Tensor";
-  define_composite(library, "_interposition_attention_layer.named", named,
+  define_composite(library, "_interposition_attention_layer", named,
                    with_named_arguments<attention_layer>);
   define_composite(library, "_interposition_attention_weights", named,
                    with_named_arguments<attention_layer_weights>);

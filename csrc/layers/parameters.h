@@ -49,9 +49,7 @@ inline std::pair<at::Tensor, at::Tensor> scored_edges(torch::nn::Module& owner,
       edge_index.scalar_type() == at::kLong && edge_index.dim() == 2 && edge_index.size(0) == 2,
       "edge_index must be int64 [2, E], got ", edge_index.dtype(), " ", edge_index.sizes());
   check_edge_range("options", "edge_index", edge_index, num_nodes);
-  if (graph_size != kDefaultGraphSize) {
-    TORCH_WARN("graph_size has no effect with edge_index");
-  }
+  TORCH_CHECK(graph_size == kDefaultGraphSize, "graph_size is for a model without edge_index");
   return {owner.register_buffer("edge_index", edge_index.cpu().clone(at::MemoryFormat::Contiguous)),
           owner.register_parameter("edge_scores", torch::zeros({edge_index.size(1)}))};
 }

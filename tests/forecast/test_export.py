@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from fitted_kinds import KINDS, as_tensors, fitted_kind
+from fitted_kinds import KINDS, as_tensors, eventful, fitted_kind
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -10,11 +10,12 @@ onnxruntime = pytest.importorskip("onnxruntime")
 @pytest.mark.parametrize("kind", KINDS)
 def test_onnxruntime_agrees_with_predict(tmp_path, kind):
     forecaster, table, covariates = fitted_kind(kind)
+    table = eventful(table)
     forecaster.export(tmp_path / "m.onnx", level=0.8)
     assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     assert json.loads(session.get_modelmeta().custom_metadata_map["columns"]) == list(table)
-    for ends in ([290], [270, 280, 295]):
+    for ends in ([290], [270, 280, 298, 300]):
         windows = [
             as_tensors(forecaster, table, covariates, end, forecaster.input_len) for end in ends
         ]

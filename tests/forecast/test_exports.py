@@ -86,7 +86,7 @@ def test_a_frame_that_pandas_saved_as_hdf5():
 def test_markers():
     with pytest.warns(UserWarning, match="-9999 lies far outside the other values of 'a'"):
         read_table(EXPORTS / "03_sentinel_9999.csv")
-    with pytest.warns(UserWarning, match="-9999 lies far"):
+    with pytest.warns(UserWarning, match="count as missing: -9999"):
         quick(epochs=1).fit(pd.read_csv(EXPORTS / "03_sentinel_9999.csv"))
     assert read_table(EXPORTS / "03_sentinel_9999.csv", na_values=-9999)["a"].isna().sum() == 5
     assert read_table(EXPORTS / "03_sentinel_zero.csv", na_values=[0])["a"].isna().sum() == 12
@@ -163,7 +163,8 @@ def test_an_edge_list_gives_weights_that_fall_with_distance(tmp_path, header, in
     edges = edges.replace({int(name): i for i, name in enumerate(IDS)}) if by_position else edges
     edges = edges.astype({"from": int, "to": int}) if by_position else edges
     edges.to_csv(tmp_path / "edges.csv", header=header, index=index)
-    matrix = read_graph(tmp_path / "edges.csv", names).for_columns(names).to_dense()
+    graph = read_graph(tmp_path / "edges.csv", names, edge_values=None if header else "distance")
+    matrix = graph.for_columns(names).to_dense()
     expected = np.exp(-((np.array([310.5, 120, 900]) / 310.5) ** 2))
     np.testing.assert_allclose(matrix[[1, 2, 1], [2, 0, 0]], expected)
     assert matrix.equal(matrix.T)

@@ -37,8 +37,9 @@ def test_forecasts_are_identical_after_loading(tmp_path, name, options):
         loaded.fitted.recent, forecaster.fitted.recent, check_freq=False, check_index_type=False
     )
     assert loaded.arguments == forecaster.arguments
-    with pytest.warns(UserWarning, match="holds a Forecaster"):
-        assert repr(torch_ginar.load(tmp_path / "model")) == repr(forecaster.model)
+    assert repr(loaded.model) == repr(forecaster.model)
+    with pytest.raises(torch_ginar.CheckpointError, match="holds a Forecaster"):
+        torch_ginar.load(tmp_path / "model")
 
 
 def test_the_version_1_file_gives_its_recorded_forecast():

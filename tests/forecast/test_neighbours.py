@@ -101,6 +101,13 @@ def test_the_version_2_file_gives_its_recorded_forecast():
     recorded = torch.tensor(
         [[64.66574, 67.1608, 59.18117, 57.05664], [65.13302, 68.26099, 59.20667, 57.71042]]
     )
-    torch.testing.assert_close(
-        torch.tensor(model.predict(history).to_numpy()).float(), recorded, rtol=0, atol=1e-4
-    )
+    scaling = model.fitted.network.scaling
+
+    def as_released(rows):
+        inputs = (torch.tensor(rows.to_numpy()) - scaling.mean) / scaling.spread
+        return scaling.mean + scaling.spread * model.model(inputs.float()[None, ..., None])[0]
+
+    # The recorded history lies so far out that `predict` takes it for an excursion.
+    torch.testing.assert_close(as_released(history).float(), recorded, rtol=0, atol=1e-4)
+    usual = history + 60
+    torch.testing.assert_close(torch.tensor(model.predict(usual).to_numpy()), as_released(usual))

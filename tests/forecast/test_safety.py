@@ -43,9 +43,17 @@ def test_a_wild_reading_is_named_and_moves_nothing(make, reading):
 def test_outliers_can_be_believed(fitted, tmp_path):
     fitted.save(tmp_path / "m")
     believing, wild = Forecaster.load(tmp_path / "m", outliers="keep"), TABLE.assign(s0=1e300)
+    np.testing.assert_allclose(believing.predict(wild)["s0"], 1e300)
+
+
+def test_a_forecast_that_is_nan_is_named(fitted, tmp_path):
+    fitted.save(tmp_path / "m")
+    broken = Forecaster.load(tmp_path / "m")
+    for weight in broken.model.parameters():
+        weight.detach().fill_(np.nan)
     with pytest.warns(UserWarning, match="is NaN or infinite"):
-        believing.predict(wild)
-    assert "gave NaN forecasts" in believing.evaluate(wild).verdicts()[0]
+        broken.predict(TABLE)
+    assert "gave NaN forecasts" in broken.evaluate(TABLE).verdicts()[0]
 
 
 def test_each_series_is_a_level_or_a_walk_on_its_own():
@@ -143,7 +151,7 @@ def test_blank_and_far_rows_block_no_update(fitted, tmp_path):
     blank = TABLE[150:].copy()
     blank.iloc[10:] = np.nan
     mistyped = pd.concat([TABLE[150:160], TABLE[-1:].set_axis([pd.Timestamp("2042")])])
-    with pytest.warns(UserWarning, match="leaving out the rows of frame from 2042"):
+    with pytest.warns(UserWarning, match="leaving out the row of frame at 2042"):
         models = [Forecaster.load(tmp_path / "m").update(rows) for rows in (blank, mistyped)]
     for model in models:
         assert model.evaluate(TABLE).windows == 37

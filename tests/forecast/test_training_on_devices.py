@@ -168,3 +168,11 @@ def test_a_graph_is_refused_where_it_cannot_run(tmp_path, capsys):
     TABLE.to_csv(tmp_path / "table.csv")
     assert main(["fit", str(tmp_path / "table.csv"), "--out", str(tmp_path / "m"), "--cuda-graph"])
     assert "cuda_graph needs" in capsys.readouterr().err
+
+
+@pytest.mark.targets("emulated-forward")
+@pytest.mark.parametrize("neighbours", ["all", 2])
+def test_the_cuda_kernels_train_as_the_cpus_do(target, neighbours):
+    options = {"neighbours": neighbours, "input_len": 4, "layers": 1, "epochs": 1}
+    emulated = forecaster(options).fit(TABLE[:24])
+    assert_same_training(emulated, forecaster(options, backend="cpu").fit(TABLE[:24]))

@@ -8,7 +8,7 @@ import released
 import torch
 from broken_files import BROKEN, smallest_checkpoint
 from cases import assert_near
-from fitted_kinds import KINDS, as_tensors, fitted_kind
+from fitted_kinds import KINDS, as_tensors, eventful, fitted_kind
 from modules import MODULES, inputs, outputs_and_gradients
 from tools import ROOT, build_project, run
 
@@ -84,17 +84,26 @@ def test_checkpoints_travel_both_ways(probe, tmp_path, name, dtype):
     assert torch.equal(returned(*arguments), model(*arguments))
 
 
-@pytest.mark.parametrize(
-    ("name", "file"), [("GinAR", "forecaster-v1"), ("SCNN", "scnn-v1"), ("GinAR", "forecaster-v2")]
-)
-@pytest.mark.filterwarnings("ignore:.* holds a Forecaster")
-def test_saved_files_of_every_version_load(probe, tmp_path, name, file):
-    path = ROOT / "tests" / "data" / f"{file}.ginar"
-    printed = run("sh", "-c", '"$@" 2>&1', "sh", probe, "copy", name, path, tmp_path / "cpp")
-    assert ("holds a Forecaster" in printed) == ("forecaster" in file)
+def test_a_model_of_version_1_loads(probe, tmp_path):
+    path = ROOT / "tests" / "data" / "scnn-v1.ginar"
+    assert run(probe, "copy", "SCNN", path, tmp_path / "cpp") == ""
     torch.testing.assert_close(
         *(torch_ginar.load(p).state_dict() for p in (path, tmp_path / "cpp"))
     )
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_forecaster_of_an_early_version_loads_only_whole(probe, tmp_path, version):
+    path = ROOT / "tests" / "data" / f"forecaster-v{version}.ginar"
+    assert "holds a Forecaster" in run(probe, "copy", "GinAR", path, tmp_path / "cpp")
+    assert_same_forecasts(probe, tmp_path, path, Forecaster.load(path).fitted.recent, {})
+
+
+def test_a_forecaster_takes_excursions_and_markers_as_python_does(probe, tmp_path):
+    forecaster, table, covariates = fitted_kind("ginar")
+    forecaster.save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="no value in the last|count as missing"):
+        assert_same_forecasts(probe, tmp_path, tmp_path / "model", eventful(table), covariates)
 
 
 def assert_same_forecasts(probe, folder, path, table, covariates):

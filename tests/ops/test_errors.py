@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import cases
-import formulas
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -76,15 +75,6 @@ def test_the_reference_names_the_argument_too(build):
     operator = getattr(torch.ops.torch_ginar, case.name).default
     arguments = case.tensors | case.options | {"backend": "reference"}
     assert_each_fault_is_named(operator, arguments, next(iter(case.tensors)))
-
-
-def test_the_backward_operator_of_a_composition_can_still_be_called():
-    case = cases.scnn_fusion(6).to(torch.float64)
-    operators = torch.ops.torch_ginar
-    *outputs, statistics = operators.scnn_fusion_forward(**case.tensors, **case.options)
-    upstream = [torch.randn_like(output) for output in outputs]
-    found = operators.scnn_fusion_backward(*upstream, statistics, **case.tensors, **case.options)
-    torch.testing.assert_close(found, case.gradients(case.call(formulas), upstream))
 
 
 @each_kernel

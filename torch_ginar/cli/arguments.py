@@ -46,7 +46,7 @@ _TRAINING: dict[str, dict[str, Any]] = {
     "bounds": {
         "type": bounds,
         "metavar": "LOW,HIGH",
-        "help": "such as 0,100 or 0, or none (default 'auto': not below 0 if never negative)",
+        "help": "such as 0,100 or 0, or none (default 'auto': not below 0 if values pile up there)",
     },
     "profile": {
         "action": _YES_OR_NO,
@@ -60,6 +60,10 @@ _TRAINING: dict[str, dict[str, Any]] = {
 }
 FORECASTER_OPTIONS = list(_TRAINING)
 
+_OUTLIERS: dict[str, Any] = {
+    "choices": ["drop", "keep"],
+    "help": "markers and lone spikes far outside their range (default: drop, with a warning)",
+}
 _IMPUTING: dict[str, dict[str, Any]] = {
     "window": {"type": int, "help": "rows that the model sees at once (default: 36)"},
     "neighbours": {"type": int, "help": "variables that each one listens to (default: 16)"},
@@ -76,6 +80,7 @@ _IMPUTING: dict[str, dict[str, Any]] = {
             "bounds",
         )
     },
+    "outliers": _OUTLIERS,
 }
 IMPUTER_OPTIONS = list(_IMPUTING)
 
@@ -103,6 +108,7 @@ _READING: dict[str, dict[str, Any]] = {
     "skip_rows": {"type": int, "metavar": "COUNT", "help": "lines to pass over at the top"},
     "skip_footer": {"type": int, "metavar": "COUNT", "help": "and at the end"},
     "dayfirst": {"action": _YES_OR_NO, "help": "01/02/2024 is the first of February"},
+    "yearfirst": {"action": _YES_OR_NO, "help": "24/05/10 is in 2024"},
     "decimal": {"metavar": "MARK", "choices": [".", ","], "help": "the decimal mark"},
     "separator": {"type": lambda text: text.replace("\\t", "\t")},
     "encoding": {"help": "if not UTF-8, UTF-16 or Windows-1252"},
@@ -179,11 +185,7 @@ def build_parser() -> argparse.ArgumentParser:
             )
         if files and forecasts:
             _add_flags(added, "covariates (each is repeatable)", _COVARIATES)
-            added.add_argument(
-                "--outliers",
-                choices=["drop", "keep"],
-                help="readings far outside their series' range (default: drop, with a warning)",
-            )
+            added.add_argument("--outliers", **_OUTLIERS)
         added.add_argument("--device", default="cpu", help="cpu (default), cuda, cuda:1, ...")
         added.add_argument("--backend", choices=["cpu", "cuda", "opencl", "reference"])
         added.add_argument("--quiet", action="store_true", help="no progress bar")

@@ -16,8 +16,9 @@ import torch
 import torch_ginar
 
 from .._files import is_stream
-from ..data import as_csv, write_table
+from ..data import write_table
 from ..data.names import listed
+from ..data.writing import as_csv
 from ..forecast import plots
 from ..forecast.forecaster import ConflictError, Forecaster
 from ..forecast.learning.trainer import rank_and_world
@@ -25,7 +26,7 @@ from ..forecast.report.backtesting import by_fold
 from .arguments import FORECASTER_OPTIONS, Unasked, build_parser
 from .demo import run_demo
 from .imputing import impute
-from .outputs import check_outputs, save_figure, unfinished_path, write_long
+from .outputs import check_outputs, check_tables, save_figure, unfinished_path, write_long
 from .reading import covariates_of, given, graph_of, input_files, table_of, with_plain_bounds
 
 INTERRUPTED = 130
@@ -124,7 +125,11 @@ def update(arguments: argparse.Namespace) -> int:
             arguments, table, forecaster
         )
         outcome = forecaster.update(table, **options).last_update
-        if outcome is None and out.resolve() == arguments.saved.resolve():
+        if (
+            outcome is None
+            and forecaster.fitted.waiting is None
+            and out.resolve() == arguments.saved.resolve()
+        ):
             print(f"{out} is unchanged")
             return 0
         with suppress(ConflictError):  # another update was faster, so this one builds on it
@@ -143,7 +148,7 @@ def _testing(
 ) -> dict[str, Any]:
     """The options that evaluate and backtest share."""
     if arguments.seed is not None and arguments.hide is None:
-        warnings.warn("--seed has no effect without --hide", stacklevel=1)
+        raise ValueError("--seed has no effect without --hide")
     options = given(arguments, ["hide", "seed", "level"])
     if "level" in options and not forecaster.has_intervals:
         raise ValueError("--level needs a model with intervals; fit this one again")
@@ -162,9 +167,10 @@ def evaluate(arguments: argparse.Namespace) -> int:
 
 
 def backtest(arguments: argparse.Namespace) -> int:
+    check_tables(arguments.out)
     check_outputs([arguments.out, arguments.plot], [arguments.saved, *input_files(arguments)])
     if arguments.show and not arguments.plot:
-        warnings.warn("--show has no effect without --plot", stacklevel=1)
+        raise ValueError("--show has no effect without --plot")
     forecaster = _loaded(arguments)
     table = table_of(arguments, forecaster)
     options = _testing(arguments, forecaster, table) | given(
@@ -181,10 +187,11 @@ def backtest(arguments: argparse.Namespace) -> int:
 
 
 def forecast(arguments: argparse.Namespace) -> int:
+    check_tables(arguments.out)
     outputs = [arguments.out, arguments.plot, arguments.explain]
     check_outputs(outputs, [arguments.saved, *input_files(arguments)])
     if arguments.show and not (arguments.plot or arguments.explain):
-        warnings.warn("--show has no effect without --plot or --explain", stacklevel=1)
+        raise ValueError("--show has no effect without --plot or --explain")
     forecaster = _loaded(arguments)
     table = table_of(arguments, forecaster)
     covariates = covariates_of(arguments, table, forecaster)

@@ -2,28 +2,29 @@
 
 import argparse
 import sys
-import warnings
 
 from .._files import is_stream
-from ..data import as_csv, read_table, write_table
+from ..data import read_table, write_table
 from ..data.names import listed
 from ..data.options import OPTION_NAMES
+from ..data.writing import as_csv
 from ..forecast import plots
 from ..forecast.imputer import Imputer
 from .arguments import IMPUTER_OPTIONS
-from .outputs import check_outputs, long_csv, save_figure, write_long
+from .outputs import check_outputs, check_tables, long_csv, save_figure, write_long
 from .reading import given, graph_of, input_files, with_plain_bounds
 
 
 def impute(arguments: argparse.Namespace) -> int:
     listing = None if arguments.suspects is True else arguments.suspects
+    check_tables(arguments.out, listing)
     check_outputs(
         [arguments.out, arguments.plot, listing], input_files(arguments), [arguments.save]
     )
     if arguments.strictness is not None and not arguments.suspects:
         raise ValueError("--strictness has no effect without --suspects")
     if arguments.show and not arguments.plot:
-        warnings.warn("--show has no effect without --plot", stacklevel=1)
+        raise ValueError("--show has no effect without --plot")
     options, reading = (
         with_plain_bounds(given(arguments, IMPUTER_OPTIONS)),
         given(arguments, OPTION_NAMES),

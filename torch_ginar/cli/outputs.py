@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from .._files import is_stream, replace_file
 from ..checkpoints import CheckpointError, read_record
-from ..data import as_csv
 from ..data.names import escaped, label
+from ..data.writing import as_csv, check_ending, write_table
 
 Paths = Sequence[Path | None]
 
@@ -34,6 +34,11 @@ def check_outputs(outputs: Paths, inputs: Paths, models: Paths = ()) -> None:
             raise ValueError(f"{path} holds {holds}; choose another --out, or delete it first")
 
 
+def check_tables(*paths: Path | None) -> None:
+    for path in filter(None, paths):
+        check_ending(path)
+
+
 def _holds_model(path: Path) -> bool:
     try:
         read_record(path)
@@ -42,14 +47,18 @@ def _holds_model(path: Path) -> bool:
     return True
 
 
-def long_csv(rows: pd.DataFrame) -> str:
+def _with_text_names(rows: pd.DataFrame) -> pd.DataFrame:
     """Of a frame that has a column of variables, whose names must stay text."""
     names = {name: escaped(label(name)).replace("\r", " ") for name in rows["variable"].unique()}
-    return as_csv(rows.assign(variable=rows["variable"].map(names.get)).set_index(rows.columns[0]))
+    return rows.assign(variable=rows["variable"].map(names.get)).set_index(rows.columns[0])
+
+
+def long_csv(rows: pd.DataFrame) -> str:
+    return as_csv(_with_text_names(rows))
 
 
 def write_long(rows: pd.DataFrame, path: Path) -> None:
-    replace_file(path, long_csv(rows).encode())
+    write_table(_with_text_names(rows), path)
 
 
 def save_figure(figure: Figure, path: Path) -> None:

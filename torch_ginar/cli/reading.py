@@ -17,7 +17,16 @@ from ..forecast.pipeline.neighbours import edges_per_variable
 from .arguments import GRAPH_READING
 
 # Covariates in files of their own share these with the table; the others describe its layout.
-_SHARED_OPTIONS = ("dayfirst", "decimal", "encoding", "na_values", "repeats", "freq", "timezone")
+_SHARED_OPTIONS = (
+    "dayfirst",
+    "yearfirst",
+    "decimal",
+    "encoding",
+    "na_values",
+    "repeats",
+    "freq",
+    "timezone",
+)
 
 
 def given(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
@@ -57,7 +66,11 @@ def covariates_of(
         options = given(arguments, _SHARED_OPTIONS if files else OPTION_NAMES)
         options = {name: value for name, value in options.items() if name != "field"}
         frame = read_as_before(
-            before, files or arguments.files, **options, **({"field": fields} if fields else {})
+            before | {"takes_all_fields": bool(files)},
+            fitted[kind].columns if kind in fitted else [],
+            files or arguments.files,
+            **options,
+            **({"field": fields} if fields else {}),
         )
         reading = frame.attrs[READING] | {"is_beside_table": not files}
         names = reading["options"].get("field", [])

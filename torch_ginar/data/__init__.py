@@ -1,11 +1,10 @@
 """From users' files and frames to one checked table on its grid, and back. It knows no model."""
 
 import csv
-import io
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,12 +13,13 @@ from typing import Any
 import pandas as pd
 import pyarrow
 
-from .._files import AnyPath, replace_file
+from .._files import AnyPath
 from .formats import refuse_unused, tables_in
 from .joining import Part, joined
 from .markers import warn_of_markers
-from .names import escaped, listed
+from .names import listed
 from .options import OPTION_NAMES, READING, ReadOptions
+from .writing import write_table
 
 __all__ = ["read_table", "write_table"]
 
@@ -35,21 +35,21 @@ def read_table(path: Paths, *more: AnyPath, **options: Any) -> pd.DataFrame:
 
     Several files join on time. The options settle what a file leaves open: `time`, `variable`,
     `field`, `na_values`, `freq`, `timezone`, `transpose`, `per_file`, `repeats`, `dayfirst`,
-    `decimal`, `separator`, `encoding`, `header`, `sheet`, `skip_rows` and `skip_footer`.
-    docs/files.md describes them.
+    `yearfirst`, `decimal`, `separator`, `encoding`, `header`, `sheet`, `skip_rows` and
+    `skip_footer`. docs/files.md describes them.
 
     Args:
         path: A file, or several.
         more: Further files, which join on time.
         options: Any of those named above.
     """
-    return read_as_before({}, path, *more, **options)
+    return read_as_before({}, [], path, *more, **options)
 
 
 def read_as_before(
-    reading: dict[str, Any], path: Paths, *more: AnyPath, **options: Any
+    reading: dict[str, Any], variables: Iterable[Any], path: Paths, *more: AnyPath, **options: Any
 ) -> pd.DataFrame:
-    """`reading` is what an earlier call noted on its frame. `options` override it."""
+    """`reading` is what an earlier call noted on the frame that had these `variables`."""
     if unknown := options.keys() - set(OPTION_NAMES):
         raise TypeError(f"read_table has no option {listed(sorted(unknown))}")
     paths = [*map(Path, [*([path] if isinstance(path, str | os.PathLike) else path), *more])]
@@ -59,7 +59,12 @@ def read_as_before(
     with blaming(paths[0]):
         refuse_unused(paths, asked)
     earlier = dict(reading.get("evidence", {}))
-    settled = ReadOptions(**reading.get("options", {}) | options, evidence=dict(earlier))
+    settled = ReadOptions(
+        **reading.get("options", {}) | options,
+        evidence=dict(earlier),
+        variables=frozenset(map(str, variables)),
+        takes_all_fields=reading.get("takes_all_fields", False),
+    )
     parts: list[Part] = []
     remembered = [f"{k}={v!r}" for k, v in reading.get("options", {}).items() if k not in options]
     note = f" (read with the model's {', '.join(remembered)})" if remembered else ""
@@ -71,7 +76,8 @@ def read_as_before(
             parts += tables_in(each, own)
         settled.evidence.update(own.evidence)
     table = joined(parts, settled)
-    warn_of_markers(table.iloc[:: max(table.size // _SEARCHED_CELLS, 1)])
+    if not settled.variables:  # a model knows its markers
+        warn_of_markers(table.iloc[:: max(table.size // _SEARCHED_CELLS, 1)])
     table.attrs = {READING: {"options": settled.given(), "evidence": settled.evidence}}
     return table
 
@@ -88,31 +94,3 @@ def blaming(path: AnyPath, note: str = "") -> Iterator[None]:
         raise ValueError(f"{path}{note}: {error}") from None
     except (*_DAMAGE, pyarrow.ArrowException) as error:
         raise ValueError(f"{path}: it is damaged: {error}") from None
-
-
-def write_table(frame: pd.DataFrame, path: AnyPath) -> None:
-    """As CSV. If it fails, an earlier file at `path` stays whole.
-
-    Args:
-        frame: A table, such as a forecast.
-        path: The file.
-    """
-    replace_file(path, as_csv(frame).encode())
-
-
-def as_csv(frame: pd.DataFrame) -> str:
-    label = frame.index.name or ("time" if isinstance(frame.index, pd.DatetimeIndex) else "step")
-    levels = [
-        [*map(escaped, frame.columns.get_level_values(i))] for i in range(frame.columns.nlevels)
-    ]
-    header = [[escaped(label), *levels[0]]]
-    if len(levels) > 1:  # as pandas writes them
-        header = [*(["", *level] for level in levels), [escaped(label), *[""] * frame.shape[1]]]
-    return "".join(map(_line, header)) + frame.to_csv(header=False, lineterminator="\n")
-
-
-def _line(cells: list[str]) -> str:
-    """csv quotes the characters of its own line ending only, so it gets both."""
-    line = io.StringIO()
-    csv.writer(line, lineterminator="\r\n").writerow(cells)
-    return line.getvalue().removesuffix("\r\n") + "\n"

@@ -1,8 +1,7 @@
 """When a table's rows are due: which absent rows are missing data, and which times come next."""
 
-import warnings
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +36,14 @@ class Calendar(ABC):
     @abstractmethod
     def following(self, index: Any, count: int) -> pd.Index:
         """The next `count` rows after `index`."""
+
+    def rows_between(self, first: int, last: int, like: pd.DatetimeIndex) -> pd.DatetimeIndex:
+        """Every step that the rows `like` would take between two wall clock times, open or not."""
+        raise TypeError("numbered rows have no times")
+
+    def overruled_by(self, index: Any) -> "Calendar":
+        """Without the closures that the rows of `index` show to be over."""
+        return self
 
     def completed(self, frame: pd.DataFrame, name: str) -> pd.DataFrame:
         """`frame`, if its spacing is this calendar's, with a row of NaN for each absent row."""
@@ -105,6 +112,11 @@ class Months(Calendar):
     def following(self, index: Any, count: int) -> pd.Index:
         return self._times(self.numbers(index)[-1] + self.months * np.arange(1, count + 1), index)
 
+    def rows_between(self, first: int, last: int, like: pd.DatetimeIndex) -> pd.DatetimeIndex:
+        begin, end = self.numbers(pd.DatetimeIndex([first, last]))
+        begin -= (begin - self.numbers(like)[-1]) % self.months
+        return pd.DatetimeIndex(self._times(np.arange(begin, end + 1, self.months), like))
+
     def _times(self, numbers: Integers, like: pd.DatetimeIndex) -> pd.Index:
         starts = pd.DatetimeIndex((numbers - 1970 * 12).astype("M8[M]").astype("M8[ns]"))
         if self.anchor is None:
@@ -140,7 +152,11 @@ class Anchored(Calendar):
         return localised(due[due >= last + self._slack][:count], index)
 
     def check_spacing(self, index: pd.Index, name: str) -> None:
-        _check_times(index, self._step, name)
+        _check_times(index, self._step, name, slack=1.5)
+
+    def rows_between(self, first: int, last: int, like: pd.DatetimeIndex) -> pd.DatetimeIndex:
+        first += (wall_clock(like)[-1] - first) % DAY - DAY
+        return localised(self._dates(first, end=pd.Timestamp(last)), like)
 
     def _dates(self, first: int, **until: Any) -> Integers:
         return wall_clock(pd.date_range(pd.Timestamp(first), freq=self.freq, **until))
@@ -179,9 +195,7 @@ class Clock(Calendar):
         if self._runs_through_clock_changes(index):
             return _from_utc(_between(index.as_unit("ns").asi8, self.step, index), index)
         wall = wall_clock(index)
-        due = self.open_times(_between(wall, self.step, index))
-        if self.closed:
-            due = due[~np.isin(due // DAY, _days_off(wall, due))]
+        due = self._without_holidays(self.open_times(_between(wall, self.step, index)))
         return localised(due, index).difference(index)
 
     def following(self, index: Any, count: int) -> pd.Index:
@@ -191,15 +205,49 @@ class Clock(Calendar):
         found: Integers = np.empty(0, np.int64)
         last = wall_clock(index[-1:])[0]
         stride = max(count, min(WEEK // self.step + 1, 10**6)) if self.closed else count
-        while len(found) < count:
+        # Holidays take at most a year, and a step may keep missing the open hours.
+        end = last + count * max(self.step, WEEK) + 53 * WEEK
+        while len(found) < count and last < end:
             candidates = last + self.step * np.arange(1, stride + 1)
             last = candidates[-1]
-            due = self.open_times(candidates)
-            if self.holidays and len(due):
-                days, position = np.unique(due // DAY, return_inverse=True)
-                due = due[~np.array(is_holiday(_as_dates(days), self.holidays))[position]]
-            found = np.concatenate([found, due])
+            found = np.concatenate([found, self._without_holidays(self.open_times(candidates))])
+        if len(found) < count:
+            return replace(self, closed=[], holidays=[]).following(index, count)
         return localised(found[:count], index)
+
+    def rows_between(self, first: int, last: int, like: pd.DatetimeIndex) -> pd.DatetimeIndex:
+        limits.check_table((last - first) // self.step, 1)
+        if self._runs_through_clock_changes(like):
+            first += (
+                (like[-1].as_unit("ns").value - first) % self.step
+                - DAY // self.step * self.step
+                - self.step
+            )
+            return _from_utc(np.arange(first, last + DAY, self.step), like)
+        first += (wall_clock(like)[-1] - first) % self.step - self.step
+        return localised(np.arange(first, last + 1, self.step), like).unique()
+
+    def overruled_by(self, index: Any) -> "Calendar":
+        """Two rows on end in a closure open it, if they lie in the last week."""
+        if not self.closed:
+            return self
+        wall = wall_clock(index[index.searchsorted(index[-1] - pd.Timedelta(WEEK)) :])
+        slots, is_closed = self.slots(wall), np.zeros(-(-WEEK // self.slot_length), bool)
+        is_closed[self.closed] = True
+        is_run = is_closed[slots[1:]] & is_closed[slots[:-1]] & (np.diff(wall) == self.step)
+        if len(is_run) and is_run[-1]:  # they are still coming, so the rest of this closure is open
+            rest = (slots[-1] + np.arange(len(is_closed))) % len(is_closed)
+            is_closed[rest[: is_closed[rest].argmin()]] = False
+        is_closed[slots[1:][is_run]] = is_closed[slots[:-1][is_run]] = False
+        days = _as_dates(np.unique(wall // DAY))
+        holidays = [rule for rule in self.holidays if not any(is_holiday(days, [rule]))]
+        return replace(self, closed=np.flatnonzero(is_closed).tolist(), holidays=holidays)
+
+    def _without_holidays(self, wall: Integers) -> Integers:
+        if not self.holidays or len(wall) == 0:
+            return wall
+        days, position = np.unique(wall // DAY, return_inverse=True)
+        return wall[~np.array(is_holiday(_as_dates(days), self.holidays))[position]]
 
     def open_times(self, wall: Integers) -> Integers:
         return wall[~np.isin(self.slots(wall), self.closed)]
@@ -223,7 +271,7 @@ def infer_calendar(index: pd.Index, grid: Grid | None = None, closures: bool = T
     elif grid.step is None:
         return Anchored(grid.freq)
     else:
-        calendar = Clock(grid.step, usual_gap=0)
+        calendar = Clock(grid.step, usual_gap=None if np.mean(gaps == grid.step) > 0.8 else 0)
     if grid is None and calendar.step >= 5 * DAY and np.ptp(gaps // DAY) > 0:
         return _by_dates(index, calendar)
     if grid is None and np.mean(gaps % calendar.step != 0) > 0.05 and has_timetable(wall):
@@ -233,7 +281,8 @@ def infer_calendar(index: pd.Index, grid: Grid | None = None, closures: bool = T
         on_wall, in_utc = (np.ptp(times % step) == 0 for times in (wall, index.as_unit("ns").asi8))
         calendar.keeps_wall_clock = bool(on_wall and (not in_utc or grid or wall[0] % step == 0))
     if closures and step < WEEK:
-        absent = _between(wall, step, index)
+        # A closure comes back every week, so a longer gap is an outage, and no evidence.
+        absent = _between(wall, step, index, longest=WEEK)
         calendar.closed = _closed_slots(calendar, wall, absent)
         days_off = _days_off(wall, calendar.open_times(absent))
         if calendar.closed and len(days_off):
@@ -278,10 +327,9 @@ def _by_dates(index: pd.DatetimeIndex, clock: Clock) -> Calendar:
         if share(halves) >= 0.6:
             return Anchored(halves)
     if np.mean(np.abs(gaps / clock.step - np.rint(gaps / clock.step)) < 0.01) < 0.7:
-        warnings.warn(
-            f"the dates follow no rule that is known here, so forecasts are dated "
-            f"{spoken(clock.step)} apart; freq= (--freq) gives the rule, such as 'MS' or 'W-FRI'",
-            stacklevel=4,
+        raise ValueError(
+            f"the dates lie about {spoken(clock.step)} apart, by no rule that is known here; "
+            "settle it with freq= (--freq), such as 'MS' or 'W-FRI'"
         )
     return clock
 
@@ -301,9 +349,9 @@ def _closed_slots(clock: Clock, present: Integers, absent: Integers) -> list[int
         chance = without[~rare].sum() / max((with_rows + without)[~rare].sum(), 1)
         is_closed = rare & (without >= least_days) & (chance**without * size < 0.01)
         if grouping is weekday and not with_rows[5:].any():
-            is_closed[5:] |= without[5:].all()  # one empty weekend is evidence enough
+            is_closed[5:] |= (without[5:] >= 2).all()  # weekends need less evidence
         closed |= is_closed[grouping]
-    return np.flatnonzero(closed).tolist()
+    return np.flatnonzero(closed).tolist() if np.mean(closed[slots[0]]) < 0.5 else []
 
 
 def _days_per_group(groups: Integers, times: Integers, size: int) -> Integers:
@@ -318,9 +366,12 @@ def _days_off(present: Integers, absent: Integers) -> Integers:
     return empty[np.bincount(run)[run] <= _LONGEST_HOLIDAY]
 
 
-def _between(times: NDArray[Any], step: Any, index: pd.Index) -> NDArray[Any]:
+def _between(
+    times: NDArray[Any], step: Any, index: pd.Index, longest: float = np.inf
+) -> NDArray[Any]:
     """The steps that fit into each gap. Counting gap by gap tolerates jitter and shifts."""
     counts = np.maximum(np.rint(np.diff(times) / step).astype(np.int64) - 1, 0)
+    counts[np.diff(times) > longest] = 0
     if counts.sum() > 4 * limits.MAX_ROWS:  # closed hours are still among them
         widest = int(counts.argmax())
         raise ValueError(
@@ -331,11 +382,16 @@ def _between(times: NDArray[Any], step: Any, index: pd.Index) -> NDArray[Any]:
     return np.repeat(times[:-1], counts) + position * step
 
 
-def _check_times(index: pd.Index, step: int, name: str) -> None:
+def _check_times(index: pd.Index, step: int, name: str, slack: float = 1.11) -> None:
     if not isinstance(index, pd.DatetimeIndex):
         raise ValueError(f"{name} needs a DatetimeIndex, since the model was fitted with one")
-    usual = usual_gap(np.diff(wall_clock(index)))
-    if step and len(index) >= 8 and not step / 1.5 < usual < step * 1.5:
+    gaps = np.diff(wall_clock(index))
+    if not step or not (gaps > 0).any():
+        return
+    usual = usual_gap(gaps)
+    # A few slow rows may only have lost the ones between them, unless they are all alike.
+    is_plain = len(gaps) >= 7 or (len(gaps) >= 2 and usual < step) or np.sum(gaps == usual) >= 3
+    if is_plain and not step / slack < usual < step * slack:
         raise ValueError(
             f"{name} has a row every {pd.Timedelta(usual)}, but the model was fitted on one every "
             f"{pd.Timedelta(step)}; put it on that step with read_table's freq= (--freq)"

@@ -169,6 +169,8 @@ def _from_npz(file: IO[bytes], options: ReadOptions) -> pd.DataFrame:
     """[rows, variables] or [rows, variables, features], of which `field` picks."""
     with zipfile.ZipFile(file) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist()]
+        if {"format", "shape", "data"} <= set(names):
+            raise ValueError("it holds a sparse matrix; give it as the graph (--adjacency)")
         name = _only(["data"] if "data" in names and not options.sheet else names, options.sheet)
         with archive.open(f"{name}.npy") as member:
             is_old = np.lib.format.read_magic(member) == (1, 0)
@@ -247,15 +249,19 @@ def _from_hdf(file: IO[bytes], sheet: str | None) -> pd.DataFrame:
 
     def labels(name: str) -> pd.Index:
         node = array(name)
-        values, kind, zone = node[()], attribute(node, "kind"), attribute(node, "tz")
-        if not kind.startswith("datetime64"):
-            return pd.Index([each.decode() for each in values] if kind == "string" else values)
-        times = pd.DatetimeIndex(values.view(kind if "[" in kind else "M8[ns]"))
-        if zone in ("", "N."):  # a pickled None
-            return times
+        values, kind = node[()], attribute(node, "kind")
+        if kind.startswith("datetime64"):
+            return times(node, values, kind)
+        return pd.Index([each.decode() for each in values] if kind == "string" else values)
+
+    def times(node: Any, values: Any, kind: str) -> pd.DatetimeIndex:
+        unit = re.search(r"\[(\w+)", kind)
+        found = pd.DatetimeIndex(values.astype(f"M8[{unit[1] if unit else 'ns'}]"))
+        if (zone := attribute(node, "tz")) in ("", "N."):  # a pickled None
+            return found
         # Other zones are pickled, and stay in UTC.
         is_named = re.fullmatch(r"[A-Za-z_]+(/[\w+-]+)*", zone)
-        return times.tz_localize("UTC").tz_convert(zone if is_named else "UTC")
+        return found.tz_localize("UTC").tz_convert(zone if is_named else "UTC")
 
     with h5py.File(file) as store:
         frame = member(store, _only(list(store), sheet and sheet.lstrip("/")))
@@ -269,9 +275,13 @@ def _from_hdf(file: IO[bytes], sheet: str | None) -> pd.DataFrame:
             node = array(f"{block}_values")
             kind = attribute(node, "value_type")
             values = node[()] if node.attrs.get("transposed", True) else node[()].T
+            names = labels(f"{block}_items")
             if kind.startswith("datetime64"):
-                values = values.view(kind if "[" in kind else "M8[ns]")
-            parts.append(pd.DataFrame(values, columns=labels(f"{block}_items")))
+                columns = values.reshape(-1, len(names)).T
+                values = {
+                    name: times(node, each, kind) for name, each in zip(names, columns, strict=True)
+                }
+            parts.append(pd.DataFrame(values, columns=names))
         table = pd.concat(parts, axis=1)[labels("axis0")].rename(columns=str)
         index = labels("axis1")
         return table.set_axis(index.rename("time") if index.dtype.kind == "M" else index)

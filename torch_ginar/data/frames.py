@@ -1,7 +1,7 @@
 """Checks what users pass, and turns it into a wide float64 frame, oldest row first."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,7 +29,9 @@ class Table:
     `name` is the argument that errors blame.
     """
 
-    def __init__(self, data: Any, name: str, freq: str | None = None) -> None:
+    def __init__(
+        self, data: Any, name: str, freq: str | None = None, takes_all_fields: bool = False
+    ) -> None:
         """`freq` spares a long frame a row for each distinct time."""
         frame, self.name = _as_frame(data, name).copy(deep=False), name
         self.reading: dict[str, Any] = frame.attrs.get(READING, {})
@@ -38,7 +40,7 @@ class Table:
             raise ValueError(
                 f"{name} is empty: it has {len(frame)} rows and {frame.shape[1]} columns"
             )
-        options = ReadOptions(freq=freq)
+        options = ReadOptions(freq=freq, takes_all_fields=takes_all_fields)
         with self._blamed():
             self._cells = _with_checked_index(frame, options)
         grid = (self.reading.get("evidence", {}) | options.evidence).get("grid")
@@ -54,14 +56,19 @@ class Table:
         with self._blamed():
             return to_numbers(cells.iloc[:, columns], ".", None)
 
-    def last_values(self, columns: NDArray[np.intp], end: int) -> NDArray[np.float64]:
+    def last_values(
+        self,
+        columns: NDArray[np.intp],
+        end: int,
+        cleaned: Callable[[pd.DataFrame, NDArray[np.bool_]], pd.DataFrame],
+    ) -> NDArray[np.float64]:
         """[2, columns]: their last values before row `end`, and the rows of those; or NaN.
 
-        It reads no further back than it must.
+        It reads no further back than it must. `cleaned` gets each block, and which columns it has.
         """
         found, rows = np.full((2, len(columns)), np.nan), 256
         while end > 0 and (open_ := np.isnan(found[0])).any():
-            block = self.read(slice(max(end - rows, 0), end), columns[open_])
+            block = cleaned(self.read(slice(max(end - rows, 0), end), columns[open_]), open_)
             found[0, open_] = block.ffill().iloc[-1]
             found[1, open_] = end - 1 - block.notna().to_numpy()[::-1].argmax(0)
             end, rows = end - rows, min(4 * rows, _SEARCHED_CELLS // len(columns))
@@ -175,7 +182,7 @@ def _with_checked_index(frame: pd.DataFrame, options: ReadOptions) -> pd.DataFra
     ):
         return to_wide(frame.reset_index(drop=index.name is None), options)
     elif index.dtype.kind == "O":
-        index = parse_times(pd.Series(index, name="index"), None).rename(index.name)
+        index = parse_times(pd.Series(index, name="index")).rename(index.name)
     elif index.dtype.kind not in "Miuf":
         raise ValueError(f"its index must hold times or numbers, got {index.dtype}")
     if index.hasnans:

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -28,7 +29,8 @@ from .options import ReadOptions
 from .text import separator_of
 
 _ENDS = r"(from|source|src|origin|to|target|dst|dest|destination)(id|node|sensor|station)?"
-_WEIGHTS = r"weights?|w|similarity|strength|correlation"
+_WEIGHTS = r".*(weight|similarity|strength|corr|affinity).*|w"
+_DISTANCES = r".*(dist|cost|length).*|d|km|m|miles?|met(er|re)s?"
 
 
 def read_graph(
@@ -46,8 +48,8 @@ def read_graph(
     Args:
         path: The file.
         variables: The table's columns.
-        edge_values: Whether a list's third column is a "distance" or a "weight". By default a
-            distance, unless its name says otherwise.
+        edge_values: Whether a list's third column is a "distance" or a "weight". By default its
+            name must say so.
         directed: Whether a listed edge runs one way only.
         separator: The character between cells. By default it is found from the file.
         decimal: The decimal mark, "." or ",". By default it is found from the file.
@@ -57,6 +59,10 @@ def read_graph(
     names = _names_of(variables)
     options = ReadOptions(separator=separator, decimal=decimal, encoding=encoding)
     with _blaming_graph(path):
+        if Path(path).suffix.lower() == ".npz":
+            if edge_values is not None or directed or options.given():
+                raise ValueError("a matrix in an .npz file takes no option")
+            return LabelledGraph.of(_from_npz(Path(path), len(names)), names)
         cells, options = _cells(Path(path), options)
         if (ends := _edge_columns(cells, names, edge_values is not None)) is not None:
             return _from_edges(cells, ends, names, options, edge_values, directed)
@@ -211,14 +217,55 @@ def _from_edges(
         ).to_numpy()[:, 0]
         if not (weights >= 0).all():
             raise ValueError("the edge list's third column must hold numbers of at least 0")
-        is_weight = has_header and re.fullmatch(_WEIGHTS, key(first.iloc[column]))
-        if edge_values == "distance" or (edge_values is None and not is_weight):
+        if (
+            edge_values or _kind_of(key(first.iloc[column]) if has_header else "", weights)
+        ) == "distance":
             width = np.median(weights[weights > 0]) if weights.any() else 1
             weights = np.exp(-np.minimum((weights / width) ** 2, 20))  # no listed edge vanishes
     strongest = pd.Series(weights).groupby(list(pairs[:, known])).max()
     index = torch.tensor(strongest.index.to_frame().to_numpy().T.copy())
     edges = Edges(index, torch.tensor(strongest.to_numpy()), len(names)).positive()
     return LabelledGraph(names, edges if directed else edges.mutual())
+
+
+def _kind_of(name: str, values: NDArray[np.float64]) -> str:
+    is_weight, is_distance = (bool(re.fullmatch(each, name)) for each in (_WEIGHTS, _DISTANCES))
+    if is_weight == is_distance and len(np.unique(values)) > 1:
+        raise ValueError(
+            "the edge list's third column may hold distances or weights; "
+            "settle it with edge_values='distance' or 'weight' (--edge-values)"
+        )
+    return "distance" if is_distance else "weight"
+
+
+def _from_npz(path: Path, nodes: int) -> torch.Tensor:
+    """As scipy.sparse.save_npz writes a matrix, or one dense array."""
+    with zipfile.ZipFile(path) as archive:
+        limits.check_file(sum(member.file_size for member in archive.infolist()))
+    with np.load(path, allow_pickle=False) as arrays:
+        if len(arrays.files) == 1:
+            return torch.tensor(arrays[arrays.files[0]], dtype=torch.float64)
+        kind = arrays["format"].astype(str).item() if "format" in arrays else None
+        if kind not in ("csr", "csc", "coo"):
+            raise ValueError("it must hold one matrix: dense, or sparse in CSR, CSC or COO form")
+        if (shape := arrays["shape"].tolist()) != [nodes, nodes]:
+            raise ValueError(f"its matrix is {shape}, but there are {nodes} variables")
+        if kind == "coo":
+            index = arrays["coords"] if "coords" in arrays else [arrays["row"], arrays["col"]]
+        else:
+            counts = np.diff(arrays["indptr"])
+            if counts.sum() != len(arrays["indices"]) or (counts < 0).any():
+                raise ValueError("it is damaged: its rows do not match its entries")
+            index = [np.arange(nodes).repeat(counts), arrays["indices"]][
+                :: 1 if kind == "csr" else -1
+            ]
+        values = arrays["data"].astype(float)
+        return torch.sparse_coo_tensor(
+            torch.tensor(np.array(index, np.int64)),
+            torch.tensor(values),
+            shape,
+            check_invariants=True,
+        )
 
 
 def _matrix(cells: pd.DataFrame, names: list[str], options: ReadOptions) -> pd.DataFrame:

@@ -20,14 +20,13 @@ from .spacing import (
 )
 from .zones import is_daily, offsets_of
 
-_FAR = 256  # steps
-
 
 def conformed(
-    data: Any, known: pd.DataFrame, calendar: Calendar, name: str, grid: Grid | None = None
+    data: Any, known: pd.DataFrame, calendar: Calendar, name: str, grid: Grid | None, window: int
 ) -> pd.DataFrame:
-    """`data` with the columns, the time zone and the grid of `known`, and with no row absent."""
-    return calendar.completed(placed(data, known, calendar, name, grid), name)
+    """`data` with the columns, zone and grid of `known`, and with no row absent or stray."""
+    table = placed(data, known, calendar, name, grid)
+    return calendar.completed(without_far_ends(table, window, name), name)
 
 
 def placed(
@@ -105,26 +104,45 @@ def index_in_zone_of(index: pd.Index, known: pd.Index, name: str) -> pd.Index:
     return index.tz_convert(known.tz)
 
 
-def without_loose_end(table: pd.DataFrame, window: int, name: str) -> pd.DataFrame:
-    """Without blank rows at its end, or a few rows far past the others, such as a mistyped year.
-
-    Either would make every row before it count as seen.
-    """
+def without_blank_end(table: pd.DataFrame) -> pd.DataFrame:
     filled = np.flatnonzero(table.notna().any(axis=1))
-    if len(filled) == 0:
-        return table
-    index = table.index[filled]
-    times = wall_clock(index) if isinstance(index, pd.DatetimeIndex) else np.zeros(0, np.int64)
-    gaps = np.diff(times)
-    for row in range(max(len(times) - window + 1, 2), len(times)):
-        gap, step = gaps[row - 1], usual_gap(gaps[max(row - 1000, 0) : row - 1])
-        span, longest = times[row - 1] - times[0], gaps[: row - 1].max()
-        is_far = gap > _FAR * step or gap > max(span, window * step)
-        if is_far and gap > 4 * max(longest, DAY):
-            warnings.warn(
-                f"leaving out the rows of {name} from {index[row]} on: they lie far past "
-                f"{index[row - 1]}, and are fewer than the {window} of one window",
-                stacklevel=4,
-            )
-            return table.iloc[: filled[row - 1] + 1]
-    return table.iloc[: filled[-1] + 1]
+    return table.iloc[: filled[-1] + 1] if len(filled) else table
+
+
+def far_end(index: pd.Index, window: int, most: int) -> int:
+    """How many of the last rows, up to `most`, lie far past all the others."""
+    if not isinstance(index, pd.DatetimeIndex):
+        return 0
+    gaps = np.abs(np.diff(wall_clock(index)))
+    for row in range(max(len(index) - most, 2), len(index)):
+        if gaps[row - 1] > 4 * DAY:
+            step, longest = usual_gap(gaps[max(row - 1000, 0) : row - 1]), gaps[: row - 1].max()
+            if gaps[row - 1] > max(window * step, 4 * longest):
+                return len(index) - row
+    return 0
+
+
+def without_far_ends(table: pd.DataFrame, window: int, name: str) -> pd.DataFrame:
+    """Without less than a window of rows far before or past the others.
+
+    A reset clock or a mistyped year leaves such rows, and nothing could be learned from them.
+    """
+    index = table.index[table.notna().any(axis=1)]
+    most = min(window - 1, len(index) // 3)
+    # Without the last rows, whose own gap would pass for a usual one.
+    if early := far_end(index[: len(index) - most][::-1], window, most):
+        warn_of_strays(index[:early], index[early], name)
+        table, index = table[table.index >= index[early]], index[early:]
+    if late := far_end(index, window, most):
+        warn_of_strays(index[-late:], index[-late - 1], name)
+        table = table[table.index <= index[-late - 1]]
+    return table
+
+
+def warn_of_strays(strays: pd.Index, nearest: Any, name: str) -> None:
+    side = "past" if strays[0] > nearest else "before"
+    rows = f"the row of {name} at" if len(strays) == 1 else f"{len(strays)} rows of {name} from"
+    warnings.warn(
+        f"leaving out {rows} {strays[0]}, far {side} {nearest}: too few rows confirm that date",
+        stacklevel=5,
+    )

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 
 import pandas as pd
 
@@ -69,6 +70,9 @@ class Layout:
         # A mistyped date still makes a row of data, to be reported as such.
         return is_date(stamp) or (sum(map(str.isdigit, stamp)) >= 6 and self.holds_numbers(row))
 
+    def _is_whole_data(self, row: Row) -> bool:
+        return self.is_data(row) and (self.dates is None or self.holds_numbers(row))
+
     def is_footer(self, row: Row) -> bool:
         if key(next(filter(None, row), "")) in _SUMMARIES:
             return True
@@ -86,7 +90,14 @@ class Layout:
                 return self.is_data(row) and (index + 1 == len(rows) or is_data(index + 1))
             return self.is_data(row)
 
-        start = next((index for index in range(len(rows)) if is_data(index)), None)
+        def is_note(index: int) -> bool:
+            """A short line with a date, such as "First day,2031-05-05", above a whole header."""
+            below = takewhile(lambda row: not self._is_whole_data(row), rows[index:])
+            return any(
+                filled(row) >= filled(self.typical) and not self.is_data(row) for row in below
+            )
+
+        start = next((i for i in range(len(rows)) if is_data(i) and not is_note(i)), None)
         if start is None:
             raise ValueError(
                 f"it has no row of numbers among its first {len(rows)}; if the table begins "

@@ -19,7 +19,7 @@ def key_columns(cells: pd.DataFrame, index: pd.Index, options: ReadOptions) -> l
     chosen = [named(cells.columns, name, "variable") for name in as_texts(options.variable)]
     if len(chosen) > 2:
         raise ValueError(f"variable names one column or two, got {listed(chosen)}")
-    if cells.shape[1] < 2:
+    if cells.shape[1] < 2 or (not chosen and options.variables.issuperset(map(str, cells.columns))):
         return chosen
     rows_a_time = 1 if index.is_unique else len(index) / index.nunique()
     is_long, words = rows_a_time >= 4 / 3, word_columns(cells)

@@ -6,7 +6,7 @@ from typing import Any
 
 _TIME = (
     r"(observation|trade|utc|local|gmt|open|mess)?(date|time|datetime|timestamp|datum)"
-    r"(utc|local|gmt|ms|s)?|yyyymmdd(hh)?(mm)?"
+    r"(utc|local|gmt|ms|s)?|yyyymm(dd)?(hh)?(mm)?"
 )
 _COUNTER = r"ds|ts|t|step|timestep|index|year|month|day|period|epoch|unix|unnamed0"
 _VARIABLE = (
@@ -40,7 +40,7 @@ def is_variable_name(name: object) -> bool:
 
 def is_identifier_name(name: object) -> bool:
     is_listed = re.fullmatch(_IDENTIFIER, str(name), re.IGNORECASE) is not None
-    return is_listed or name == "" or is_variable_name(name)
+    return is_listed or name in ("", "#") or is_variable_name(name)
 
 
 def listed(names: Any, most: int = 8) -> str:

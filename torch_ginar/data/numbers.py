@@ -35,6 +35,7 @@ _MISSING = {
     "null",
     "none",
 }
+_FLAGS = {"true": 1.0, "false": 0.0}
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
@@ -64,6 +65,10 @@ def is_number(cell: str) -> bool:
     return any(grammar.fullmatch(text) for grammar in _GRAMMARS.values())
 
 
+def is_value(cell: str) -> bool:
+    return is_number(cell) or cell.strip().casefold() in _FLAGS
+
+
 def missing_spellings(markers: Sequence[str]) -> list[str]:
     """For a parser that knows no letter case."""
     cases = (str.lower, str.upper, str.title)
@@ -85,7 +90,7 @@ def decimal_votes(cells: Iterable[str], separator: str | None) -> tuple[dict[str
                 votes[marks[0]] += 1
                 if votes[marks[0]] > 1000:
                     break
-            elif marks and (separator == ";" or ("," in text and separator != ",")):
+            elif marks and (separator == ";" or "," in text):
                 doubtful = text
     return votes, doubtful
 
@@ -98,6 +103,9 @@ def _decimal_mark(texts: pa.Array, separator: str | None, evidence: dict[str, An
     elif doubtful is None:
         return "."
     elif "decimal" not in evidence:
+        # Three decimals throughout would have written 987 as 987,000.
+        if separator == "," and pc.any(pc.match_substring_regex(texts, r"^-?[1-9]\d\d$")).as_py():
+            return "."
         raise ValueError(
             f"{doubtful!r} may have a decimal mark or a thousands separator; "
             "settle it with decimal='.' or ',' (--decimal)"
@@ -116,7 +124,7 @@ def _parsed(texts: pa.Array, decimal: str, markers: Sequence[str]) -> NDArray[np
         text = _tidied(cell)
         if grammar.fullmatch(text):
             return float(text.translate(to_plain))
-        return np.nan if is_missing(text) else np.inf
+        return np.nan if is_missing(text) else _FLAGS.get(text.casefold(), np.inf)
 
     is_plain = pc.match_substring_regex(texts, plain_pattern(decimal))
     plain = is_plain.to_numpy(zero_copy_only=False)

@@ -21,6 +21,7 @@ class ReadOptions:
     variable: str | Sequence[str] | None = None
     field: str | Sequence[str] | None = None
     dayfirst: bool | None = None
+    yearfirst: bool | None = None
     decimal: str | None = None
     separator: str | None = None
     encoding: str | None = None
@@ -36,11 +37,15 @@ class ReadOptions:
     skip_footer: int | None = None
     # What earlier files made plain. It settles an ambiguous file, and the reader adds to it.
     evidence: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    # A model's variables, as text. A column of such a name is one, whatever it looks like.
+    variables: frozenset[str] = frozenset()
+    # For covariates: a long table's columns of values are all read, and none need be chosen.
+    takes_all_fields: bool = False
 
     def __post_init__(self) -> None:
         require_choice("decimal", self.decimal, (None, ".", ","))
         require_choice("repeats", self.repeats, (None, "first", "last", "mean"))
-        for name in ("dayfirst", "header", "transpose", "per_file"):
+        for name in ("dayfirst", "yearfirst", "header", "transpose", "per_file"):
             require_choice(name, getattr(self, name), (None, True, False))
         require_counts(least=0, skip_rows=self.skip_rows or 0, skip_footer=self.skip_footer or 0)
         if self.separator is not None and len(self.separator) != 1:
@@ -67,7 +72,8 @@ class ReadOptions:
         return {name: value for name, value in (values | lists).items() if value is not None}
 
 
-OPTION_NAMES = [each.name for each in dataclasses.fields(ReadOptions) if each.name != "evidence"]
+_INTERNAL = ("evidence", "variables", "takes_all_fields")
+OPTION_NAMES = [each.name for each in dataclasses.fields(ReadOptions) if each.name not in _INTERNAL]
 
 
 def as_texts(names: Any) -> list[str]:

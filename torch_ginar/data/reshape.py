@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .long import key_columns, pivoted, series_of
-from .names import is_identifier_name, key, listed, named, unescaped
+from .names import is_identifier_name, is_time_name, is_variable_name, key, listed, named, unescaped
 from .numbers import as_text, is_number, to_numbers
 from .options import ReadOptions, as_texts
 from .sampling import mostly, word_columns
@@ -36,6 +36,7 @@ def to_wide(
 ) -> pd.DataFrame:
     """The index of `cells` names its rows in errors. `symbol` names a lone series of bars."""
     options = replace(options, separator=separator) if separator else options
+    cells = _stacked_hours(_without_repeated_notes(cells), options)
     require_distinct(cells.columns)
     if is_turned(cells, options):
         return _turned(cells, options)
@@ -49,16 +50,66 @@ def to_wide(
         return _from_long(index, cells[keys], cells.drop(columns=keys), options)
 
     if is_headerless:
-        are_bars = isinstance(index, pd.DatetimeIndex) and _are_bars(cells, options)
+        may_be_bars = isinstance(index, pd.DatetimeIndex) and "0" not in options.variables
+        are_bars = may_be_bars and _are_bars(cells, options)
         names = [str(i) for i in range(cells.shape[1])]
         names = _BAR_FIELDS + names[len(_BAR_FIELDS) :] if are_bars else names
         cells = cells.set_axis(names[: cells.shape[1]], axis=1)
-    if symbol is not None and _close_column(cells.columns) is not None:
+    is_bars = symbol is not None and _close_column(cells.columns) is not None
+    if is_bars and options.variables.isdisjoint(map(str, cells.columns)):
         fields = _chosen(cells.columns, options) or [_close_column(cells.columns)]
         return _table(index, cells[fields], options, names=pd.Index([symbol]))
     if options.fields:
         return _table(index, cells[_chosen(cells.columns, options)], options)
-    return _table(index, _measured(cells, index, keep_words=symbol is None), options)
+    return _table(index, _measured(cells, index, options, keep_words=symbol is None), options)
+
+
+def _without_repeated_notes(cells: pd.DataFrame) -> pd.DataFrame:
+    """Such as a column "Unit" or "Flag" after each column of values."""
+    if cells.columns.is_unique:
+        return cells
+    repeated = np.flatnonzero(cells.columns.duplicated(keep=False)).tolist()
+    is_value = np.ones(cells.shape[1], bool)
+    for place in repeated:
+        column = cells.iloc[:, place]
+        is_value[place] = (
+            column.dtype.kind in "biufM" or mostly(column, is_date) or not _is_remark(column)
+        )
+    if not is_value.all():
+        names = listed(cells.columns[~is_value].unique())
+        warnings.warn(f"ignoring columns that hold only text: {names}", stacklevel=6)
+    return cells.loc[:, is_value]
+
+
+def _stacked_hours(cells: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
+    """From a row for each day and a column for each time of day, to a row for each time."""
+    if cells.columns.nlevels > 1 or options.time is False or options.transpose is not None:
+        return cells
+    middle = cells.columns[len(cells.columns) // 2]
+    hours = [name for name in cells.columns if is_clock(name)] if is_clock(middle) else []
+    others = cells.drop(columns=hours)
+    if len(hours) < 2 or others.shape[1] == 0:
+        return cells
+    day = named(others.columns, options.time, "time") if options.time else time_column(others)
+    day = next(filter(is_time_name, others.columns), None) if day is None else day
+    if day is None:
+        return cells
+    keys = [
+        name
+        for name in others.columns
+        if name != day and (is_variable_name(name) or name in as_texts(options.variable))
+    ]
+    rows = others[[day, *keys]].iloc[np.arange(len(cells)).repeat(len(hours))]
+    rows.insert(1, "time of day", hours * len(cells))
+    is_text = any(kind.kind not in "biuf" for kind in cells[hours].dtypes)
+    values = (
+        to_numbers(
+            cells[hours], options.decimal, options.separator, options.markers, options.evidence
+        )
+        if is_text
+        else cells[hours]
+    )
+    return rows.assign(value=values.to_numpy().ravel())
 
 
 def is_turned(cells: pd.DataFrame, options: ReadOptions) -> bool:
@@ -128,12 +179,13 @@ def _from_long(
         _chosen(cells.columns, by_key)  # says what the choices are
     if not fields:
         usual = [name for name in cells.columns if key(name) in ("close", "value", "y")]
-        fields = usual[:1] or [*_measured(cells, index, series=series).columns]
+        fields = usual[:1] if not options.takes_all_fields else []
+        fields = fields or [*_measured(cells, index, options, series=series).columns]
         if len(fields) > 1 and len(names) == 1:
             table = _table(index, cells[fields], options)
             table.attrs[STATION] = names[0]
             return table
-        if len(fields) > 1:
+        if len(fields) > 1 and not options.takes_all_fields:
             raise ValueError(
                 f"{listed(fields)} could each hold the values; "
                 "choose one or several with field= (--field)"
@@ -184,7 +236,11 @@ def _row_names(labels: pd.DataFrame, words: list[Any], is_chosen: bool) -> pd.In
 
 
 def _measured(
-    cells: pd.DataFrame, index: pd.Index, keep_words: bool = False, series: Any = None
+    cells: pd.DataFrame,
+    index: pd.Index,
+    options: ReadOptions,
+    keep_words: bool = False,
+    series: Any = None,
 ) -> pd.DataFrame:
     """Without the columns that describe the rows: remarks, identifiers and parts of the time."""
     words = [] if keep_words else [name for name in word_columns(cells) if _is_remark(cells[name])]
@@ -198,8 +254,15 @@ def _measured(
         identifiers += [
             name
             for part, name in time_parts(cells.columns).items()
-            if pd.to_numeric(cells[name], errors="coerce").tolist() == [*getattr(index, part, [])]
+            if pd.to_numeric(cells[name], errors="coerce").astype(float).tolist()
+            == [*getattr(index, part, [])]
         ]
+    words = [name for name in words if str(name) not in options.variables]
+    identifiers = [
+        name
+        for name in dict.fromkeys(identifiers)
+        if name not in words and str(name) not in options.variables
+    ]
     if len({*words, *identifiers}) in (0, cells.shape[1]):
         return cells
     said = {"hold only text": words, "only number or place the rows": [*filter(None, identifiers)]}
@@ -215,7 +278,7 @@ def _is_remark(column: pd.Series) -> bool:
     if mostly(column, is_date) or mostly(column, is_clock):
         return True
     texts = pd.Series(as_text(column)[1].to_pandas())
-    return not texts.str.match(r"\W{0,3}\d").any()
+    return not texts.str.match(r"(?i)\W{0,3}\d|(true|false)$").any()
 
 
 def _identifies(column: pd.Series, series: Any, has_index: bool) -> bool:

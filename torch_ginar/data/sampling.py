@@ -1,18 +1,21 @@
 """Judging a column by a sample of its cells."""
 
 from collections.abc import Callable
+from typing import Any
 
 import pandas as pd
 
-from .numbers import is_missing, is_number
+from .numbers import is_missing, is_value
 
 _CELLS = 50
 
 
 def sample_of(column: pd.Series) -> list[str]:
-    stored = column.array
-    cells = (stored[row] for row in range(0, len(column), max(len(column) // _CELLS, 1)))
-    return [str(cell) for cell in cells if not (pd.isna(cell) is True or is_missing(str(cell)))]
+    def of(stored: Any) -> list[str]:
+        cells = (stored[row] for row in range(0, len(stored), max(len(stored) // _CELLS, 1)))
+        return [str(cell) for cell in cells if not (pd.isna(cell) is True or is_missing(str(cell)))]
+
+    return of(column.array) or of(column.unique())  # its few filled cells may all be missed
 
 
 def mostly(column: pd.Series, test: Callable[[str], bool]) -> bool:
@@ -29,5 +32,5 @@ def word_columns(cells: pd.DataFrame) -> list[object]:
     return [
         name
         for name, column in text_columns(cells).items()
-        if sample_of(column) and not mostly(column, is_number)
+        if sample_of(column) and not mostly(column, is_value)
     ]

@@ -13,7 +13,7 @@ import pandas as pd
 from .body import LINE, Body, count_lines, rows_of
 from .layout import Layout, Row, filled, is_remark
 from .names import is_counter_name, is_identifier_name, is_time_name, key
-from .numbers import decimal_votes, is_missing, plain_pattern
+from .numbers import decimal_votes, is_missing, is_number, plain_pattern
 from .options import ReadOptions, as_texts
 from .time_columns import times_across
 from .times import iso_times
@@ -52,7 +52,10 @@ def cells_of(
         before = after
         if len(head) == _PREAMBLE or (len(head) > 5 and after - start > 1 << 20):
             break
-    first = layout.first_data_row(head, options.header, options.transpose)
+    header = options.header
+    if header is None and head and options.variables and _names_variables(head[0], options):
+        header = True
+    first = layout.first_data_row(head, header, options.transpose)
     if first == len(head):
         raise ValueError("it has no rows of data")
     rows = [row for row in (*head[first:], *sample) if layout.is_data(row)] or head[first:]
@@ -60,7 +63,9 @@ def cells_of(
     names = layout.header([] if options.header is False else head[:first], used)
     start = _after_header(text, places, first, separator) if names is not None else places[first]
     if options.skip_footer is None:
-        end = _before_footer(text, start, end, separator, layout)
+        end = _before_footer(
+            text, start, _before_broken_line(text, start, end, separator), separator, layout
+        )
 
     width = max(*map(len, rows), 0 if names is None else len(names))
     votes = decimal_votes((cell for row in rows for cell in row[:200]), separator)[0]
@@ -75,7 +80,15 @@ def cells_of(
     cells = body.cells(numeric, timed, options.decimal or ".", options.markers)
     if width == 1 and len(cells) and len(cells) <= cells.index[-1] - cells.index[0]:
         warnings.warn("passing over empty lines; write NaN for a missing value", stacklevel=4)
-    return _named(cells, names, layout.dates), replace(options, separator=separator)
+    return _without_repeated_header(_named(cells, names, layout.dates)), replace(
+        options, separator=separator
+    )
+
+
+def _names_variables(row: Row, options: ReadOptions) -> bool:
+    """Sensor numbers look like data. Numbers that only count the columns may be data."""
+    is_counted = options.variables == {*map(str, range(len(options.variables)))}
+    return not is_counted and len(set(row) & options.variables) >= max(len(row) - 1, 1)
 
 
 def separator_of(text: str) -> str:
@@ -139,7 +152,34 @@ def _after_header(text: str, places: list[int], first: int, separator: str) -> i
     return next(rows)[2]
 
 
+def _before_broken_line(text: str, start: int, end: int, separator: str) -> int:
+    """A logger may be halfway through its last line, which then lacks cells or digits."""
+    if end < len(text) or text[-1] in "\r\n":
+        return end
+    last = begin = _line_before(text, start, end)
+    for _ in range(_SAMPLE):
+        begin = _line_before(text, start, begin)
+    *earlier, row = (row for row, *_ in rows_of(text, begin, end, separator) if row)
+    if len(earlier) < 2 or len(row) > min(map(len, earlier)):
+        return end
+    decimals = [
+        len(re.sub(r"^[^.,]*[.,]?", "", each[-1]))
+        for each in (*earlier, row)
+        if is_number(each[-1])
+    ]
+    is_fixed = len(decimals) > _SAMPLE and len(set(decimals[:-1])) == 1
+    is_cut = len(row) < min(map(len, earlier)) or (is_fixed and decimals[-1] < decimals[0])
+    if not is_cut or not row[0][:1].isdigit():  # a footer is short too
+        return end
+    warnings.warn(f"ignoring the unfinished last line {text[last:end][:60]!r}", stacklevel=5)
+    return last
+
+
 def _before_footer(text: str, start: int, end: int, separator: str, layout: Layout) -> int:
+    while layout.dates is not None and start < (begin := _line_before(text, start, end)):
+        if text[begin:end].strip('\t;|," \r\n'):
+            break
+        end = begin  # a spreadsheet may add any number of rows of bare separators
     summaries = []
     for _ in range(_PREAMBLE):
         begin = _line_before(text, start, end)
@@ -190,6 +230,19 @@ def _plain_times(
         return []
     times = iso_times([row[dates] for row in rows if dates < len(row)])
     return [] if times is None or times.is_normalized else [dates]
+
+
+def _without_repeated_header(cells: pd.DataFrame) -> pd.DataFrame:
+    """Logs that were joined end to end have their header again."""
+    if cells.columns.nlevels > 1 or any(kind.kind in "fM" for kind in cells.dtypes):
+        return cells
+    again = cells[cells.iloc[:, -1] == str(cells.columns[-1])]
+    is_header = (again == cells.columns.map(str).to_numpy()).all(axis=1)
+    return (
+        cells.drop(index=again.index[is_header])
+        if cells.columns.dtype.kind != "i" and is_header.any()
+        else cells
+    )
 
 
 def _named(

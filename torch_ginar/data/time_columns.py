@@ -114,6 +114,7 @@ def split_index(cells: pd.DataFrame, options: ReadOptions) -> tuple[pd.Index, pd
             return pd.Index(labels, name=first or None), cells.drop(columns=first)
     if name is None:
         name = _counter_column(cells)
+        name = None if str(name) in options.variables and cells.columns.dtype.kind != "i" else name
     if name is None:
         return pd.RangeIndex(len(cells)), cells
 
@@ -154,7 +155,7 @@ def _times(stamps: pd.Series, options: ReadOptions) -> pd.Index:
             else to_numbers(stamps.to_frame(), options.decimal, options.separator).iloc[:, 0]
         )
         return times_from_numbers(numbers, is_time_name(stamps.name), options.timezone)
-    return parse_times(stamps, options.dayfirst, options.evidence)
+    return parse_times(stamps, options)
 
 
 def _without_blanks(cells: pd.DataFrame, time: Any) -> pd.DataFrame:
@@ -231,7 +232,7 @@ def _from_parts(cells: pd.DataFrame) -> tuple[pd.Index, pd.DataFrame]:
     rest = cells.drop(columns=[parts[part] for part in list(_PARTS)[:5] if part in parts])
     if len(rest.columns) and mostly(rest.iloc[:, 0], is_clock):
         both = _with_clock(dates, rest.iloc[:, 0])
-        return parse_times(both, None).rename("time"), rest.iloc[:, 1:]
+        return parse_times(both).rename("time"), rest.iloc[:, 1:]
     index, rest = _with_hours(pd.DatetimeIndex(dates), rest)
     return index.rename("time"), rest
 

@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from .options import ReadOptions
 from .zones import zone_with
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_FIRST = r"^(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})(?!\d)"
 _YEAR_LAST = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(?![\d.])"
+_SHORT_YEAR_FIRST = r"^\d\d(?=[-/.]\d{1,2}[-/.]\d{1,2}(?![\d.]))"
 _DATE = re.compile(
     rf"{_YEAR_FIRST}|{_YEAR_LAST}|^\d{{4}}(?:[-/](?:0\d|1[0-2])|-?Q[1-4])$|^\d{{8}}[T :_]\d\d"
     rf"|^(?:[a-z]{{3,9}},? )?(?:\d{{1,2}}[a-z.]{{0,2}}[-/ ]?{_MONTH}[-/, ]*\d{{2}}"
@@ -59,9 +61,7 @@ def iso_times(cells: pd.Series | list[str]) -> pd.DatetimeIndex | None:
     return None
 
 
-def parse_times(
-    cells: pd.Series, dayfirst: bool | None, evidence: dict[str, Any] | None = None
-) -> pd.DatetimeIndex:
+def parse_times(cells: pd.Series, options: ReadOptions | None = None) -> pd.DatetimeIndex:
     """The index of `cells` names the rows in an error."""
     if (iso := iso_times(cells)) is not None:
         return iso
@@ -82,7 +82,7 @@ def parse_times(
         refuse(months[0].notna() & (months[0] == months[0].shift()), "has no year")
         years = months[1].astype(float).map(lambda year: year + (1900 if year > 68 else 2000))
         texts = texts.mask(months[0].notna(), "1 " + months[0] + " " + years.astype(str).str[:4])
-    texts = _year_first(_starts_of_ranges(texts), dayfirst, {} if evidence is None else evidence)
+    texts = _in_iso_order(_starts_of_ranges(texts), options or ReadOptions())
     for spelling, plain in _RESPELT.items():
         texts = texts.str.replace(spelling, plain, regex=True)
     at_day_end = texts.str.contains(r"[T ]24:\d\d")
@@ -141,8 +141,43 @@ def _starts_of_ranges(texts: pd.Series) -> pd.Series:
     return texts
 
 
-def _year_first(texts: pd.Series, dayfirst: bool | None, evidence: dict[str, Any]) -> pd.Series:
+def _full_year(year: str) -> str:
+    return year if len(year) == 4 else ("19" if year > "68" else "20") + year
+
+
+def _has_year_first(parts: pd.DataFrame, has_clock: bool, evidence: dict[str, Any]) -> bool:
+    """Of dates such as 24/05/10. Read in the wrong order, they jump about by years."""
+    dates = parts.drop_duplicates()
+
+    def distance(year: int, month: int, day: int) -> float:
+        fields = pd.DataFrame(
+            {"year": 2000 + dates[year], "month": dates[month], "day": dates[day]}
+        )
+        days = pd.to_datetime(fields, errors="coerce")
+        return np.inf if days.hasnans else days.diff().abs().sum().days
+
+    first, last = distance(0, 1, 2), min(distance(2, 1, 0), distance(2, 0, 1))
+    if "yearfirst" in evidence and (first if evidence["yearfirst"] else last) < np.inf:
+        return bool(evidence["yearfirst"])
+    is_first = first < 0.7 * last
+    if is_first and last < np.inf and not has_clock and len(dates[[0, 1]].drop_duplicates()) == 1:
+        raise ValueError(
+            "the year may come first or last in its dates; settle it with yearfirst=True or False "
+            "(--yearfirst or --no-yearfirst)"
+        )
+    if len(dates) > 1:
+        evidence["yearfirst"] = is_first
+    return is_first
+
+
+def _in_iso_order(texts: pd.Series, options: ReadOptions) -> pd.Series:
+    dayfirst, yearfirst, evidence = options.dayfirst, options.yearfirst, options.evidence
     parts = texts.str.extract(_YEAR_LAST).dropna().astype(int)
+    if yearfirst is None and dayfirst is None and len(parts) and parts[2].max() < 100:
+        yearfirst = _has_year_first(parts, bool(texts.str.contains(":").any()), evidence)
+    if yearfirst:
+        texts = texts.str.replace(_SHORT_YEAR_FIRST, lambda found: _full_year(found[0]), regex=True)
+        parts = parts[parts[2] >= 100]
     if len(parts) and dayfirst is None:
         late_first, late_second = (parts[0] > 12).sum(), (parts[1] > 12).sum()
         if late_first or late_second:
@@ -157,8 +192,7 @@ def _year_first(texts: pd.Series, dayfirst: bool | None, evidence: dict[str, Any
 
     def reordered(found: re.Match[str]) -> str:
         day, month = (found[1], found[2]) if dayfirst else (found[2], found[1])
-        year = found[3] if len(found[3]) == 4 else ("19" if found[3] > "68" else "20") + found[3]
-        return f"{year}-{month:0>2}-{day:0>2}"
+        return f"{_full_year(found[3])}-{month:0>2}-{day:0>2}"
 
     texts = texts.str.replace(_YEAR_LAST, reordered, regex=True)
     return texts.str.replace(_YEAR_FIRST, r"\1-\2-\3", regex=True)
@@ -179,7 +213,7 @@ def times_from_numbers(
     is_whole = bool((numbers % 1 == 0).all()) and max(-low, high) < 2**63
     if is_whole:
         numbers = numbers.astype("int64")
-    for digits in (6, 8, 10, 12, 14)[not named_as_time :]:
+    for digits in (6, 8, 10, 12, 14):
         if is_whole and 18 * 10 ** (digits - 2) <= low and high < 21 * 10 ** (digits - 2):
             spelling = "%Y%m%d%H%M%S"[: digits - 2]
             dates = pd.to_datetime(numbers.astype(str), format=spelling, errors="coerce")

@@ -103,9 +103,14 @@ class Configuration:
         }
         chosen: dict[str, Any] = network_class.defaults.copy()
         chosen |= {k: v for k, v in given.items() if v is not None}
-        self.input_len: int = chosen.pop("input_len")
-        require_counts(input_len=self.input_len, horizon=horizon)
-        self.model_name, self.horizon = model, horizon
+        require_counts(
+            input_len=chosen["input_len"], horizon=horizon, batch_size=chosen["batch_size"]
+        )
+        self.input_len, chosen["batch_size"] = (
+            int(chosen.pop("input_len")),
+            int(chosen["batch_size"]),
+        )
+        self.model_name, self.horizon = model, int(horizon)
         self.adjacency, self.changes, self.model_options = adjacency, changes, model_options
         self.neighbours, self._is_batch_size_given = neighbours, batch_size is not None
         self.settings = Settings(

@@ -62,10 +62,10 @@ class Forecaster(Configuration):
             variables, and 32 above.
         freq: The time step, such as "10min" or "MS". By default, found from the times.
         closures: Whether hours and days that never have rows are closed, and not missing.
-        outliers: "drop" takes a reading far outside its series' range as missing, with a warning.
-            "keep" believes it.
-        bounds: "auto" keeps a series that was never negative at 0 or above. Or None, (low, high),
-            or such pairs by name; an end may be None.
+        outliers: "drop" takes a marker such as -9999, or a lone spike, as missing if it lies far
+            outside its series' range, and warns. "keep" believes it.
+        bounds: "auto" keeps a series whose values pile up at 0 from going below. Or None,
+            (low, high), or such pairs by name; an end may be None.
         profile: Whether the model is given each variable's usual week. By default, if that helps on
             the validation rows.
         weighting: "spread" counts each variable's error in its own units, and "equal" in its
@@ -96,6 +96,15 @@ class Forecaster(Configuration):
         return self._fitted
 
     @property
+    def _finished(self) -> Fitted:
+        if self.fitted.is_cut_short:
+            raise ValueError(
+                "this model was left by a fit that was cut short; finish it with "
+                "fit(frame, resume=True) (--resume), or fit again"
+            )
+        return self.fitted
+
+    @property
     def model(self) -> torch.nn.Module:
         """The trained module."""
         return self.fitted.network.model
@@ -103,7 +112,7 @@ class Forecaster(Configuration):
     @property
     def pipeline(self) -> Pipeline:
         """One module from raw tensors to the forecast and, if it has one, its 90% interval."""
-        return self.fitted.pipeline_for(predicting.ends_of(0.9))
+        return self._finished.pipeline_for(predicting.ends_of(0.9))
 
     @property
     def has_intervals(self) -> bool:
@@ -150,7 +159,7 @@ class Forecaster(Configuration):
             if resume:
                 fitted = self.fitted
                 rows = splits.as_before(
-                    self.prepare(frame), validation, fitted, self._frames(given)
+                    self.prepare(frame), validation, fitted, self._frames(frame, given)
                 )
             else:
                 fitted, rows = teaching.started(self, frame, validation, given)
@@ -164,18 +173,26 @@ class Forecaster(Configuration):
             def keep(is_last: bool = False) -> None:
                 self._fitted, self._is_updated = fitted, False
                 if checkpoint is not None and (is_last or not is_stream(checkpoint)):
-                    self.save(checkpoint)
+                    fitted.is_cut_short = not is_last
+                    try:
+                        self.save(checkpoint)
+                    finally:
+                        fitted.is_cut_short = False
 
-            try:
-                trainer.run(fitted.state, keep)
-                if trainer.validation is not None:
+            def finish() -> None:
+                if trainer.validation is not None and fitted.state.history:
                     calibrate(fitted.network, trainer.validation, self.settings)
                 keep(is_last=True)
+
+            fitted.is_cut_short = False
+            try:
+                trainer.run(fitted.state, keep)
+                finish()
             except KeyboardInterrupt:
                 trainer.keep_best(fitted.state)
                 has_earlier = self.is_fitted or (checkpoint and Path(checkpoint).exists())
                 if fitted.state.history or not has_earlier:
-                    keep(is_last=True)
+                    finish()
                 raise
         return self
 
@@ -190,8 +207,8 @@ class Forecaster(Configuration):
     ) -> "Forecaster":
         """Scores the rows of `frame` that are new, and then trains gently on the latest rows.
 
-        The new weights stay only if they are better; `last_update` tells. Without a new value,
-        nothing changes.
+        Late and corrected values count as new. The new weights stay only if they are better;
+        `last_update` tells. Without a new value, nothing changes.
 
         Args:
             frame: A table with one column per variable and NaN for missing, or a long one.
@@ -201,13 +218,13 @@ class Forecaster(Configuration):
             future_covariates: A frame of values that are known for the horizon too.
         """
         settings = replace(self.settings, epochs=epochs)
-        frames = self._frames(by_kind(past_covariates, future_covariates))
+        frames = self._frames(frame, by_kind(past_covariates, future_covariates))
         with self._training_scope():
-            fitted = copy.deepcopy(self.fitted)  # a failure leaves this forecaster as it was
+            fitted = copy.deepcopy(self._finished)  # a failure leaves this forecaster as it was
             self.last_update = teaching.updated(
                 self, fitted, frame, frames, settings, add_variables
             )
-        if self.last_update is not None:
+        if self.last_update is not None or fitted.waiting is not None:
             self._fitted, self._is_updated = fitted, True
         return self
 
@@ -296,10 +313,10 @@ class Forecaster(Configuration):
         require_counts(batch_size=batch_size)
         require_counts(seed=seed, least=0)
         predicting.require_probability(level=level)
-        frames = self._frames(by_kind(past_covariates, future_covariates))
+        frames = self._frames(frame, by_kind(past_covariates, future_covariates))
         with self._on_backend():
             return judging.evaluated(
-                self.fitted, self.prepare(frame), frames, hide, seed, batch_size, level
+                self._finished, self.prepare(frame), frames, hide, seed, batch_size, level
             )
 
     def backtest(
@@ -336,6 +353,10 @@ class Forecaster(Configuration):
         require_counts(seed=seed, least=0)
         require_choice("refit", refit, (False, True, "update"))
         predicting.require_probability(level=level)
+        if self.is_fitted:
+            given_covariates.require_alignment(
+                frame, by_kind(past_covariates, future_covariates), self.fitted
+            )
         plan = judging.Backtest(folds, refit, hide, level, stride, seed)
         with self._on_backend():
             return plan.run(self, frame, by_kind(past_covariates, future_covariates))
@@ -391,7 +412,7 @@ class Forecaster(Configuration):
             level: The share of the values that the interval is meant to hold.
         """
         with plain_torch():
-            exporting.export(self.fitted, path, level)
+            exporting.export(self._finished, path, level)
 
     def save(self, path: AnyPath) -> None:
         """Under torchrun only rank 0 writes. If it fails, an earlier file stays whole.
@@ -459,7 +480,7 @@ class Forecaster(Configuration):
             more: Further files, which join on time.
             options: Override the remembered ones.
         """
-        return read_as_before(self.fitted.reading, path, *more, **options)
+        return read_as_before(self.fitted.reading, self.fitted.columns, path, *more, **options)
 
     def prepare(self, data: Any, name: str = "frame") -> pd.DataFrame:
         """`data` as the model sees it: its columns in their order, and no row absent.
@@ -468,7 +489,8 @@ class Forecaster(Configuration):
             data: A table.
             name: What errors call it.
         """
-        return conformed(data, self.fitted.recent, self.fitted.calendar, name, self.fitted.grid)
+        fitted = self.fitted
+        return conformed(data, fitted.recent, fitted.calendar, name, fitted.grid, fitted.window)
 
     def read_history(
         self,
@@ -489,14 +511,15 @@ class Forecaster(Configuration):
         """
         given = by_kind(past_covariates, future_covariates)
         if not isinstance(history, History):
+            given_covariates.require_alignment(history, given, self.fitted)
             with plain_torch():
                 history = History.read(
-                    Table(history, "history"), self.fitted, max(rows, self.input_len)
+                    Table(history, "history"), self._finished, max(rows, self.input_len)
                 )
         elif not history.table.columns.equals(self.fitted.columns):
             raise ValueError("history was read for a Forecaster with other columns")
         if given or history.covariates.keys() != self.fitted.covariates.keys():
-            return replace(history, covariates=self._frames(given))
+            return replace(history, covariates=given_covariates.for_model(given, self.fitted))
         return history
 
     def windows(
@@ -515,13 +538,13 @@ class Forecaster(Configuration):
             past_covariates: A frame of values that are known up to each history's end.
             future_covariates: A frame of values that are known for the horizon too.
         """
-        fitted = fitted or self.fitted
-        fitted.window = self._window  # one that was built by hand does not know it
+        fitted = fitted or self._finished
         return fitted.windows(
             table, given_covariates.for_model(by_kind(past_covariates, future_covariates), fitted)
         )
 
-    def _frames(self, given: dict[str, Any]) -> Frames:
+    def _frames(self, frame: Any, given: dict[str, Any]) -> Frames:
+        given_covariates.require_alignment(frame, given, self.fitted)
         return given_covariates.for_model(given, self.fitted)
 
     def _forecast(

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 
 from .._native import operators
+from ..data.calendars import Calendar
 from ..data.frames import Table, positions_of, with_columns
-from ..data.grid import in_zone_of, index_in_zone_of, is_off_steps
-from ..data.names import label, listed
+from ..data.grid import far_end, in_zone_of, index_in_zone_of, is_off_steps, warn_of_strays
+from ..data.names import listed
 from ..data.spacing import needed_grid
 from .learning.fitted import Fitted
+from .pipeline.scaling import Scaling
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class History:
     """Checked once; the Forecaster's methods and the plots take it as it is."""
 
     table: pd.DataFrame  # with the model's columns, and no row absent
+    without_markers: pd.DataFrame
+    calendar: Calendar
     earlier: Tensor  # [N]: each variable's last value before it, where that is known
     earlier_age: Tensor  # [N]: the rows between that value and the table's first
     covariates: dict[str, pd.DataFrame] = field(default_factory=dict)  # by kind
@@ -30,35 +34,45 @@ class History:
         """The last `rows` rows. Those that the model has saved complete a shorter table."""
         positions = positions_of(fitted.columns, table.columns, table.name)
         index, grid = index_in_zone_of(table.index, fitted.recent.index, table.name), fitted.grid
+        index = index[: len(index) - _misdated(index, fitted, table.name)]
         if grid is None and is_off_steps(index[-rows - 2 :], fitted.calendar):
-            grid = needed_grid(table.read().set_axis(index), table.name)
+            grid = needed_grid(table.read(slice(len(index))).set_axis(index), table.name)
         on_grid = index
         if grid is not None and isinstance(index, pd.DatetimeIndex):
             on_grid = grid.rows_of(index)
         distinct = on_grid if on_grid is index else on_grid.unique()
         fitted.calendar.check_spacing(distinct, table.name)
         first = int(on_grid.searchsorted(distinct[max(len(distinct) - rows, 0)]))
-        tail = with_columns(table.read(slice(first, None)), positions, fitted.columns)
+        tail = with_columns(table.read(slice(first, len(index))), positions, fitted.columns)
         tail = tail.set_axis(index[first:])
-        tail = fitted.calendar.with_absent_rows(tail if grid is None else grid.applied(tail))
+        calendar = _calendar_for(distinct, fitted)
+        tail = calendar.with_absent_rows(tail if grid is None else grid.applied(tail))
+        scaling = fitted.network.scaling if fitted.network.drops_outliers else None
+        whole = _completed(tail, fitted, rows)
+        clean = _without_markers(whole, scaling)
         # A walk is forecast from its last value, however old that is.
         is_walk = fitted.network.scaling.is_walk.numpy()
-        silent = is_walk & (positions >= 0) & np.isnan(tail.to_numpy()).all(0)
+        silent = is_walk & (positions >= 0) & np.isnan(clean.to_numpy()[-len(tail) :]).all(0)
         found = np.full((2, len(positions)), np.nan)
-        found[:, silent] = table.last_values(positions[silent], first)
-        whole = _completed(tail, fitted, rows)
+        found[:, silent] = table.last_values(
+            positions[silent],
+            first,
+            lambda block, chosen: _without_markers(
+                block, scaling and scaling.of(np.flatnonzero(silent)[chosen])
+            ),
+        )
         earlier = torch.from_numpy(found[0])
         age = torch.from_numpy((first - 1 - found[1]) * len(distinct) / len(index)).nan_to_num(0)
         if is_walk.any():
             age = age.where(~earlier.isnan(), _rows_since_saved(fitted, whole))
             earlier = earlier.where(~earlier.isnan(), fitted.last_values_at(tail))
-        return cls(whole, earlier, age.clamp_min(0))
+        return cls(whole, clean, calendar, earlier, age.clamp_min(0))
 
     def window(self, rows: int) -> tuple[Tensor, Tensor, Tensor]:
         """The last `rows` rows, and each variable's last value and its age in rows."""
         if len(self.table) < rows:
             raise ValueError(f"history has {len(self.table)} rows, but input_len is {rows}")
-        values = torch.from_numpy(self.table.to_numpy().copy())[None]
+        values = torch.from_numpy(self.without_markers.to_numpy().copy())[None]
         age = operators._rows_since_observed(values)
         age = age + self.earlier_age.where(age == len(self.table), 0)
         return values[:, -rows:], operators._last_observed(values, self.earlier), age
@@ -68,7 +82,7 @@ class History:
         values, latest, _ = self.window(rows)
         scaling, index = fitted.network.scaling, self.table.index[-rows:]
         is_missing = values[0].isnan()
-        warn_of_wild(self.table.iloc[-rows:], fitted, "history", rows)
+        fitted.warn_of_outliers(self.table.iloc[-rows:], "history")
         if blank := int(is_missing.all(1).flip(0).cumprod(0).sum()):
             warnings.warn(
                 f"history has no value {'in the last window, ' * (blank == rows)}from "
@@ -88,25 +102,30 @@ class History:
                 )
 
 
-def warn_of_wild(table: pd.DataFrame, fitted: Fitted, name: str, rows: int | None = None) -> None:
-    """It judges `rows` at a time, by default a window's."""
-    if not fitted.network.drops_outliers or table.empty:
-        return
-    parts = torch.from_numpy(table.to_numpy().copy()).split(rows or fitted.window)
-    is_wild = torch.cat([fitted.network.scaling.is_wild(part[None])[0] for part in parts])
-    if not is_wild.any():
-        return
-    places, values = is_wild.nonzero().tolist(), table.to_numpy()
-    cells = [
-        f"{values[row, column]:.10g} for {label(table.columns[column])!r} at {table.index[row]}"
-        for row, column in places[:3]
-    ]
-    more = f" and {len(places) - 3:,} more" if len(places) > 3 else ""
-    warnings.warn(
-        f"{name} has readings far outside their range, which the model takes as missing: "
-        f"{', '.join(cells)}{more}. outliers='keep' (--outliers keep) believes them",
-        stacklevel=5,
-    )
+def _misdated(index: pd.Index, fitted: Fitted, name: str) -> int:
+    """1 if the last row lies far past the others, with no second row to confirm its date."""
+    if (
+        far_end(index[-1000:], fitted.window, 1)
+        and len(fitted.calendar.absent(index[-2:])) >= fitted.window
+    ):
+        warn_of_strays(index[-1:], index[-2], name)
+        return 1
+    return 0
+
+
+def _calendar_for(index: pd.Index, fitted: Fitted) -> Calendar:
+    """As the rows so far show it, the model's own last ones included."""
+    if not getattr(fitted.calendar, "closed", None):
+        return fitted.calendar
+    saved = index_in_zone_of(fitted.recent.dropna(how="all").index, index, "the model's last rows")
+    return fitted.calendar.overruled_by(saved[saved < index[0]].append(index))
+
+
+def _without_markers(table: pd.DataFrame, scaling: Scaling | None) -> pd.DataFrame:
+    if scaling is None:
+        return table
+    values = scaling.without_markers(torch.tensor(table.to_numpy())[None])
+    return pd.DataFrame(values[0].numpy(), table.index, table.columns)
 
 
 def _completed(tail: pd.DataFrame, fitted: Fitted, rows: int) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 
 from .. import checkpoints
 from .._checks import require_choice, require_counts, require_numbers
@@ -19,9 +20,8 @@ from ..backends import use_backend
 from ..data import Paths, limits, read_as_before
 from ..data.calendars import Calendar, calendar_from_record, infer_calendar
 from ..data.frames import Table, positions_of
-from ..data.grid import conformed, grid_for, index_in_zone_of, on_own_grid
+from ..data.grid import conformed, grid_for, index_in_zone_of, on_own_grid, without_far_ends
 from ..data.labelled_graph import LabelledGraph
-from ..data.markers import warn_of_markers
 from ..data.names import listed
 from ..data.spacing import Grid, checked_freq
 from ..graphs import correlation_edges
@@ -34,6 +34,7 @@ from .pipeline.bounds import Bounds, checked_bounds
 from .pipeline.calendar_features import choose_features, feature_values
 from .pipeline.imputing import GapFiller, ImputingNetwork
 from .pipeline.neighbours import default_batch_size
+from .pipeline.outliers import believed, believed_by_itself, warn_of_dropped
 from .pipeline.scaling import Scaling, checked_changes
 from .pipeline.windows import Windows
 from .report.suspects import suspects
@@ -43,7 +44,7 @@ _TURNS = 6  # the variables take turns to be hidden, when their readings are che
 _ROW_TURNS = 3
 _SAVED = (
     *("window", "seed", "epochs", "batch_size", "learning_rate", "channels", "neighbours"),
-    *("changes", "freq", "closures", "bounds"),
+    *("changes", "freq", "closures", "bounds", "outliers"),
 )
 
 
@@ -56,6 +57,12 @@ class _Learned:
     features: list[str]
     like: pd.DataFrame  # no values, but the columns and the last times
     reading: dict[str, Any]
+
+
+def _with_values(windows: Windows, starts: torch.Tensor) -> torch.Tensor:
+    """Without the windows that lie wholly in an outage."""
+    filled = torch.nn.functional.pad((~windows.values.isnan()).any(1).cumsum(0), (1, 0))
+    return starts[filled[starts] > filled[starts - windows.input_len]]
 
 
 class Imputer:
@@ -73,7 +80,10 @@ class Imputer:
         changes: Which series wander as prices do: True, False or names. By default, detected.
         freq: The time step, such as "10min". By default, found from the times.
         closures: Whether hours and days that never have rows are closed, and not missing.
-        bounds: "auto" fills no negative value into a series without one; or None, or (low, high).
+        bounds: "auto" fills no negative value into a series whose values pile up at 0; or None, or
+            (low, high).
+        outliers: "drop" takes a marker such as -9999, or a lone spike, for a gap if it lies far
+            outside its series' range, and warns. "keep" believes it.
         device: Where the model runs.
         backend: "cpu", "cuda", "opencl" or "reference". By default the device's own.
         progress: Whether a terminal shows a progress bar.
@@ -94,6 +104,7 @@ class Imputer:
         freq: Any = None,
         closures: bool = True,
         bounds: Any = "auto",
+        outliers: str = "drop",
         device: str | torch.device = "cpu",
         backend: str | None = None,
         progress: bool = True,
@@ -101,16 +112,17 @@ class Imputer:
         require_counts(window=window, least=3)
         require_counts(channels=channels, neighbours=neighbours)
         require_choice("closures", closures, (True, False))
+        require_choice("outliers", outliers, ("drop", "keep"))
         if window > 10_000:
             raise ValueError(f"window must be at most 10,000, got {window}")
         Settings(
             epochs, 1 if batch_size is None else batch_size, learning_rate, 0, None, seed, progress
         )
-        self.window, self.adjacency, self.seed = window, adjacency, seed
+        self.window, self.adjacency, self.seed = int(window), adjacency, seed
         self.epochs, self.batch_size, self.learning_rate = epochs, batch_size, learning_rate
         self.channels, self.neighbours = channels, neighbours
         self.changes, self.bounds = checked_changes(changes), checked_bounds(bounds)
-        self.freq, self.closures = checked_freq(freq), closures
+        self.freq, self.closures, self.outliers = checked_freq(freq), closures, outliers
         self.device, self.backend, self.progress = checked_device(device), backend, progress
         self._learned: _Learned | None = None
 
@@ -121,12 +133,14 @@ class Imputer:
             frame: A table with one column per variable and NaN for missing, or a long one.
         """
         given = Table(frame, "frame", self.freq)
-        table, grid = on_own_grid(given.read(), self.freq, given.grid)
-        warn_of_markers(table)
+        table, grid = on_own_grid(
+            without_far_ends(given.read(), self.window, "frame"), self.freq, given.grid
+        )
         calendar = infer_calendar(table.index, grid, self.closures)
         table = calendar.completed(table, "frame")
         if len(table) < 3 or table.isna().all(axis=None):
             raise ValueError("frame needs at least 3 rows, and an observed value")
+        table = believed_by_itself(table) if self.outliers == "drop" else table
         rows, features = min(self.window, len(table)), choose_features(table.index)
         batch_size = self._batch_size(table.shape[1])
         limits.check_batch(batch_size, rows, table.shape[1])
@@ -138,7 +152,10 @@ class Imputer:
                 self.epochs, batch_size, self.learning_rate, 0.3, None, self.seed, self.progress
             )
             trainer = GapTrainer(
-                network, settings, Split(windows, torch.arange(rows, len(table) + 1)), None
+                network,
+                settings,
+                Split(windows, _with_values(windows, torch.arange(rows, len(table) + 1))),
+                None,
             )
             trainer.run(State(self.epochs or trainer.default_epochs()))
             bounds = Bounds.fit(table, self.bounds)
@@ -147,7 +164,7 @@ class Imputer:
         return self
 
     def transform(self, frame: Any, *, add_rows: bool = False) -> pd.DataFrame:
-        """The same table with its gaps filled. Observed values come back unchanged.
+        """The same table with its gaps filled. Observed values stay, except for outliers.
 
         Args:
             frame: A table with some or all of the fitted variables. A long one comes back wide.
@@ -155,7 +172,9 @@ class Imputer:
         """
         learned, given = self._fitted, Table(frame, "frame")
         own, table = given.read(), self._prepared(frame)
-        guesses = self._guesses(table)[0]
+        kept, table = self._believed(own), self._believed(table)
+        warn_of_dropped(own, kept, "frame")
+        own, guesses = kept, self._guesses(table)[0]
         # A walk that is silent for a whole window can only be drawn straight across the gap.
         guesses = guesses.fillna(table.interpolate(limit_direction="both"))
         values, seen = (torch.from_numpy(each.to_numpy().copy())[None] for each in (guesses, table))
@@ -175,11 +194,10 @@ class Imputer:
                 own.index.names
             )
             positions = np.concatenate([positions, absent])
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # `_prepared` has named the unknown columns
-            columns = positions_of(table.columns, own.columns, "frame")
+        columns = self._positions(own)
         fills = np.full(own.shape, np.nan)
         fills[:, columns[columns >= 0]] = bounded[0].numpy()[positions][:, columns >= 0]
+        fills[positions < 0] = np.nan  # a stray row has no neighbours in time
         filled = own.where(own.notna(), pd.DataFrame(fills, own.index, own.columns)).sort_index()
         if len(unfilled := filled.columns[filled.isna().any().to_numpy()]):
             warnings.warn(
@@ -211,13 +229,14 @@ class Imputer:
         """
         require_numbers(strictness=strictness)
         table = self._prepared(frame)
+        kept = self._believed(table)
         row, column = np.indices(table.shape)
         column_turn = np.random.default_rng(0).permutation(table.shape[1])[column] % _TURNS
         pairs = []
         for turns in ((row + column) % _ROW_TURNS + _ROW_TURNS * (column_turn % 2), column_turn):
             guess = doubt = table * np.nan
             for turn in np.unique(turns):
-                found = self._guesses(table.mask(turns == turn))
+                found = self._guesses(kept.mask(turns == turn))
                 guess, doubt = (
                     old.mask(turns == turn, new)
                     for old, new in zip((guess, doubt), found, strict=True)
@@ -235,7 +254,9 @@ class Imputer:
             more: Further files.
             options: Override the remembered ones.
         """
-        return read_as_before(self._fitted.reading, path, *more, **options)
+        return read_as_before(
+            self._fitted.reading, self._fitted.like.columns, path, *more, **options
+        )
 
     def save(self, path: AnyPath) -> None:
         """If it fails, an earlier file stays whole.
@@ -340,29 +361,51 @@ class Imputer:
 
     def _prepared(self, frame: Any) -> pd.DataFrame:
         learned = self._fitted
-        return conformed(frame, learned.like, learned.calendar, "frame", learned.grid)
+        return conformed(frame, learned.like, learned.calendar, "frame", learned.grid, self.window)
+
+    def _positions(self, table: pd.DataFrame) -> NDArray[np.intp]:
+        """Of the model's columns in the table."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # `_prepared` names the unknown columns
+            return positions_of(self._fitted.like.columns, table.columns, "frame")
+
+    def _believed(self, table: pd.DataFrame) -> pd.DataFrame:
+        if self.outliers == "keep":
+            return table
+        positions, found = self._positions(table), table.copy()
+        known = np.flatnonzero(positions >= 0)
+        scaling = self._fitted.network.scaling.of(known)
+        found.iloc[:, positions[known]] = believed(
+            table.iloc[:, positions[known]], scaling
+        ).to_numpy()
+        return found
 
     @torch.no_grad()
     def _guesses(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         """For every cell, with its expected error. A window counts most in its middle."""
         network, rows = self._fitted.network, min(self.window, len(table))
         with self._running():
-            windows = Windows(table, rows, 1, self._fitted.features, network.scaling.last)
+            # The model has never seen a flood, so that part is drawn straight across a gap.
+            excursion = network.scaling.excursion(torch.tensor(table.to_numpy())).numpy()
+            beyond = pd.DataFrame(excursion, table.index, table.columns).where(table.notna())
+            windows = Windows(
+                table - excursion, rows, 1, self._fitted.features, network.scaling.last
+            )
             starts = torch.arange(len(table), rows - 1, -max(rows // _OVERLAP, 1))
             starts = torch.cat([starts, starts.new_tensor([rows])]).unique()
+            starts = _with_values(windows, starts)
             steps = torch.arange(rows)
             weights = (1 + torch.minimum(steps, steps.flip(0)))[:, None].double()
             sums = torch.zeros(3, *table.shape, dtype=torch.float64)
             for chosen in starts.split(self._batch_size(table.shape[1])):
                 batch = windows.batch(chosen)
-                values = batch.history.masked_fill(
-                    network.scaling.is_wild(batch.history), torch.nan
-                )
-                guess, doubt, _ = network.filled(values, batch.covariates)
+                guess, doubt, _ = network.filled(batch.history, batch.covariates)
                 parts = torch.stack([guess, doubt, torch.ones_like(guess)]) * weights
                 places = (chosen[:, None] - rows + steps).flatten()
                 sums.index_add_(1, places, parts.where(~guess.isnan(), 0).flatten(1, 2))
         guess, doubt = (sums[:2] / sums[2]).numpy()
+        if excursion.any():
+            guess = guess + beyond.interpolate(limit_direction="both").fillna(0).to_numpy()
         return pd.DataFrame(guess, table.index, table.columns), pd.DataFrame(
             doubt, table.index, table.columns
         )

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ..data import limits
 from ..data.frames import Table
-from .history import warn_of_wild
 from .learning.fitted import Fitted
 from .learning.given_covariates import Frames, for_model, require_future, warn_of_sparse
 from .pipeline.windows import Windows
@@ -56,7 +55,7 @@ def _checked(
     first, end = int(starts[0]), int(starts[-1]) + fitted.horizon
     require_future(covariates, fitted.covariates, table.iloc[first:end].dropna(how="all").index)
     warn_of_sparse(covariates, table.index[first:end])
-    warn_of_wild(table.iloc[first - input_len : end], fitted, "frame")
+    fitted.warn_of_outliers(table.iloc[first - input_len : end], "frame")
     notes = scoring.notes_on(fitted, table, seen)
     for note in notes:
         warnings.warn(note, stacklevel=4)

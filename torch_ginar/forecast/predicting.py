@@ -33,7 +33,7 @@ def last_batch(fitted: Fitted, history: History) -> tuple[Batch, pd.Index]:
     """The window that ends with the history, and the times that it forecasts."""
     input_len, past = fitted.window - fitted.horizon, history.table.index
     values, latest, age = history.window(input_len)
-    future = fitted.calendar.following(past, fitted.horizon).rename(past.name)
+    future = history.calendar.following(past, fitted.horizon).rename(past.name)
     require_future(history.covariates, fitted.covariates, future)
     warn_of_sparse(history.covariates, past[-input_len:])
     index = past[-input_len:].append(future)

@@ -8,22 +8,20 @@ import pandas as pd
 
 from ..data.calendars import Calendar, infer_calendar
 from ..data.frames import Table
-from ..data.grid import on_own_grid, placed, without_loose_end
-from ..data.markers import warn_of_markers
+from ..data.grid import on_own_grid, placed, without_blank_end, without_far_ends
 from ..data.options import READING
 from ..data.spacing import Grid
 from .configuration import Configuration
-from .history import warn_of_wild
 from .learning import preparation, splits, updating
 from .learning.fitted import Fitted
-from .learning.given_covariates import Frames, on_times, warn_of_sparse
+from .learning.given_covariates import Frames, on_times, require_alignment, warn_of_sparse
 from .learning.growing import grow
 from .learning.trainer import Settings
 from .report.summary import summary_of
 
 
 def on_calendar(job: Configuration, given: Table) -> tuple[pd.DataFrame, Calendar, Grid | None]:
-    table = without_loose_end(given.read(), job.input_len + job.horizon, "frame")
+    table = without_far_ends(without_blank_end(given.read()), job.input_len + job.horizon, "frame")
     table, grid = on_own_grid(table, job.freq, given.grid)
     return table, infer_calendar(table.index, grid, job.closures), grid
 
@@ -33,6 +31,7 @@ def started(
 ) -> tuple[Fitted, splits.Rows]:
     if covariates and job.bare:
         raise ValueError(f"a bare model takes no {next(iter(covariates))}")
+    require_alignment(frame, covariates, None)
     given = Table(frame, "frame", job.freq)
     table, calendar, grid = on_calendar(job, given)
     job.settle_batch_size(table.shape[1])
@@ -40,15 +39,12 @@ def started(
     rows.covariates = {
         kind: on_times(data, kind, table.index, calendar, grid) for kind, data in covariates.items()
     }
-    for each in (table, *rows.covariates.values()):
-        warn_of_markers(each)
     fitted = preparation.start(job, rows, calendar)
     warn_of_sparse(rows.covariates, rows.table.index)
     fitted.grid, fitted.reading = grid, given.reading
     for kind, data in covariates.items():
         fitted.covariates[kind].reading = getattr(data, "attrs", {}).get(READING, {})
     fitted.summary = summary_of(fitted, rows)
-    warn_of_wild(rows.table.iloc[rows.training_end :], fitted, "validation")
     return fitted, rows
 
 
@@ -70,21 +66,22 @@ def updated(
     before, fitted.recent = fitted.recent, fitted.recent.reindex(columns=columns)
     given = placed(frame, fitted.recent, fitted.calendar, "frame", fitted.grid)
     fitted.calendar.check_spacing(given.index, "frame")
-    table = splits.continued(given, fitted)
+    table, is_new = splits.continued(given, fitted)
     fitted.recent = before
     first_new = int((table.index <= before.dropna(how="all").index[-1]).sum())
     is_untrained = fitted.network.scaling.mean.isnan().numpy()
     has_values = table.iloc[:, : len(is_untrained)].notna().any().to_numpy()
     if add_variables and (len(columns) > len(is_untrained) or (is_untrained & has_values).any()):
         grow(fitted, table, job.changes, job.bounds)
-    elif first_new == len(table):
+        is_new[:first_new] = False  # the newcomers' earlier values correct nothing
+    elif not is_new.any():
         warnings.warn(
             f"frame has no new value: the model has seen the rows up to {table.index[-1]}",
             stacklevel=3,
         )
         return None
     preparation.warn_of_unknown(fitted)
-    warn_of_wild(table.iloc[first_new:], fitted, "frame")
+    fitted.warn_of_outliers(table, "frame", first_new)
     if not isinstance(table.index, pd.DatetimeIndex):  # the rows may have been numbered afresh
         shift = table.index[-1] - given.last_valid_index()
         for kind, rows in covariates.items():
@@ -93,7 +90,7 @@ def updated(
                 [fitted.covariates[kind].recent, rows[rows.index > before.index[-1]]]
             )
     warn_of_sparse(covariates, table.index[first_new:])
-    outcome = updating.learn(fitted, fitted.windows(table, covariates), first_new, settings)
+    outcome = updating.learn(fitted, table, covariates, is_new, settings)
     if first_new < len(table):
         fitted.seen.add(table.iloc[first_new:])
     fitted.remember(table, fitted.window, covariates)

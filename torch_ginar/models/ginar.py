@@ -146,7 +146,7 @@ class GinAR(EdgeOwner):
             raise ValueError(
                 f"with a state, x must hold whole patches of {self.patch} steps, got {x.shape[1]}"
             )
-        x, mask = operators._ginar_encode.in_patches(
+        x, mask = operators._ginar_encode(
             x, mask, self.input_weight, self.embedding, self.patch, current_backend()
         )
         on_edges = {"adjacency_index": self.edges} if self.is_on_edges else {}
@@ -158,7 +158,7 @@ class GinAR(EdgeOwner):
             states.append(last)
             mask = None  # the first layer has rebuilt every variable
         head = (self.hidden_weight, self.hidden_bias, self.output_weight, self.output_bias)
-        forecast = operators._ginar_decode.on_backend(
+        forecast = operators._ginar_decode(
             hidden, *head, self.dropout, self.training, current_backend()
         )
         return forecast, torch.stack(states)

@@ -1,6 +1,5 @@
 """The modules that own sorted edges, and keep them in their state dict."""
 
-import warnings
 from typing import Any, ClassVar
 
 import torch
@@ -80,7 +79,7 @@ class GraphLayer(EdgeOwner):
     ) -> None:
         require_counts(num_nodes=num_nodes, graph_size=graph_size)
         if graph_size != DEFAULT_GRAPH_SIZE:
-            warnings.warn("graph_size has no effect on edges", stacklevel=3)
+            raise ValueError("graph_size is for a dense model, and this one is on edges")
         edges = SortedEdges(edge_index, num_nodes)
         self.edge_scores = parameter(edges.index.shape[1])
         self.edges = edges.to(self.edge_scores.device)

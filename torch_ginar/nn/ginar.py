@@ -1,6 +1,5 @@
 """GinAR's layers. Their arithmetic is in csrc/layers/ginar."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -112,7 +111,7 @@ class InterpositionAttention(Module):
             graph: How much each variable may take from each other one, or along each edge.
             edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
         """
-        return operators._interposition_attention_layer.named(
+        return operators._interposition_attention_layer(
             x, mask, graph, *edge_tensors(edge_index, x), **self._arguments()
         )
 
@@ -290,7 +289,7 @@ class GinARLayer(GraphLayer):
         where: dict[str, Any] = {"device": device, "dtype": dtype}
         if edge_index is None:
             if hubs != DEFAULT_HUBS:
-                warnings.warn("hubs has no effect on a model that is not on edges", stacklevel=2)
+                raise ValueError("hubs is for a model on edges; give edge_index or neighbours")
             self.attention = InterpositionAttention(
                 num_nodes, channels, graph_size=graph_size, **where
             )
@@ -344,7 +343,7 @@ class GinARLayer(GraphLayer):
             raise ValueError("adjacency_index is for a layer built with edge_index")
         attention, conv = self.attention, self.graph_conv
         if self._may_fuse(conv, AdaptiveGraphConv) and attention.source is not None:
-            return operators._ginar_layer.named(
+            return operators._ginar_layer(
                 *(x, mask, state, adjacency),
                 source=attention.source,
                 target=attention.target,

@@ -78,12 +78,14 @@ Output unscaled(const Output& output, const Scaled& window, const OptionalTensor
   const auto raw = [&](const at::Tensor& values) { return values.to(window.unit.options()); };
   const at::Tensor origin = window.origin.masked_fill(scaling.mean.isnan(), NAN);
   Output found{.mean = origin + window.unit * raw(output.mean), .scale = {}, .gaps = {}};
-  if (output.scale) found.scale = window.unit * raw(*output.scale);
+  // A level on an excursion may stay there or come back.
+  const at::Tensor doubt =
+      window.unit + ((window.origin - scaling.mean).abs() / 2).masked_fill(scaling.is_walk, 0);
+  if (output.scale) found.scale = doubt * raw(*output.scale);
   if (output.gaps) {
-    const at::Tensor unit =
-        scaling.has_walks && age
-            ? window.unit * widening(window, *age, scaling, length_of(output.mean))
-            : window.unit;
+    const at::Tensor unit = scaling.has_walks && age
+                                ? doubt * widening(window, *age, scaling, length_of(output.mean))
+                                : doubt;
     found.gaps = unit.unsqueeze(-1) * raw(*output.gaps);
   }
   return found;

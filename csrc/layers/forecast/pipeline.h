@@ -32,13 +32,19 @@ struct Scaled {
   at::Tensor history;       // the raw values that they were made from
 };
 
-// How far out a reading is believed, for a checkpoint that does not know its training range.
+// How far out a reading needs no confirming, for a checkpoint that does not know its training
+// range.
 at::Tensor reach_of(const at::Tensor& spread);
 // history [B, T, N] -> [B, 1, N]; `before` stands in where a variable has no value.
 at::Tensor last_observed(const at::Tensor& history, const at::Tensor& before);
 at::Tensor rows_since_observed(const at::Tensor& history);
-// `latest` is each variable's last value, however old. With `tames`, wild readings are missing.
-Scaled scaled(at::Tensor history, at::Tensor latest, const Scaling& scaling, bool tames);
+// NaN in place of numbers that stand for a missing value, such as -9999 far from its series.
+at::Tensor without_markers(const at::Tensor& values, const Scaling& scaling);
+// As last_observed, where nothing older is known. Only a series that never moved keeps its value.
+at::Tensor last_in_window(const at::Tensor& history, const Scaling& scaling);
+// `latest` is each variable's last value, however old. With `drops_spikes`, a far reading that no
+// neighbour confirms is missing.
+Scaled scaled(at::Tensor history, at::Tensor latest, const Scaling& scaling, bool drops_spikes);
 // A walk's steps [B, horizon, N] add up to its distance from the last value.
 at::Tensor accumulated(const at::Tensor& steps, const at::Tensor& is_walk);
 

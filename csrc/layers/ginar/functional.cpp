@@ -54,36 +54,6 @@ TensorPair ginar_layer_by_name(const at::Tensor& x, const OptionalTensor& mask,
       dropout, backend);
 }
 
-// Programs exported by release 0.1.0 call this form.
-TensorPair ginar_layer_by_position(const at::Tensor& x, const OptionalTensor& mask,
-                                   const OptionalTensor& state, const OptionalTensor& adjacency,
-                                   at::TensorList attention, at::TensorList conv,
-                                   at::TensorList cell, double negative_slope, bool replace_missing,
-                                   bool keep_masked, std::string_view gate,
-                                   std::string_view backend) {
-  TORCH_CHECK(attention.size() == 4 && conv.size() == 4 && cell.size() == 4,
-              "GinARLayer: attention, conv and cell must hold four tensors each");
-  return ginar_layer_by_name(x, mask, state, adjacency, attention[0], attention[1], attention[2],
-                             attention[3], conv[0], conv[1], conv[2], conv[3], cell[0], cell[1],
-                             cell[2], cell[3], negative_slope, replace_missing, keep_masked, 0,
-                             gate, backend);
-}
-
-// And this one.
-at::Tensor ginar_decode_in_aten(at::TensorList hidden, const at::Tensor& hidden_weight,
-                                const at::Tensor& hidden_bias, const at::Tensor& output_weight,
-                                const at::Tensor& output_bias, double dropout, bool training) {
-  return ginar_decode(hidden, hidden_weight, hidden_bias, output_weight, output_bias, dropout,
-                      training, kReference);
-}
-
-// And this one.
-TensorPair ginar_encode_each_step(const at::Tensor& x, const OptionalTensor& mask,
-                                  const at::Tensor& weight, const at::Tensor& embedding,
-                                  std::string_view backend) {
-  return ginar_encode(x, mask, weight, embedding, 1, backend);
-}
-
 // From [B, T, N, ...] to [B, T / patch, N, ..., patch]. Zeros fill the front of the first patch.
 at::Tensor in_patches(const at::Tensor& steps, int64_t patch) {
   const c10::SymInt patches = (steps.sym_size(1) + patch - 1) / patch;
@@ -198,11 +168,6 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
                    "-> (Tensor, Tensor)",
                    ginar_recur);
   define_composite(library, "_ginar_layer",
-                   "(Tensor x, Tensor? mask, Tensor? state, Tensor? adjacency, Tensor[] attention, "
-                   "Tensor[] conv, Tensor[] cell, float negative_slope, bool replace_missing, "
-                   "bool keep_masked, str gate, str backend) -> (Tensor, Tensor)",
-                   ginar_layer_by_position);
-  define_composite(library, "_ginar_layer.named",
                    "(Tensor x, Tensor? mask, Tensor? state, Tensor? adjacency, *, "
                    "Tensor attention_weight, Tensor score, Tensor source, Tensor target, "
                    "Tensor conv_weight, Tensor embedding, Tensor embedding_weight, "
@@ -211,19 +176,10 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
                    "bool keep_masked, float dropout, str gate, str backend) -> (Tensor, Tensor)",
                    ginar_layer_by_name);
   define_composite(library, "_ginar_encode",
-                   "(Tensor x, Tensor? mask, Tensor weight, Tensor embedding, "
-                   "str backend=\"auto\") -> (Tensor, Tensor)",
-                   ginar_encode_each_step);
-  define_composite(library, "_ginar_encode.in_patches",
                    "(Tensor x, Tensor? mask, Tensor weight, Tensor embedding, int patch, "
                    "str backend) -> (Tensor, Tensor)",
                    ginar_encode);
   define_composite(library, "_ginar_decode",
-                   "(Tensor[] hidden, Tensor hidden_weight, Tensor hidden_bias, "
-                   "Tensor output_weight, Tensor output_bias, float dropout, bool training) "
-                   "-> Tensor",
-                   ginar_decode_in_aten);
-  define_composite(library, "_ginar_decode.on_backend",
                    "(Tensor[] hidden, Tensor hidden_weight, Tensor hidden_bias, "
                    "Tensor output_weight, Tensor output_bias, float dropout, bool training, "
                    "str backend) -> Tensor",

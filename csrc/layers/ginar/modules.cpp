@@ -140,9 +140,7 @@ void GinARLayerImpl::reset() {
     sorted_edges = {};
     std::tie(edge_index, edge_scores) = scored_edges(*this, *edges, nodes, options.graph_size());
   } else {
-    if (options.hubs() != kDefaultHubs) {
-      TORCH_WARN("hubs has no effect without edge_index");
-    }
+    TORCH_CHECK(options.hubs() == kDefaultHubs, "hubs is for a model with edge_index");
     attention = register_module(
         "attention",
         InterpositionAttention(

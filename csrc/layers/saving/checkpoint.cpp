@@ -57,11 +57,8 @@ void save_model(const Model& model, const char* kind, const fs::path& path) {
 
 saving::Checkpoint as_bare_model(const fs::path& path) {
   saving::Checkpoint file(path);
-  if (file.has("forecaster")) {
-    TORCH_WARN(path,
-               " holds a Forecaster. Its bare model lacks the scaling, and gives other numbers; "
-               "Forecaster::load reads it whole");
-  }
+  TORCH_CHECK(!file.has("forecaster"), path,
+              " holds a Forecaster, whose model needs its scaling; Forecaster::load reads it");
   return file;
 }
 

@@ -3,6 +3,7 @@
 
 #include <torch/csrc/jit/serialization/pickle.h>
 
+#include "csrc/layers/parameters.h"
 #include "csrc/layers/saving/archive.h"
 #include "torch_ginar/models.h"
 
@@ -12,7 +13,7 @@ namespace fs = std::filesystem;
 using Record = c10::impl::GenericDict;
 
 inline constexpr const char* kFormat = "torch_ginar";
-inline constexpr int64_t kVersion = 3;
+inline constexpr int64_t kVersion = 4;
 
 // Calls `visit(name, field)` for each saved option, in both directions.
 void for_each_option(models::GinAROptions& options, int64_t version, const auto& visit) {
@@ -125,6 +126,12 @@ class Checkpoint {
                     });
     TORCH_CHECK(std::cmp_less_equal(options.layers(), saved.size()), path_,
                 " is damaged: it has too few tensors");
+    // Before version 4, a model could be given an option that had no effect on it.
+    if (options.edge_index()) {
+      options.graph_size(nn::kDefaultGraphSize);
+    } else if constexpr (requires { options.hubs(); }) {
+      options.hubs(nn::kDefaultHubs);
+    }
     Model model(options);
     const auto expected = named_tensors(*model);
     for (const auto& item : expected) {

@@ -7,11 +7,7 @@
 #include "csrc/layers/saving/checkpoint_file.h"
 
 namespace torch_ginar {
-namespace {
-
-using saving::Checkpoint;
-using saving::Record;
-using Group = std::map<std::string, at::Tensor>;
+namespace saving {
 
 // What the pipeline needs besides tensors.
 struct Settings {
@@ -19,6 +15,15 @@ struct Settings {
   bool drops_outliers = true;
   std::vector<std::string> features, columns;
 };
+
+}  // namespace saving
+
+namespace {
+
+using saving::Checkpoint;
+using saving::Record;
+using saving::Settings;
+using Group = std::map<std::string, at::Tensor>;
 
 // Before version 3, these stand only in the JSON that Python wrote, whose layout is fixed.
 Settings settings_in(std::string_view json) {
@@ -117,9 +122,10 @@ class Forecaster::Parts {
                                    const PredictOptions& options) const {
     const int64_t rows = values.size(-2);
     const int64_t first = rows - settings.input_len;
-    const at::Tensor all = batch_of("values", values, rows, scaling_.mean.size(0));
+    at::Tensor all = batch_of("values", values, rows, scaling_.mean.size(0));
+    if (settings.drops_outliers) all = pipeline::without_markers(all, scaling_);
     const pipeline::Scaled window =
-        pipeline::scaled(all.slice(1, first), pipeline::last_observed(all, scaling_.last), scaling_,
+        pipeline::scaled(all.slice(1, first), pipeline::last_in_window(all, scaling_), scaling_,
                          settings.drops_outliers);
     const at::Tensor moments =
         times.reshape({-1, rows + horizon}).slice(1, first).expand({all.size(0), -1});
@@ -199,6 +205,8 @@ Forecaster Forecaster::load(const std::filesystem::path& path) {
   const Checkpoint file(path);
   TORCH_CHECK(file.has("forecaster"), path,
               " holds a bare model; load_ginar or load_scnn reads it");
+  TORCH_CHECK(!file.has("is_cut_short"), path,
+              " was left by a fit that was cut short; resume that fit first");
   try {
     return Forecaster(std::make_shared<const Parts>(file));
   } catch (const std::out_of_range&) {

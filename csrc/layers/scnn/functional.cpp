@@ -36,12 +36,6 @@ at::Tensor target_errors(const at::Tensor& target, const at::Tensor& mean,
   return at::where(exists, 0.5 * (error / *scale).square() + scale->log() + constant, 0);
 }
 
-// Programs exported by release 0.1.0 call this form.
-at::Tensor scnn_errors(const at::Tensor& target, const at::Tensor& mean,
-                       const OptionalTensor& scale) {
-  return target_errors(target, mean, scale, /*absolute=*/false);
-}
-
 WeightedGraph graph_of(const GraphParameters& given, const at::Tensor& x, int64_t nodes,
                        std::string_view backend) {
   if (given.edge_scores) return {given.edge_scores->exp(), given.edges};
@@ -200,8 +194,6 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
                    "(Tensor[] futures, Tensor mean, Tensor std, Tensor weight, Tensor bias) "
                    "-> Tensor[]",
                    scnn_decode);
-  define_composite(library, "_scnn_errors", "(Tensor target, Tensor mean, Tensor? scale) -> Tensor",
-                   scnn_errors);
   define_composite(library, "_scnn_target_losses",
                    "(Tensor target, Tensor[] forecast, Tensor[] structured, float regulariser, "
                    "bool absolute) -> Tensor",

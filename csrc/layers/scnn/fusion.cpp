@@ -18,8 +18,7 @@ class ScnnFusion final : public Operator {
                   .inputs = declared_parts() +
                             "Tensor periodic, Tensor weight, Tensor mix, Tensor mix_bias",
                   .options = "int recent=1",
-                  .outputs = {"out", "tails"},
-                  .has_statistics = true /* for the schemas of release 0.1.0 */}) {}
+                  .outputs = {"out", "tails"}}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
     const at::Tensor x = arguments.tensor("x");
@@ -37,9 +36,7 @@ class ScnnFusion final : public Operator {
     const int64_t recent = arguments["recent"].toInt();
     arguments.require(recent >= 0 && x.sym_size(1) >= recent && (recent > 0 || x.sym_size(1) == 0),
                       "recent must be between 1 and T, got ", recent);
-    return {shape_of(x),
-            {x.sym_size(0), x.sym_size(2), recent, channels * kernels::kVaryingParts},
-            shape_of(x, 1, {channels * 2})};
+    return {shape_of(x), {x.sym_size(0), x.sym_size(2), recent, channels * kernels::kVaryingParts}};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {

@@ -93,7 +93,7 @@ class Forward {
   // A row's top score lies between |e_i|^2 and |e_i| max |e|. The middle will do for a shift, if
   // both ends leave the sums far from the limits of the type.
   bool shift_by_bounds() {
-    constexpr T kWidestGap = 96;  // bits
+    constexpr T kWidestGap = 40;  // bits; the sums lose half as many of the type's range
     Vec<T> top{};
     for (Index i = 0; i < in_.nodes; i += kLanes<T>) {
       const T* lanes = queries(i).data + i % kBlock<T>;

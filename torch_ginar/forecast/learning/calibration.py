@@ -15,8 +15,8 @@ _LEAST_WINDOWS = 200  # a short split is gone through again, with other variable
 
 
 @torch.no_grad()
-def calibrate(network: Network, held: Split, settings: Settings) -> None:
-    """For variables that report and for silent ones, apart."""
+def calibrate(network: Network, held: Split, settings: Settings, share: float = 1) -> None:
+    """For variables that report and for silent ones, apart. These rows count for `share`."""
     if network.head is None:
         return
     variables, generator = (
@@ -37,4 +37,5 @@ def calibrate(network: Network, held: Split, settings: Settings) -> None:
         for kind, members in zip(found, (~is_silent, is_silent), strict=True):
             kind.append(positions[members & positions.isfinite()].numpy())
     rows = [calibrated(np.concatenate(kind)) for kind in found]
-    network.head.calibration.copy_(torch.from_numpy(np.stack(rows)))
+    calibration = network.head.calibration
+    calibration.lerp_(torch.from_numpy(np.stack(rows)).to(calibration), share)

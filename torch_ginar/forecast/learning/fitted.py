@@ -22,6 +22,7 @@ from ..pipeline.calendar_features import wall_seconds
 from ..pipeline.covariates import Covariates
 from ..pipeline.known import Known
 from ..pipeline.networks import NETWORKS, Network
+from ..pipeline.outliers import believed, warn_of_dropped
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.profile import Profile
 from ..pipeline.scaling import Scaling
@@ -54,6 +55,8 @@ class Fitted:
     summary: str = ""
     profile: Profile | None = None
     covariates: dict[str, Covariates] = field(default_factory=dict)  # by kind
+    waiting: pd.DataFrame | None = None  # a few rows far past `recent`, until more confirm them
+    is_cut_short: bool = False  # it was saved between two epochs, and its fit went no further
 
     @property
     def horizon(self) -> int:
@@ -75,10 +78,20 @@ class Fitted:
     def pipeline_for(self, levels: Sequence[float] = ()) -> Pipeline:
         return Pipeline(self.network, self.known, levels).eval()
 
+    def believed(self, table: pd.DataFrame) -> pd.DataFrame:
+        return believed(table, self.network.scaling) if self.network.drops_outliers else table
+
+    def warn_of_outliers(self, table: pd.DataFrame, name: str, first: int = 0) -> None:
+        """Of those from row `first` on."""
+        if (kept := self.believed(table)) is not table:
+            warn_of_dropped(table.iloc[first:], kept.iloc[first:], name)
+
     def windows(self, table: pd.DataFrame, covariates: Mapping[str, pd.DataFrame]) -> Windows:
         scaling, input_len = self.network.scaling, self.window - self.horizon
         known_from = max(self.rows_seen(table) - 1, 0) if scaling.has_walks else 0
-        found = Windows(table, input_len, self.horizon, self.features, scaling.last, known_from)
+        found = Windows(
+            self.believed(table), input_len, self.horizon, self.features, scaling.last, known_from
+        )
         if self.network.head is not None:
             index = table.index.append(self.calendar.following(table.index, self.horizon))
             found.known = self.known.columns(wall_seconds(index), on_rows(covariates, index))
@@ -92,11 +105,8 @@ class Fitted:
         self.window = window
         self.recent = table.iloc[-(window + REPLAY_WINDOWS) :].copy()
         scaling = self.network.scaling
-        values = torch.tensor(self.recent.to_numpy())[None]
-        believed = self.recent.mask(
-            scaling.is_wild(values)[0].numpy() & self.network.drops_outliers
-        )
-        filled = pd.concat([table.iloc[: -len(believed)], believed]).ffill()
+        filled = pd.concat([table.iloc[: -len(self.recent)], self.believed(self.recent)])
+        filled = self.believed(filled).ffill()
         latest = torch.tensor(filled.iloc[-1].to_numpy())
         scaling.last = scaling.last.where(latest.isnan(), latest)
         if self.network.bounds is not None:
@@ -106,7 +116,7 @@ class Fitted:
 
     def last_values_at(self, history: pd.DataFrame) -> Tensor:
         """Each variable's last value up to the end of `history`, or NaN if that was not saved."""
-        scaling, recent = self.network.scaling, self.recent
+        scaling, recent = self.network.scaling, self.believed(self.recent)
         if isinstance(history.index, pd.DatetimeIndex):
             known = int(recent.index.searchsorted(history.index[-1], "right"))
         else:
@@ -128,15 +138,14 @@ class Fitted:
         if count := self.seen.rows_recognised(table):
             return count
 
-        def same(row: pd.Series, known: Any) -> bool:
-            is_alike = row.isna() | np.isclose(row, np.asarray(known), rtol=1e-6, atol=0)
-            return bool(row.any() and is_alike.all())
-
         # A single row may still tell, where the table lacks some variables.
-        is_known = same(table.iloc[0], self.first_row) or (
-            last in table.index and same(table.loc[last], self.recent.iloc[-1])
+        is_known = self.starts_as_training(table) or (
+            last in table.index and _is_same_row(table.loc[last], self.recent.iloc[-1])
         )
         return int((table.index <= last).sum()) if is_known else 0
+
+    def starts_as_training(self, table: pd.DataFrame) -> bool:
+        return table.shape[1] == len(self.first_row) and _is_same_row(table.iloc[0], self.first_row)
 
     def as_record(self, arguments: dict[str, Any]) -> Record:
         """`arguments` are the Forecaster's own."""
@@ -159,6 +168,13 @@ class Fitted:
             groups[kind] = tensors_of(each) | {"recent": torch.tensor(each.recent.to_numpy())}
         if self.network.head is not None:
             groups["head"] = self.network.head.state_dict()
+        if self.waiting is not None:
+            groups["waiting"] = {
+                "rows": torch.tensor(self.waiting.reindex(columns=self.columns).to_numpy()),
+                "index": index_numbers(
+                    pd.DatetimeIndex(self.waiting.index).as_unit(pd.DatetimeIndex(index).unit)
+                ),
+            }
         if self.graph is not None:
             groups["graph"] = {"index": self.graph.edges.index, "weights": self.graph.edges.weights}
         description = {
@@ -187,6 +203,7 @@ class Fitted:
             },
         }
         return model_record(self.network.model) | {
+            **({"is_cut_short": True} if self.is_cut_short else {}),
             "forecaster": json.dumps(description, default=plain),
             "pipeline": {  # what C++ needs of the description
                 "input_len": int(arguments["input_len"]),
@@ -228,7 +245,11 @@ class Fitted:
             digest=description.get("digest"),
             window=window,
             summary=description.get("summary", ""),
+            is_cut_short="is_cut_short" in record,
         )
+        if waiting := groups.get("waiting"):
+            times = index_from(waiting["index"], **description["index"])
+            fitted.waiting = pd.DataFrame(waiting["rows"].numpy(), times, columns)
         if "profile" in groups:
             fitted.profile = Profile(**groups["profile"], **description["profile"])
         for kind, each in description.get("covariates", {}).items():
@@ -252,6 +273,11 @@ class Fitted:
         elif "graph" not in description:
             fitted.graph = _given_graph(model, columns)
         return fitted, arguments
+
+
+def _is_same_row(row: Any, known: Any) -> bool:
+    is_alike = row.isna() | np.isclose(row, np.asarray(known), rtol=1e-6, atol=0)
+    return bool(row.any() and is_alike.all())
 
 
 def on_rows(covariates: Mapping[str, pd.DataFrame], index: pd.Index) -> dict[str, Tensor]:

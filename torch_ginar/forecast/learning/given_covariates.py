@@ -3,12 +3,15 @@
 import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import torch
 
 from ...data.calendars import Calendar
 from ...data.frames import Table, aligned
-from ...data.grid import grid_for, in_zone_of
+from ...data.grid import in_zone_of
 from ...data.names import listed
+from ...data.resampling import on_rows_of
 from ...data.spacing import Grid
 from ..pipeline.covariates import KINDS, Covariates
 from .fitted import Fitted
@@ -26,12 +29,37 @@ def on_times(
     data: Any, name: str, known: pd.Index, calendar: Calendar, grid: Grid | None
 ) -> pd.DataFrame:
     """In the zone and on the grid of the `known` rows."""
-    frame = Table(data, name).read()
+    frame = Table(data, name, takes_all_fields=True).read()
     if isinstance(frame.index, pd.DatetimeIndex) != isinstance(known, pd.DatetimeIndex):
         raise ValueError(f"{name} and the table must both have times, or both have numbered rows")
-    frame = in_zone_of(frame, known, name)
-    grid = grid_for(frame, calendar, grid, name)
-    return frame if grid is None else grid.applied(frame)
+    if not isinstance(known, pd.DatetimeIndex):
+        return frame
+    return on_rows_of(in_zone_of(frame, known, name), known, calendar, grid, name)
+
+
+def require_alignment(data: Any, given: dict[str, Any], fitted: Fitted | None) -> None:
+    """Arrays have no times, so their rows meet by position. That must be plain from the data."""
+    arrays = {kind: each for kind, each in given.items() if _is_positional(each)}
+    if not arrays or not _is_positional(data):
+        return
+    table = Table(data, "frame")
+    if isinstance(table.index, pd.DatetimeIndex) or len(table.index) != len(data):
+        return
+    rows = len(table.index)
+    starts_alike = fitted is None or fitted.starts_as_training(table.read(slice(1)))
+    for kind, each in arrays.items():
+        ahead = fitted.horizon if fitted is not None and kind == KINDS[1] else 0
+        if len(each) < rows or not (starts_alike or len(each) in (rows, rows + ahead)):
+            raise ValueError(
+                f"{kind} has {len(each):,} rows, which cannot be aligned with the {rows:,} of the "
+                f"table; give those same rows{' and the horizon' * bool(ahead)}, or index both"
+            )
+
+
+def _is_positional(data: Any) -> bool:
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return isinstance(data.index, pd.RangeIndex) and data.index.start == 0
+    return isinstance(data, np.ndarray | torch.Tensor)
 
 
 def for_model(given: dict[str, Any], model: Fitted) -> Frames:
@@ -48,6 +76,8 @@ def for_model(given: dict[str, Any], model: Fitted) -> Frames:
         frame = aligned(
             on_times(given[kind], kind, known, calendar, grid), covariates.columns, kind
         )
+        if model.network.drops_outliers:
+            frame = covariates.without_markers(frame)
         lacking = frame.columns[frame.isna().all().to_numpy() & ~covariates.mean.isnan().numpy()]
         if len(lacking) and kind == KINDS[1]:
             raise ValueError(f"{kind} has no value for {listed(lacking)}")
@@ -72,16 +102,14 @@ def warn_of_sparse(frames: Frames, rows: pd.Index) -> None:
 
 
 def require_future(frames: Frames, fitted: dict[str, Covariates], rows: pd.Index) -> None:
-    """A gap is allowed, but not the lack of a column or of the last rows."""
+    """A gap is allowed, but each column must have a value in the rows, and reach their end."""
     if (frame := frames.get(KINDS[1])) is None:
         return
-    is_absent = frame.reindex(rows).isna().all().to_numpy() & ~fitted[KINDS[1]].mean.isnan().numpy()
-    last: Any = frame.last_valid_index()
-    ends_early = last is None or last < rows[-1]
-    if ends_early or is_absent.any():
-        lack = (
-            f"it ends at {last}"
-            if ends_early
-            else f"it has none for {listed(frame.columns[is_absent])}"
+    ends_early = frame[frame.index >= rows[-1]].isna().all()
+    is_short = (ends_early | frame.reindex(rows).isna().all()).to_numpy()
+    if len(short := frame.columns[is_short & ~fitted[KINDS[1]].mean.isnan().numpy()]):
+        last = frame[short[0]].last_valid_index()
+        lack = f"it ends at {last}" if ends_early[short[0]] else "it has none"
+        raise ValueError(
+            f"{KINDS[1]} needs values from {rows[0]} to {rows[-1]}, but {lack} for {listed(short)}"
         )
-        raise ValueError(f"{KINDS[1]} needs values from {rows[0]} to {rows[-1]}, but {lack}")

@@ -13,6 +13,7 @@ from ...checkpoints import model_record
 from ...data import limits
 from ...data.names import listed
 from ..pipeline.bounds import Bounds
+from ..pipeline.outliers import believed_by_itself
 from ..pipeline.scaling import Scaling
 from .fitted import Fitted
 from .randomness import OwnRandomness
@@ -32,6 +33,7 @@ def grow(fitted: Fitted, table: pd.DataFrame, changes: Any, bounds: Any) -> None
         raise ValueError(
             f"add_variables needs {fitted.window} values of each; {listed(few)} has fewer"
         )
+    table = believed_by_itself(table) if network.drops_outliers else table
     fresh = table.loc[:, is_new]
     own = Scaling.fit(fresh, changes if isinstance(changes, bool) else None)
     twins = np.arange(table.shape[1]).clip(max=old - 1)

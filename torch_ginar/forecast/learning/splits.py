@@ -1,17 +1,17 @@
 """Dividing the rows between training and validation."""
 
 import hashlib
-import time
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ..._checks import require_numbers
 from ...data.calendars import Calendar
-from ...data.grid import in_zone_of, placed, without_loose_end
+from ...data.grid import far_end, in_zone_of, placed, warn_of_strays, without_blank_end
 from ...data.spacing import Grid
 from .fitted import Fitted
 from .seen import row_hashes
@@ -29,6 +29,12 @@ class Rows:
     # Validation rows that do not continue the table, and bring their own history.
     separate: pd.DataFrame | None = None
     covariates: dict[str, pd.DataFrame] = field(default_factory=dict)  # by kind
+
+    def late_columns(self, window: int) -> NDArray[np.bool_]:
+        """Series with too few values before the held-out rows. They are trained on those too."""
+        before, after = self.table.iloc[: self.training_end], self.table.iloc[self.training_end :]
+        is_late = (before.count() < window) & (after.count() > before.count())
+        return is_late.to_numpy() & (not self.is_validation_given) & (not is_late.all())
 
     def digest(self) -> str:
         """Of the values and their division. In float32, since text may lose the last digits."""
@@ -92,47 +98,57 @@ def as_before(
     return rows
 
 
-def continued(table: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
-    """The last rows that the model has seen, followed by the table's new ones if it has any."""
+def continued(table: pd.DataFrame, fitted: Fitted) -> tuple[pd.DataFrame, NDArray[np.bool_]]:
+    """The model's last rows, corrected and continued by the table's; and which have changed.
+
+    A few rows far past the others wait in `fitted.waiting`. After an outage more will follow them,
+    and after a misdated row none will.
+    """
     recent = in_zone_of(fitted.recent, table.index, "the model's last rows")
+    recent = without_blank_end(recent)
     if isinstance(table.index, pd.DatetimeIndex):
-        # Release 0.1.0 may have saved blank rows, and a row may have been completed since.
-        recent = without_loose_end(recent, 1, "frame")
-        recent = recent.fillna(table.reindex(recent.index))
-        new = table[table.index > recent.index[-1]]
+        new = table[table.index >= recent.index[0]].dropna(how="all")
+        if fitted.waiting is not None:
+            waiting = in_zone_of(fitted.waiting.reindex(columns=new.columns), table.index, "frame")
+            is_behind = new.index[(new.index > recent.index[-1]) & (new.index < waiting.index[0])]
+            new = new if len(is_behind) else _overlaid(waiting, new)
+        rows = _overlaid(recent, new)
+        index = rows.dropna(how="all").index
+        late = far_end(
+            index, fitted.window, min(fitted.window - 1, int((index > recent.index[-1]).sum()))
+        )
+        fitted.waiting = rows.iloc[-late:] if late else None
+        if late:
+            warn_of_strays(index[-late:], index[-late - 1], "frame")
+            rows = rows.iloc[:-late]
     else:
         new = table.iloc[fitted.rows_seen(table) :]
         if len(new) and new.index[0] <= recent.index[-1]:  # numbered afresh
             new = new.set_axis(fitted.calendar.following(recent.index, len(new)))
-    if new.isna().all(axis=None):
-        return recent
-    rows = pd.concat([recent, new]).rename_axis(recent.index.names)
-    # After an outage, the first new rows lie far past the others too, but not in the future.
-    is_past = new.index.dtype.kind == "M" and new.index[-1].timestamp() < time.time() + 86_400
-    is_alone = (
-        new.index.dtype.kind == "M"
-        and len(new) < fitted.window
-        and new.index[-1] - new.index[0] < new.index[0] - recent.index[-1]
-    )
-    rows = without_loose_end(rows, 1 if is_past and is_alone else fitted.window, "frame")
-    return fitted.calendar.with_absent_rows(rows)
+        rows = without_blank_end(pd.concat([recent, new])) if len(new) else recent
+    rows = fitted.calendar.with_absent_rows(rows.rename_axis(recent.index.names))
+    # A value that has been through a text file may have lost its last digits.
+    is_same = np.isclose(rows, recent.reindex(rows.index), rtol=1e-6, atol=0, equal_nan=True)
+    return rows, np.asarray(~is_same.all(1))
+
+
+def _overlaid(below: pd.DataFrame, above: pd.DataFrame) -> pd.DataFrame:
+    index = below.index.union(above.index)
+    above = above.reindex(index)
+    return above.where(above.notna(), below.reindex(index))
 
 
 def _hold_out(table: pd.DataFrame, share: float | None, input_len: int, horizon: int) -> Rows:
-    """Validates on the table's last rows; by default only if it can spare them."""
+    """Validates on the last rows that have values; by default only if the table can spare them."""
     wanted = DEFAULT_VALIDATION_SHARE if share is None else share
-    held = max(round(wanted * len(table)), horizon) if wanted > 0 else 0
-    if share is None and held > 0:
-        # A series that starts late would otherwise have no row to be learned from.
-        seen = table.notna()
-        latest_start = seen.to_numpy().argmax(0).max()
-        if latest_start >= len(table) - held:
-            held = 0
-    if len(table) - held < input_len + horizon:
-        if share is not None:
+    filled = np.flatnonzero(table.notna().any(axis=1))
+    count = min(max(round(wanted * len(filled)), horizon), len(filled)) if wanted > 0 else 0
+    end = int(filled[-count]) if count else len(table)
+    if end < input_len + horizon or count == len(filled):
+        if share:
             raise ValueError(f"validation={share} leaves too few of {len(table)} rows for training")
-        held = 0
-    return Rows(table, len(table) - held)
+        end = len(table)
+    return Rows(table, end)
 
 
 def _with_validation(
@@ -140,7 +156,7 @@ def _with_validation(
 ) -> Rows:
     """Rows that follow the table may reach back into it for their history."""
     validation = placed(validation, table, calendar, "validation", grid)
-    validation = calendar.completed(without_loose_end(validation, 1, "validation"), "validation")
+    validation = calendar.completed(without_blank_end(validation), "validation")
     later = validation[validation.index > table.index[-1]]
     overlap = validation.iloc[: len(validation) - len(later)]
     if len(later) and np.allclose(overlap, table.reindex(overlap.index), equal_nan=True):

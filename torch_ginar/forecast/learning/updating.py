@@ -2,18 +2,23 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..pipeline.networks import Network
 from ..pipeline.windows import Windows
+from .calibration import calibrate
 from .fitted import Fitted
+from .given_covariates import Frames
+from .rescaling import follow_lasting_changes
 from .trainer import Settings, Split, State, Trainer
 
 _RATE = 0.1  # of the learning rate
 _LEAST_JUDGING_ROWS = 72
-_PROFILE_MEMORY = 256  # rows that the profile's old level counts for
+_MEMORY = 256  # rows that the old calibration, and the profile's old level, count for
 _LEAST_GAIN = 0.02  # a smaller one is as likely to be chance
 
 
@@ -22,7 +27,7 @@ class Update:
     """What `Forecaster.update` found.
 
     Args:
-        rows: How many rows were new.
+        rows: How many rows were new or corrected.
         error: The MAE on them, before anything was learned from them.
         old_loss: The old weights' loss on the latest rows, which no weights have trained on.
         new_loss: The new weights' loss on those.
@@ -44,26 +49,40 @@ class Update:
         )
 
 
-def learn(fitted: Fitted, windows: Windows, first_new: int, settings: Settings) -> Update:
+def learn(
+    fitted: Fitted,
+    table: pd.DataFrame,
+    covariates: Frames,
+    is_new: NDArray[np.bool_],
+    settings: Settings,
+) -> Update:
     """The latest rows judge the new weights, and are learned from in a later update."""
-    network, rows = fitted.network, len(windows.values)
+    network, rows, count = fitted.network, len(table), int(is_new.sum())
+    first_new = int(is_new.argmax()) if count else rows
+    windows = fitted.windows(table, covariates)
     error = _error(network, windows, first_new, settings.batch_size)
-    wanted = max((rows - first_new) // 4, _LEAST_JUDGING_ROWS + windows.horizon)
+    if follow_lasting_changes(fitted, table):
+        windows = fitted.windows(table, covariates)
+    wanted = max(count // 4, _LEAST_JUDGING_ROWS + windows.horizon)
     first_held = rows - max(min(wanted, (rows - windows.input_len) // 3), windows.horizon)
     training, held = (
         Split(windows, windows.starts(*span)) for span in ((0, first_held), (first_held, rows))
     )
     if not len(training.starts) or not len(held.starts):
-        return Update(rows - first_new, error, torch.nan, torch.nan, False)
+        return Update(count, error, torch.nan, torch.nan, False)
     gently = replace(settings, patience=None, learning_rate=_RATE * settings.learning_rate)
     old_loss = Trainer(network, gently, training, held).validation_loss()
-    shift = _shift_profile(fitted, windows, rows - first_new, first_held)
+    shift = _shift_profile(fitted, windows, count, first_held)
     state = State(settings.epochs or 1, best_loss=old_loss - _LEAST_GAIN * abs(old_loss))
     Trainer(network, gently, training, held).run(state)
-    if state.best_epoch > 0 and fitted.profile is not None:
-        fitted.profile.medians += shift
+    if fitted.profile is not None and windows.known is not None:
+        if state.best_epoch > 0:
+            fitted.profile.medians += shift
+        else:
+            windows.known.split(fitted.known.widths, -1)[1].sub_(shift)
+    calibrate(network, held, settings, share=count / (count + _MEMORY))
     new_loss = min(losses["validation"] for losses in state.history)
-    return Update(rows - first_new, error, old_loss, new_loss, state.best_epoch > 0)
+    return Update(count, error, old_loss, new_loss, state.best_epoch > 0)
 
 
 def _shift_profile(fitted: Fitted, windows: Windows, count: int, end: int) -> Tensor | float:
@@ -76,7 +95,7 @@ def _shift_profile(fitted: Fitted, windows: Windows, count: int, end: int) -> Te
     if len(departures) == 0:
         return 0.0
     seen = (~departures.isnan()).sum(0)
-    shift = departures.nanmedian(0).values * seen / (seen + _PROFILE_MEMORY)
+    shift = departures.nanmedian(0).values * seen / (seen + _MEMORY)
     shift = shift.nan_to_num(0).masked_fill(scaling.is_walk, 0).float()
     profile += shift
     return shift

@@ -13,6 +13,9 @@ from torch import Tensor
 from ..._native import operators
 from ...data.names import label, named
 
+_NEAR_ZERO = 0.05  # of a series' highest value
+_PILE = 0.03  # of its values
+
 
 def checked_bounds(bounds: Any) -> Any:
     """As plain data: "auto", None, [low, high], or such pairs by name."""
@@ -41,18 +44,24 @@ def _ends(pair: Sequence[Any]) -> tuple[float, float]:
     return -math.inf if pair[0] is None else pair[0], math.inf if pair[1] is None else pair[1]
 
 
+def _rests_on_zero(table: pd.DataFrame) -> Tensor:
+    """Values pile up at a floor. A summer's temperatures only happen to stay above it."""
+    near_zero = (table <= _NEAR_ZERO * table.max()).sum()
+    return torch.tensor(((table.min() >= 0) & (near_zero >= _PILE * table.count())).to_numpy())
+
+
 @dataclass
 class Bounds:
     """[N] each."""
 
     low: Tensor
     high: Tensor
-    is_unsigned: Tensor  # never negative so far, and without bounds from the user
+    is_unsigned: Tensor  # it rests on zero, and has no bounds from the user
 
     @classmethod
     def fit(cls, table: pd.DataFrame, bounds: Any) -> "Bounds":
         ends = torch.tensor([-math.inf, math.inf], dtype=torch.float64).repeat(table.shape[1], 1)
-        is_unsigned = torch.tensor((table.min() >= 0).to_numpy()) & isinstance(bounds, str | dict)
+        is_unsigned = _rests_on_zero(table) & isinstance(bounds, str | dict)
         if isinstance(bounds, list):
             ends[:] = ends.new_tensor(_ends(bounds))
         for name, pair in bounds.items() if isinstance(bounds, dict) else ():

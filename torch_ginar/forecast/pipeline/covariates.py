@@ -13,6 +13,17 @@ from ..._native import operators
 from ...data.names import listed
 
 KINDS = ("past_covariates", "future_covariates")
+_ROUNDING = 2e-7  # of float32
+_CLIPPED_AT = 10  # deviations, as in csrc/layers/forecast/known.cpp
+
+
+def _are_named_after(columns: pd.Index, owners: Any) -> bool:
+    """As those of a long frame are. An array's columns have only positions."""
+    names = {*map(str, columns)}
+    is_positional = isinstance(columns, pd.RangeIndex) or names == {*map(str, range(len(names)))}
+    if columns.nlevels > 1 or isinstance(columns, pd.RangeIndex):
+        return False
+    return names == set(owners) or (names < set(owners) and not is_positional)
 
 
 @dataclass
@@ -28,7 +39,7 @@ class Covariates:
 
     @classmethod
     def fit(cls, training: pd.DataFrame, variables: pd.Index, name: str) -> "Covariates":
-        """A plain column, or (field, ""), serves all variables; (field, variable) serves one."""
+        """A column that names a variable serves that one. Any other serves all."""
         if training.columns.nlevels > 2:
             raise ValueError(f"{name} must have plain columns, or (field, variable) ones")
         if len(empty := training.columns[training.isna().all().to_numpy()]) == training.shape[1]:
@@ -38,8 +49,10 @@ class Covariates:
                 f"{name} has no value in the training rows for {listed(empty)}", stacklevel=5
             )
         pairs = [each if isinstance(each, tuple) else (each, "") for each in training.columns]
-        fields = list(dict.fromkeys(each[0] for each in pairs))
         owners = np.array([*map(str, variables.get_level_values(-1))])
+        if _are_named_after(training.columns, owners):
+            pairs = [("", each) for each in training.columns]
+        fields = list(dict.fromkeys(each[0] for each in pairs))
         places = np.full((len(variables), len(fields)), len(pairs))
         rows = pd.Series(owners).groupby(owners).indices | {"": slice(None)}
         if strangers := [owner for _, owner in pairs if str(owner) not in rows]:
@@ -51,11 +64,22 @@ class Covariates:
             places[rows[str(owner)], fields.index(kind)] = column
         # A field has one scale, so that its weights mean the same for every variable.
         codes = np.array([fields.index(kind) for kind, _ in pairs])
-        variance = training.var(ddof=0).groupby(codes).transform("mean")
-        mean, spread = (torch.tensor(each.to_numpy()) for each in (training.mean(), variance**0.5))
-        return cls(
-            training.columns, torch.tensor(places), mean, spread.where(spread > 0, 1), training
-        )
+        mean, high, low = training.mean(), training.max(), training.min()
+        moves = high - low > _ROUNDING * high.abs()
+        variance = training.var(ddof=0).where(moves | mean.isna(), 0).groupby(codes)
+        furthest = np.fmax(high - mean, mean - low).where(moves, 0).groupby(codes)
+        least = furthest.transform("max") / _CLIPPED_AT
+        spread = torch.tensor(np.asarray(np.fmax(variance.transform("mean") ** 0.5, least)))
+        # A model has learned nothing from a field that never moved, so that one reads as 0.
+        spread = spread.where(spread > 0, torch.inf)
+        centre = torch.tensor(mean.to_numpy())
+        return cls(training.columns, torch.tensor(places), centre, spread, training)
+
+    def without_markers(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Only markers: a lone high value may be just the event that a covariate is there for."""
+        values = torch.tensor(frame.to_numpy())
+        is_far = (values - self.mean).abs() > _CLIPPED_AT * self.spread
+        return frame.mask((is_far & operators._looks_like_marker(values)).numpy())
 
     def scaled(self, values: Tensor) -> Tensor:
         """[..., M], raw, to float32. NaN stays NaN."""

@@ -66,15 +66,17 @@ class Pipeline(nn.Module):
 
         history is [B, input_len, N]. times [B, input_len + horizon], int64, are seconds since 1970
         on the local clock. Past covariates [B, input_len, M] and future ones
-        [B, input_len + horizon, M] follow if the model has them. A variable with no value in
-        `history` has the last one that the model was fitted on.
+        [B, input_len + horizon, M] follow if the model has them. A price with no value in
+        `history` is forecast as NaN.
         """
         kinds = [kind for kind in KINDS if kind in self.known.covariates]
         given = {
             kind: nn.functional.pad(values, (0, 0, 0, times.shape[1] - values.shape[1]))
             for kind, values in zip(kinds, covariates, strict=True)
         }
-        latest = operators._last_observed(history, self.network.scaling.last)
+        if self.network.drops_outliers:
+            history = self.network.scaling.without_markers(history)
+        latest = operators._last_in_window(history, self.network.scaling.as_list())
         found = self.forecast(
             self.batch(history, times, latest, operators._rows_since_observed(history), given)
         )
@@ -117,11 +119,11 @@ class Pipeline(nn.Module):
         return found
 
     def loss(self, batch: Batch, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Its sum over the targets that exist, and their number."""
-        scaled = self.scaled(batch, hidden)
+        """Its sum over the targets that exist, and their number. Windows hold no outliers."""
+        scaled = self.scaled(batch, hidden, is_clean=True)
         target = batch.target - scaled.origin
         if self.network.drops_outliers:
-            # One in the validation rows would otherwise choose the epoch.
+            # A jump that nothing foretold would otherwise drown the other errors.
             target = target.masked_fill(target.abs() > self.network.scaling.reach, torch.nan)
         target = target / scaled.unit
         if batch.age is not None:
@@ -135,10 +137,10 @@ class Pipeline(nn.Module):
         )
         return errors.where(exists.to(errors.device), 0).sum(), exists.sum()
 
-    def scaled(self, batch: Batch, hidden: Tensor | None = None) -> Scaled:
-        scaled = self.network.scaling.scale(
-            batch.history, batch.latest, self.network.drops_outliers
-        )
+    def scaled(self, batch: Batch, hidden: Tensor | None = None, is_clean: bool = False) -> Scaled:
+        """A forecast cannot know whether a far last reading will be confirmed, and drops it."""
+        drops_spikes = self.network.drops_outliers and not is_clean
+        scaled = self.network.scaling.scale(batch.history, batch.latest, drops_spikes)
         if hidden is not None:
             scaled.inputs = scaled.inputs.masked_fill(hidden, torch.nan)
         return scaled

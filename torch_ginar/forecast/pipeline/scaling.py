@@ -21,7 +21,11 @@ from ..._native import operators
 from ...data.names import label, named
 from .walks import find_walks
 
-_WILD_RANGES, _WILD_SPREADS = 4, 20  # a wild reading lies further out than both
+_REACH_RANGES, _REACH_SPREADS = 4, 20  # an outlier lies further out than both
+
+
+def reach_of(extent: Any, spread: Any) -> Any:
+    return np.maximum(_REACH_RANGES * extent, _REACH_SPREADS * spread)
 
 
 @dataclass
@@ -46,7 +50,7 @@ class Scaling:
     is_walk: Tensor
     usual_change: Tensor
     last: Tensor
-    reach: Tensor = None  # type: ignore[assignment]  # how far out a reading is still believed
+    reach: Tensor = None  # type: ignore[assignment]  # how far out a reading needs no confirming
 
     def __post_init__(self) -> None:
         if self.reach is None:  # older checkpoints do not know the training range
@@ -71,9 +75,7 @@ class Scaling:
             "is_walk": walks | ~moves,  # a constant is forecast by its last value
             "usual_change": steps.abs().mean().fillna(0),
             "last": filled.iloc[-1],
-            "reach": np.where(
-                moves, np.maximum(_WILD_RANGES * extent, _WILD_SPREADS * spread), np.inf
-            ),
+            "reach": np.where(moves, reach_of(extent, spread), np.inf),
         }
         return cls(**{name: torch.tensor(np.asarray(column)) for name, column in columns.items()})
 
@@ -107,16 +109,28 @@ class Scaling:
         weights = (self.spread / spreads.mean()).clamp_min(0.05)
         return weights.where(is_level & (weighting == "spread"), 1)
 
-    def is_wild(self, values: Tensor) -> Tensor:
-        """values [B, T, N]. A walk may go anywhere, so it is judged by the rest of its window."""
-        return operators._wild_readings(values, self.as_list(), self.has_walks)
+    def of(self, columns: Any) -> "Scaling":
+        return Scaling(**{name: tensor[columns] for name, tensor in self.tensors().items()})
 
-    def scale(self, history: Tensor, latest: Tensor, tames: bool = False) -> Scaled:
-        """history [B, T, N]; latest [B, 1, N] is each variable's last value, however old.
+    def without_markers(self, values: Tensor) -> Tensor:
+        """values [B, T, N]"""
+        return operators._without_markers(values, self.as_list())
 
-        With `tames`, wild readings are missing.
-        """
-        return Scaled(*operators._scaled(history, latest, self.as_list(), self.has_walks, tames))
+    def without_outliers(self, values: Tensor) -> Tensor:
+        """Without markers, and then without the far readings that no neighbour confirms."""
+        values = self.without_markers(values)
+        is_spike = operators._lone_spikes(values, self.as_list(), self.has_walks)
+        return values.masked_fill(is_spike, torch.nan)
+
+    def excursion(self, values: Tensor) -> Tensor:
+        """The part of each level that lies too far from the training rows for a model."""
+        return operators._excursion(values, self.as_list())
+
+    def scale(self, history: Tensor, latest: Tensor, drops_spikes: bool = False) -> Scaled:
+        """history [B, T, N]; latest [B, 1, N] is each variable's last value, however old."""
+        return Scaled(
+            *operators._scaled(history, latest, self.as_list(), self.has_walks, drops_spikes)
+        )
 
     def as_list(self) -> list[Tensor]:
         return list(self.tensors().values())

@@ -30,6 +30,8 @@ def _is_walk(series: Floats) -> bool:
         return moves == 1
     if _keeps_leaving_its_range(series):
         return True
+    if _swings_widely(series):
+        return False
     return not (_gain_of_the_mean(series) > 0.38 or _levels_off(series, moves) or _repeats(series))
 
 
@@ -40,6 +42,15 @@ def _keeps_leaving_its_range(series: Floats) -> bool:
     parts = np.array_split(rising, 8)
     highest = np.maximum.accumulate([part.max() for part in parts])
     return is_one_way or all(np.median(parts[i]) > highest[i - 2] for i in range(2, 8))
+
+
+def _swings_widely(series: Floats) -> bool:
+    """As a concentration does. A few weeks of it pass the other tests, but no price moves so."""
+    if series.min() < 0 or np.abs(np.diff(series)).mean() < 0.07 * series.mean():
+        return False
+    low, high = np.quantile(series, [0.25, 0.75])
+    is_high = series[(series <= low) | (series >= high)] >= high
+    return int(np.count_nonzero(np.diff(is_high))) >= 3
 
 
 def _gain_of_the_mean(series: Floats) -> float:

@@ -31,7 +31,7 @@ def summary_of(fitted: Fitted, rows: Rows) -> str:
         lines[-1] += f"; weekly profile: {'no' if fitted.profile is None else 'yes'}"
         weighting = "equal" if (head.weights == 1).all() else "by spread"
         lines.append(
-            f"Never negative: {int(bounds.is_unsigned.sum()):,} variables; weighting: {weighting}"
+            f"Floor at 0: {int(bounds.is_unsigned.sum()):,} variables; weighting: {weighting}"
         )
     lines += [f"{kind}: {listed(each.columns)}" for kind, each in fitted.covariates.items()]
     return "\n".join(lines)

@@ -1,0 +1,46 @@
+"""Putting a table that keeps its own pace, such as a covariate, on another table's rows."""
+
+import numpy as np
+import pandas as pd
+
+from . import limits
+from .calendars import Calendar
+from .grid import grid_for
+from .spacing import DAY, Grid, usual_gap, wall_clock
+
+_UNEVEN = 1.11  # the longest month over the shortest
+
+
+def on_rows_of(
+    frame: pd.DataFrame, known: pd.DatetimeIndex, calendar: Calendar, grid: Grid | None, name: str
+) -> pd.DataFrame:
+    """Faster readings are averaged, and slower ones held. `known` are some of the rows."""
+    if len(frame) < 2:
+        return frame if grid is None else grid.applied(frame)
+    gaps, step = (
+        np.diff(wall_clock(pd.DatetimeIndex(frame.index))),
+        usual_gap(np.diff(wall_clock(known))),
+    )
+    own = usual_gap(gaps)
+    if grid is not None or step / 1.4 < own < step * 1.4:
+        grid = grid_for(frame, calendar, grid, name)
+        frame = frame if grid is None else grid.applied(frame)
+    times = wall_clock(pd.DatetimeIndex(frame.index))
+    rows = calendar.rows_between(times[0] - 2 * step, times[-1] + max(own, 2 * step), known)
+    limits.check_table(len(rows), frame.shape[1])
+    if frame.index.isin(rows).all() and own < step * 1.4:
+        return frame
+    wall = wall_clock(rows)
+    if own <= step / 1.4:
+        # As in pandas, a row for a week or a month's end closes its period, and others open theirs.
+        if step > 1.5 * DAY and (rows.day > 3).any():
+            places = np.searchsorted(wall // DAY, times // DAY)
+        else:
+            places = rows.searchsorted(frame.index, "right") - 1
+        return frame.groupby(rows[places.clip(0, len(rows) - 1)]).mean()
+    if np.mean((gaps > own / _UNEVEN) & (gaps < own * _UNEVEN)) < 0.6:
+        return frame  # a list of events, each of which concerns its own row alone
+    places = frame.index.searchsorted(rows, "right") - 1
+    lasts = own if own < 27 * DAY else own * _UNEVEN
+    is_held = (places >= 0) & (wall - times[places] < lasts)
+    return frame.iloc[places[is_held]].set_axis(rows[is_held])
