@@ -47,6 +47,14 @@ def test_markers_in_a_history_are_gaps(model, rows, marker):
     pd.testing.assert_frame_equal(found, wanted)
 
 
+@pytest.mark.filterwarnings("ignore:no observation in the training rows")
+def test_a_series_of_nothing_but_markers_has_no_forecast():
+    table = sensors(100, 3).assign(s0=-9999.0, s1=9999.0)
+    forecast = quick(epochs=1).fit(table).predict(table[["s1", "s2"]])
+    assert forecast["s0"].isna().all()
+    assert (forecast["s1"] == 9999).all()
+
+
 def test_keep_believes_a_marker():
     table = with_cells(sensors(200, 3), 100, -9999)
     assert quick(epochs=1, outliers="keep").fit(table).fitted.network.scaling.spread[0] > 500

@@ -30,6 +30,7 @@ UNTIDY = {
     "half a date": TEXT + "2024-01-0",
     "half the cells": TEXT + "2024-01-06 00:00:00,5",
     "half a number": TEXT + "2024-01-06 00:00:00,51.20,4",
+    "half a number of any length": TABLE.to_csv() + "2024-01-06 00:00:00,51.2,4",
     "no last line break": TEXT.rstrip(),
     "quoted decimal commas": TABLE.to_csv(decimal=",", float_format="%.2f"),
     "year first": TABLE.to_csv(date_format="%Y.%m.%d %H:%M"),

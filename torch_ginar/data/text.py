@@ -162,17 +162,25 @@ def _before_broken_line(text: str, start: int, end: int, separator: str) -> int:
     *earlier, row = (row for row, *_ in rows_of(text, begin, end, separator) if row)
     if len(earlier) < 2 or len(row) > min(map(len, earlier)):
         return end
-    decimals = [
-        len(re.sub(r"^[^.,]*[.,]?", "", each[-1]))
-        for each in (*earlier, row)
-        if is_number(each[-1])
-    ]
-    is_fixed = len(decimals) > _SAMPLE and len(set(decimals[:-1])) == 1
-    is_cut = len(row) < min(map(len, earlier)) or (is_fixed and decimals[-1] < decimals[0])
+    cells = [each[-1].strip() for each in earlier if is_number(each[-1])]
+    is_cut = len(row) < min(map(len, earlier)) or (
+        len(cells) >= _SAMPLE and _is_cut(row[-1], cells)
+    )
     if not is_cut or not row[0][:1].isdigit():  # a footer is short too
         return end
     warnings.warn(f"ignoring the unfinished last line {text[last:end][:60]!r}", stacklevel=5)
     return last
+
+
+def _is_cut(number: str, earlier: list[str]) -> bool:
+    """It has fewer decimals than all the others share, or lacks both a digit and their mark."""
+    (whole, *rest), *others = (re.split("[.,]", each) for each in (number.strip(), *earlier))
+    if not all(len(each) > 1 for each in others) or not whole.strip("+-").isdigit():
+        return False
+    decimals = {len(each[-1]) for each in others}
+    if len(decimals) == 1:
+        return len("".join(rest[-1:])) < min(decimals)
+    return not rest and len(whole) < min(len(each[0]) for each in others)
 
 
 def _before_footer(text: str, start: int, end: int, separator: str, layout: Layout) -> int:

@@ -40,12 +40,14 @@ def believed_by_itself(table: pd.DataFrame) -> pd.DataFrame:
     for columns in _blocks(np.arange(table.shape[1]), len(values)):
         steps = np.diff(np.sort(values[:, columns], 0), axis=0, prepend=np.nan)
         # Only a wide gap among a series' sorted values can set some of them apart.
-        suspects += columns[4 * np.fmax.reduce(steps) > np.nansum(steps, 0)].tolist()
+        widest = np.fmax.reduce(steps)
+        suspects += columns[(4 * widest > np.nansum(steps, 0)) | (widest == 0)].tolist()
     found = table
     for columns in _blocks(np.array(suspects, np.intp), len(values)):
         ordinary = np.stack([_ordinary(values[:, column]) for column in columns], 1)
         scaling = Scaling.fit(pd.DataFrame(ordinary), changes=False)
         kept = scaling.without_outliers(torch.from_numpy(values[:, columns])[None])[0].numpy()
+        kept[:, np.isnan(ordinary).all(0)] = np.nan
         if np.isnan(kept).sum() > np.isnan(values[:, columns]).sum():
             found = table.copy() if found is table else found
             found.iloc[:, columns] = np.where(np.isnan(ordinary), kept, ordinary)
@@ -87,6 +89,8 @@ def _ordinary(series: Floats) -> Floats:
     """Its middle values, then all within reach of those taken so far. NaN elsewhere."""
     is_odd = operators._looks_like_marker(torch.tensor(series)).numpy() | np.isnan(series)
     plain = series[~is_odd]
+    if len(plain) == 0 and not (np.abs(series - 1e5) < 1e5).any():
+        return series * np.nan  # a dead sensor; but 9999 throughout may be a visibility
     if len(plain) < _LEAST_VALUES:
         return series
     low, high = np.quantile(plain, [_SUSPECT_SHARE, 1 - _SUSPECT_SHARE])
