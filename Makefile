@@ -8,34 +8,38 @@ export PATH := $(PATH):$(BIN)
 NATIVE := $(shell find csrc kernels cmake build_support -type f -not -name '*.pyc') CMakeLists.txt setup.py
 FORMATTED := $(shell find csrc kernels tests examples -path tests/data -prune -o -regex '.*\.\(h\|cpp\|c[lu]\|cuh\|inc\)' -print)
 
-.PHONY: install demo test kernel-check lint format cost-report gpu-check gpu-rehearsal
+.PHONY: install demo frameworks test kernel-check lint format cost-report gpu-check gpu-rehearsal
 install: $(VENV)/installed
 
 $(VENV)/installed: $(NATIVE) pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/pip install '$(TORCH)'
-	$(BIN)/pip install --editable '.[test]'
-	$(BIN)/pip install --no-deps nvidia-cutlass==4.2.0.0  # a test reads one of its headers
+	$(BIN)/pip install --editable .
+	touch $@
+
+# The packages of one of pyproject.toml's extras, without building this one again.
+$(VENV)/with-%: pyproject.toml | $(VENV)/installed
+	$(BIN)/python -c 'import importlib.metadata as m; print(*(r.split(";")[0] for r in m.requires("torch_ginar") if "$*" in r.partition(";")[2]), sep="\n")' | xargs $(BIN)/pip install
 	touch $@
 
 demo: install
 	$(BIN)/torch-ginar demo
 
-test: install
+# Third-party frameworks, and a header of CUTLASS. Their tests are skipped without them.
+frameworks: $(VENV)/with-frameworks
+	$(BIN)/pip install --no-deps nvidia-cutlass==4.2.0.0
+
+test: install $(VENV)/with-test
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --dist worksteal $(PYTEST_FLAGS)
 
-$(VENV)/linters: $(VENV)/installed
-	$(BIN)/python -c 'import importlib.metadata as m; print(*(r.split(";")[0] for r in m.requires("torch_ginar") if "lint" in r.partition(";")[2]), sep="\n")' | xargs $(BIN)/pip install
-	touch $@
-
-lint: $(VENV)/linters
+lint: $(VENV)/with-lint $(VENV)/with-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
 	PATH="$(BIN):$$PATH" .ci/tidy
 
-format: $(VENV)/linters
+format: $(VENV)/with-lint
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(FORMATTED)
@@ -43,12 +47,12 @@ format: $(VENV)/linters
 kernel-check:
 	$(MAKE) --file tests/standalone/Makefile --jobs $(shell nproc) --output-sync --silent
 
-cost-report: install
+cost-report: install $(VENV)/with-test
 	$(BIN)/python -m devtools.cost_report $(COST_FLAGS)
 
 # With the Python, torch and nvcc that are already there, or else those of .venv; it installs nothing.
 gpu-check:
 	$(shell $(PYTHON) -c 'import torch' 2>/dev/null && echo $(PYTHON) || echo $(BIN)/python) -m devtools.gpu_check $(GPU_FLAGS)
 
-gpu-rehearsal: install
+gpu-rehearsal: install $(VENV)/with-test
 	PATH="$(BIN):$$PATH" $(BIN)/python -m devtools.gpu_check --rehearse --minutes 20 $(GPU_FLAGS)

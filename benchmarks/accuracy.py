@@ -7,7 +7,7 @@ import stid
 import torch
 
 from torch_ginar import Forecaster, read_table
-from torch_ginar.forecast.report.scoring import hidden_set
+from torch_ginar.forecast.evaluation.scoring import hidden_set
 
 # The file, the model, and the rows of history and of horizon.
 TABLES = {
@@ -43,7 +43,7 @@ def scores(
     table = forecaster.prepare(table)
     usual, steps = plain_profile(table, ends), torch.arange(forecaster.horizon)
     methods: dict[str, protocol.Method] = {
-        "ours": lambda batch, _: forecaster.fitted.network.forecast(batch).mean,
+        "ours": lambda batch, _: forecaster.pipeline.forecast(batch).mean,
         "profile": lambda _, starts: usual[starts[:, None] + steps],
     }
     if with_stid:

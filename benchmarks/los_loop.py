@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from torch_ginar import Forecaster
+from torch_ginar.forecast.evaluation.scoring import hidden_set
 from torch_ginar.forecast.pipeline.windows import Batch, Windows
-from torch_ginar.forecast.report.scoring import hidden_set
 
 STEPS = 12
 SHARES = (0, 0.25, 0.5, 0.75, 0.9)

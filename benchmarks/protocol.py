@@ -62,4 +62,4 @@ def errors(windows: Windows, first: int, predict: Method) -> Tensor:
 
 
 def model_errors(forecaster: Forecaster, windows: Windows, first: int) -> Tensor:
-    return errors(windows, first, lambda batch, _: forecaster.fitted.network.forecast(batch).mean)
+    return errors(windows, first, lambda batch, _: forecaster.pipeline.forecast(batch).mean)

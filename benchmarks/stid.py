@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from torch_ginar import Forecaster
-from torch_ginar.forecast.learning.trainer import hidden_variables, one_cycle
 from torch_ginar.forecast.pipeline.windows import Batch, Windows
+from torch_ginar.forecast.training.trainer import hidden_variables, one_cycle
 
 WIDTH, LAYERS, STEPS, CHECKS, RATE = 32, 3, 2500, 10, 0.002
 
@@ -57,7 +57,7 @@ class Stid(nn.Module):
 
 
 def trained(like: Forecaster, table: pd.DataFrame, windows: Windows, ends: tuple[int, int]) -> Stid:
-    settings, network = like.settings, like.fitted.network
+    settings, network = like.config.settings, like.fitted.network
     assert network.head is not None
     torch.manual_seed(settings.seed)
     model, weights = (

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from torch_ginar.forecast.estimator import Estimator
+
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 MODULES = ["", ".forecast", ".forecast.plots", ".ops", ".nn", ".models", ".graphs"]
 
@@ -25,7 +27,8 @@ def entries() -> Iterator[tuple[str, Any]]:
 
 
 def _members(owner: str, value: Any) -> Iterator[tuple[str, Any]]:
-    for name, member in vars(value).items() if inspect.isclass(value) else ():
+    shared = vars(Estimator) if inspect.isclass(value) and issubclass(value, Estimator) else {}
+    for name, member in {**vars(value), **shared}.items() if inspect.isclass(value) else ():
         is_code = inspect.isfunction(member) or isinstance(member, property | classmethod)
         if is_code and not name.startswith("_") and name not in ("reset_parameters", "extra_repr"):
             yield f"{owner}.{name}", getattr(value, name)

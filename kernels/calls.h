@@ -8,6 +8,8 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
+#include <utility>
 #include <variant>
 
 #include "kernels/edge_calls.h"
@@ -444,5 +446,26 @@ using Call = std::variant<
     GinarBackward, HeadForward, HeadBackward, SimilarityForward, SimilarityBackward,
     EdgeAttentionForward, EdgeAttentionBackward, EdgeConvForward, EdgeConvBackward, EdgeNormForward,
     EdgeNormBackward, EdgePropagateForward, EdgePropagateBackward, EdgeMixForward, EdgeMixBackward>;
+
+// A call's place among those.
+using CallKind = size_t;
+
+// Whether `serves(std::type_identity<C>)` holds for the calls of that kind.
+template <class Predicate>
+constexpr bool holds_for(CallKind kind, Predicate serves) {
+  return [&]<size_t... I>(std::index_sequence<I...>) {
+    return ((kind == I && serves(std::type_identity<std::variant_alternative_t<I, Call>>())) ||
+            ...);
+  }(std::make_index_sequence<std::variant_size_v<Call>>());
+}
+
+template <class C>
+inline constexpr CallKind kKindOf = [] {
+  CallKind kind = 0;
+  while (
+      !holds_for(kind, [](auto each) { return std::is_same_v<typename decltype(each)::type, C>; }))
+    ++kind;
+  return kind;
+}();
 
 }  // namespace torch_ginar::kernels

@@ -61,14 +61,12 @@ BUILDERS = [
     edge_scnn_block,
 ]
 
-WITH_CPU_KERNELS = [
-    build for build in BUILDERS if build is not scnn_fusion and build(1).name[0] != "_"
-]
+WITH_CPU_KERNELS = [build for build in BUILDERS if native.has_kernel(build(1).name, "cpu")]
 
 
 @functools.cache
 def has_gpu_kernel(build):
-    return native.has_gpu_kernel(build(1).name)
+    return native.has_kernel(build(1).name, "cuda")
 
 
 def assert_near(actual, expected, tolerance, label="", least_scale=0):

@@ -1,13 +1,16 @@
 import gc
+from itertools import groupby
 
 import pytest
 import torch
+from pairwise import covering
 from targets import TARGETS, default_targets
 
 
 def pytest_addoption(parser):
     parser.addoption("--targets", help=f"comma-separated, out of {', '.join(TARGETS)}")
     parser.addoption("--only-targets", action="store_true", help="no test without a target")
+    parser.addoption("--exhaustive", action="store_true", help="every case of a pairwise test")
     parser.addoption("--large", action="store_true", help="add the sizes that need a GPU's speed")
 
 
@@ -26,7 +29,12 @@ def pytest_collection_modifyitems(config, items):
             return bool(item.get_closest_marker("can_race"))
         return all(name in mark.args for mark in item.iter_markers("targets"))
 
-    items[:] = filter(applies, items)
+    def thinned(cases):
+        is_whole = config.getoption("exhaustive") or not cases[0].get_closest_marker("pairwise")
+        return cases if is_whole else filter(covering(cases).__contains__, cases)
+
+    tests = groupby(filter(applies, items), lambda item: item.function)
+    items[:] = [case for _, cases in tests for case in thinned([*cases])]
     gc.freeze()  # torch and the tests' own objects would cost every collection a third of a second
 
 

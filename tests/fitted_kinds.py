@@ -14,7 +14,7 @@ KINDS = {"ginar": {"neighbours": 2, "patch": 2}, "scnn": {"cycle": 2}}
 
 @functools.cache
 def fitted_kind(model):
-    """With gaps, a silent sensor, a wild reading, prices, a profile and both kinds of covariate."""
+    """With gaps, a silent sensor, a marker, prices, a profile and both kinds of covariate."""
     table = sensors(300, 3).join(prices(300, 2).set_axis(sensors(300).index))
     table = table.mask(np.random.default_rng(0).random(table.shape) < 0.15)
     table.iloc[280:, 0], table.iloc[268, 1] = np.nan, -9999

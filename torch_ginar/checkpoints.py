@@ -21,6 +21,11 @@ VERSION = 4
 Record = dict[str, Any]
 
 _MODELS: dict[str, type[GinAR] | type[SCNN]] = {"GinAR": GinAR, "SCNN": SCNN}
+_LOADERS = {
+    "forecaster": "a Forecaster; Forecaster",
+    "imputer": "an Imputer; Imputer",
+    None: "a bare model; torch_ginar",
+}
 # Each option with the type that C++ reads it as.
 _CONFIG: dict[str, dict[str, type]] = {
     "GinAR": {
@@ -58,13 +63,15 @@ def load(path: AnyPath, device: torch.device | str = "cpu") -> GinAR | SCNN:
         device: Where the model is put.
     """
     record = read_record(path)
-    if "imputer" in record:
-        raise CheckpointError(f"{path} holds an Imputer; Imputer.load reads it")
-    if "forecaster" in record:
-        raise CheckpointError(
-            f"{path} holds a Forecaster, whose model needs its scaling; Forecaster.load reads it"
-        )
+    require_kind(record, None, path)
     return model_from_record(record, path).to(device)
+
+
+def require_kind(record: Record, kind: str | None, path: AnyPath) -> None:
+    """`kind` is "forecaster", "imputer", or None for a model without any scaling."""
+    found = next((each for each in _LOADERS if each in record), None)
+    if found != kind:
+        raise CheckpointError(f"{path} holds {_LOADERS[found]}.load reads it")
 
 
 def model_record(model: torch.nn.Module) -> Record:

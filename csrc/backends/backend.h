@@ -40,7 +40,7 @@ class Session {
 };
 
 struct KernelRequest {
-  std::string_view operator_name;
+  std::optional<kernels::CallKind> call;  // none for an operator that is always composed
   // Given only where the composition is an option and the call is not being traced, so that the
   // answer may depend on this machine.
   std::optional<int64_t> samples = {};

@@ -59,11 +59,9 @@ class CpuBackend final : public Backend {
  public:
   [[nodiscard]] bool has_kernel(const KernelRequest& request) const override {
     // This kernel gives each thread whole samples; the separate operators can also split one.
-    if (request.operator_name == "ginar_mix" && request.samples)
+    if (request.call == kernels::kKindOf<kernels::MixForward> && request.samples)
       return *request.samples >= at::get_num_threads();
-    // The operators that are named with an underscore exist to save a GPU launches, and scnn_fusion
-    // is a part of scnn_block's kernel here.
-    return !request.operator_name.starts_with('_') && request.operator_name != "scnn_fusion";
+    return request.call && kernels::cpu::has_kernel(*request.call);
   }
   [[nodiscard]] bool accepts(at::Device device) const override { return device.is_cpu(); }
   [[nodiscard]] std::unique_ptr<Session> open(at::Device /*device*/,

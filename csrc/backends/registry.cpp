@@ -75,7 +75,7 @@ bool register_backend(const std::string& name, std::unique_ptr<Backend> backend)
 }
 
 bool Backend::has_kernel(const KernelRequest& request) const {
-  return kernels::gpu::has_plan(request.operator_name);
+  return request.call && kernels::gpu::has_plan(*request.call);
 }
 
 bool has_kernel(std::string_view backend, at::Device device, const KernelRequest& request) {
@@ -84,7 +84,7 @@ bool has_kernel(std::string_view backend, at::Device device, const KernelRequest
   const auto found = backends().find(backend);
   // A GPU backend that was not built answers as if it had been, and then says that it cannot run.
   return found != backends().end() ? found->second->has_kernel(request)
-                                   : kernels::gpu::has_plan(request.operator_name);
+                                   : request.call && kernels::gpu::has_plan(*request.call);
 }
 
 void check_backend(std::string_view name, at::Device device) {

@@ -101,7 +101,7 @@ Tensors reference_outputs(const Registered& op, const Arguments& arguments) {
 bool uses_reference(const Registered& op, const Arguments& arguments) {
   const at::Tensor lead = op.lead(arguments);
   // Without its first input, the reference path is the one that names the fault.
-  return !lead.defined() || !has_kernel(arguments.backend(), lead.device(), {op.signature().name});
+  return !lead.defined() || !has_kernel(arguments.backend(), lead.device(), {op.signature().call});
 }
 
 Tensors allocate_results(const Registered& op, const Arguments& arguments) {

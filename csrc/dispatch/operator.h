@@ -29,6 +29,8 @@ inline std::optional<at::ScalarType> discrete_type(std::string_view input) {
 // The first input sets the dtype and device.
 struct Signature {
   std::string name;
+  // What its forward pass asks of a backend. One that has no kernel for that runs the reference.
+  std::optional<kernels::CallKind> call = {};
   std::string inputs;
   std::string options = {};
   Names outputs;
@@ -84,6 +86,9 @@ class Operator {
 
 // Each operator's file calls this while the library loads.
 c10::OperatorHandle register_operator(std::unique_ptr<Operator> definition);
+
+// Whether that backend runs the named operator as a kernel of its own.
+bool operator_has_kernel(const std::string& name, const std::string& backend);
 
 // Calls through the dispatcher.
 Tensors call_operator(const c10::OperatorHandle& handle, torch::jit::Stack stack);

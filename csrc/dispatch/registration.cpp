@@ -174,6 +174,13 @@ c10::OperatorHandle register_operator(std::unique_ptr<Operator> definition) {
   return handle;
 }
 
+bool operator_has_kernel(const std::string& name, const std::string& backend) {
+  const auto found = std::ranges::find_if(
+      registered(), [&](const Registered& op) { return op.signature().name == name; });
+  TORCH_CHECK(found != registered().end(), "there is no operator ", name);
+  return has_kernel(backend, at::kCPU, {found->signature().call});
+}
+
 Tensors call_operator(const c10::OperatorHandle& handle, torch::jit::Stack stack) {
   if (const Registered* op = to_open_for_tracing(handle, stack)) {
     return reference_results(*op, {handle.schema(), std::move(stack)});

@@ -9,6 +9,7 @@ class AdaptiveGraphConvOperator final : public Operator {
  public:
   AdaptiveGraphConvOperator()
       : Operator({.name = "adaptive_graph_conv",
+                  .call = kernels::kKindOf<kernels::GraphConvForward>,
                   .inputs = "Tensor x, Tensor embedding",
                   .outputs = {"out"},
                   .has_statistics = true,

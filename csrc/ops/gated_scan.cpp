@@ -8,6 +8,7 @@ class GatedScan final : public Operator {
  public:
   GatedScan()
       : Operator({.name = "gated_scan",
+                  .call = kernels::kKindOf<kernels::ScanForward>,
                   .inputs = "Tensor candidate, Tensor forget, Tensor reset, Tensor skip, "
                             "Tensor? state=None",
                   .outputs = {"hidden", "final_state"}}) {}

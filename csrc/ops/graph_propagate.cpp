@@ -8,6 +8,7 @@ class GraphPropagateOperator final : public Operator {
  public:
   GraphPropagateOperator()
       : Operator({.name = "graph_propagate",
+                  .call = kernels::kKindOf<kernels::GraphPropagate>,
                   .inputs = "Tensor x, Tensor graph",
                   .outputs = {"out"},
                   .costly_gradient = "graph"}) {}

@@ -9,6 +9,7 @@ class InterpositionAttentionOperator final : public Operator {
  public:
   InterpositionAttentionOperator()
       : Operator({.name = "interposition_attention",
+                  .call = kernels::kKindOf<kernels::AttentionForward>,
                   .inputs = "Tensor x, Tensor weight, Tensor score, Tensor? graph=None, "
                             "Tensor? mask=None",
                   .options = "float negative_slope=0.01",

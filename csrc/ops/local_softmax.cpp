@@ -8,6 +8,7 @@ class LocalSoftmax final : public Operator {
  public:
   LocalSoftmax()
       : Operator({.name = "local_softmax",
+                  .call = kernels::kKindOf<kernels::LocalSoftmaxForward>,
                   .inputs = "Tensor x, Tensor? mask=None",
                   .options = "int dim=-1, int? group_size=None",
                   .outputs = {"y"},

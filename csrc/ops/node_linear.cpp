@@ -8,6 +8,7 @@ class NodeLinear final : public Operator {
  public:
   NodeLinear()
       : Operator({.name = "node_linear",
+                  .call = kernels::kKindOf<kernels::LinearForward>,
                   .inputs = "Tensor x, Tensor weight, Tensor? bias=None",
                   .outputs = {"out"},
                   .costly_gradient = "x"}) {}

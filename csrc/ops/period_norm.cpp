@@ -10,6 +10,7 @@ class PeriodNormOperator final : public Operator {
  public:
   PeriodNormOperator()
       : Operator({.name = "period_norm",
+                  .call = kernels::kKindOf<kernels::PeriodNormForward>,
                   .inputs = "Tensor x, int period, Tensor? mask=None",
                   .options = "int dim=-1, bool sliding=False, int dilation=1, float eps=1e-05",
                   .outputs = {"y", "mean", "std"}}) {}

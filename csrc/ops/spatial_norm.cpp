@@ -8,6 +8,7 @@ class SpatialNormOperator final : public Operator {
  public:
   SpatialNormOperator()
       : Operator({.name = "spatial_norm",
+                  .call = kernels::kKindOf<kernels::SpatialNormForward>,
                   .inputs = "Tensor x, Tensor weights, Tensor? mask=None",
                   .options = "float eps=1e-05",
                   .outputs = {"y", "mean", "std"},

@@ -5,6 +5,7 @@
 
 #include "csrc/backends/huge_pages.h"
 #include "csrc/dispatch/autograd_position.h"
+#include "csrc/dispatch/operator.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/opencl/program.h"
 #include "torch_ginar/backend.h"
@@ -47,7 +48,7 @@ PYBIND11_MODULE(_C, module) {
   namespace cpu = torch_ginar::kernels::cpu;
   module.attr("scnn_parts") = torch_ginar::kernels::kScnnParts;
   module.attr("extrapolated_parts") = torch_ginar::kernels::kExtrapolatedParts;
-  module.def("has_gpu_kernel", torch_ginar::kernels::gpu::has_plan);
+  module.def("has_kernel", torch_ginar::operator_has_kernel);
   module.def("available_backends", torch_ginar::available_backends);
   module.def("why_unavailable", why_unavailable);
   module.def("instruction_sets", cpu::instruction_sets);

@@ -68,8 +68,12 @@ def main() -> None:
     parser.add_argument("--card", choices=CARDS, default="H100")
     parser.add_argument("--out", type=Path, default=ROOT / "cost-report.md")
     parser.add_argument("--accept", action="store_true", help="make these costs the budgets")
+    parser.add_argument("--one-architecture", action="store_true", help="sm_90 and the card's")
     options = parser.parse_args()
+    if options.accept and options.one_architecture:
+        parser.error("--accept needs every architecture")
     card = CARDS[options.card]
+    cards = [card, CARDS["H100"]] if options.one_architecture else CARDS.values()
 
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(os.cpu_count()) as pool:
         folder = Path(name)
@@ -77,7 +81,7 @@ def main() -> None:
             architecture: [
                 pool.submit(compile_kernels, architecture, each, folder) for each in instances()
             ]
-            for architecture in sorted({each.architecture for each in CARDS.values()})
+            for architecture in sorted({each.architecture for each in cards})
         }
         others = {
             (target, dtype, width): pool.submit(build, dtype, width, folder)

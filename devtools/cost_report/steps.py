@@ -16,8 +16,8 @@ from torch_ginar import Forecaster
 from torch_ginar.bench.runner import Runner
 from torch_ginar.bench.tasks import Shape, Task
 from torch_ginar.bench.workloads import WORKLOADS, task
-from torch_ginar.forecast.learning import preparation
-from torch_ginar.forecast.learning.splits import Rows
+from torch_ginar.forecast.training import preparation
+from torch_ginar.forecast.training.splits import Rows
 from torch_ginar.synthetic import sensor_network
 
 from ..programs import ROOT, build_project
@@ -117,8 +117,8 @@ class _Recorder(TorchDispatchMode):
 
 
 def model_tasks() -> list[Task]:
-    ginar = [task("ginar", nodes=n, channels=c) for n in (207, 883, 2070) for c in (16, 64)]
-    rows = [*ginar, task("scnn")]
+    ginar = [task("ginar", nodes=n, channels=c) for n in (207, 883) for c in (16, 64)]
+    rows = [*ginar, task("ginar", nodes=2070), task("scnn")]
     return [*rows, *(replace(row, precision="autocast") for row in rows if row.shape.nodes < 2070)]
 
 
@@ -129,8 +129,8 @@ def benchmark_tasks() -> list[Task]:
     names += ["adaptive_graph_conv", "ginar_cell", "edge_attention", "edge_spatial_norm"]
     on_edges = [task("edge_ginar"), task("edge_scnn", batch=2, steps=48, channels=8)]
     # Channels that are not in fours take the portable kernels, which OpenCL has for all.
-    portable = task("ginar", channels=15)
-    return [*model_tasks(), FORECASTER, portable, *map(task, names), *on_edges]
+    portable = [task("ginar", channels=15), task("ginar_cell", channels=15)]
+    return [*model_tasks(), FORECASTER, *portable, *map(task, names), *on_edges]
 
 
 def _forecaster_step(row: Task) -> Callable[[], object]:
@@ -138,7 +138,7 @@ def _forecaster_step(row: Task) -> Callable[[], object]:
     table = sensor_network(row.shape.nodes, days=1)
     forecaster = Forecaster(epochs=1, progress=False, device=row.device).fit(table)
     rows = Rows(table, len(table))
-    trainer = preparation.trainer(forecaster, forecaster.fitted, rows, forecaster.settings)
+    trainer = preparation.trainer(forecaster.fitted, rows, forecaster.config.settings)
     arguments, _ = next(trainer.placed_plan(1, 1))
     trainer.network.train()
 

@@ -100,7 +100,7 @@ class Plan:
         command += ["tests/gpu", "tests/ops", "tests/models"]
         command += ["tests/forecast/test_training_on_devices.py", f"--junitxml={RESULT}"]
         command += [f"--targets={target}", "--only-targets", f"-n{workers}", "--dist=worksteal"]
-        command += ["-k", "test_autocast"] if self.is_rehearsal else ["--large"]
+        command += ["-k", "test_autocast"] if self.is_rehearsal else ["--large", "--exhaustive"]
         yield [Job(f"tests on {target}", command, judges.of_tests, {"OMP_NUM_THREADS": "1"})]
 
     def operators(self) -> Phases:

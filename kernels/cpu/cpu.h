@@ -16,6 +16,8 @@ struct ThreadPool {
   Index most_copied_bytes = Index{64} << 20U;
 };
 
+// Whether run() serves such calls.
+bool has_kernel(CallKind kind);
 // `type` is float32 or float64: callers widen the 16-bit types.
 void run(const Call& call, DataType type, const ThreadPool& pool);
 

@@ -20,7 +20,13 @@
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 
-// NOLINTNEXTLINE(misc-use-internal-linkage): instruction_sets.cpp declares it per namespace.
+// NOLINTBEGIN(misc-use-internal-linkage): instruction_sets.cpp declares them per namespace.
+bool has_kernel(CallKind kind) {
+  return holds_for(kind, []<class C>(std::type_identity<C>) {
+    return requires(const C& call, const ThreadPool& pool) { compute<float>(call, pool); };
+  });
+}
+
 void dispatch(const Call& call, DataType type, const ThreadPool& pool) {
   std::visit(
       [&](const auto& arguments) {
@@ -34,5 +40,6 @@ void dispatch(const Call& call, DataType type, const ThreadPool& pool) {
       },
       call);
 }
+// NOLINTEND(misc-use-internal-linkage)
 
 }  // namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA

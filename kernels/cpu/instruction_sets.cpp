@@ -9,7 +9,8 @@ using EntryPoint = void(const Call&, DataType, const ThreadPool&);
 
 namespace portable {
 EntryPoint dispatch;
-}
+bool has_kernel(CallKind kind);
+}  // namespace portable
 #ifdef __x86_64__
 namespace avx2 {
 EntryPoint dispatch;
@@ -50,6 +51,8 @@ std::atomic<const InstructionSet*>& chosen() {
 }
 
 }  // namespace
+
+bool has_kernel(CallKind kind) { return portable::has_kernel(kind); }
 
 void run(const Call& call, DataType type, const ThreadPool& pool) {
   chosen().load()->dispatch(call, type, pool);

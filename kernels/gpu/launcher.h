@@ -87,8 +87,8 @@ class Launcher {
   }
 };
 
-// Whether run() serves the calls of this operator.
-bool has_plan(std::string_view operator_name);
+// Whether run() serves such calls.
+bool has_plan(CallKind kind);
 void run(const Call& call, Launcher& launcher);
 
 }  // namespace torch_ginar::kernels::gpu

@@ -21,10 +21,10 @@
 
 namespace torch_ginar::kernels::gpu {
 
-bool has_plan(std::string_view operator_name) {
-  // A dense propagation is one plain product, and the other two are parts of whole layers.
-  return operator_name != "graph_propagate" && operator_name != "ginar_mix" &&
-         operator_name != "scnn_fusion";
+bool has_plan(CallKind kind) {
+  return holds_for(kind, []<class C>(std::type_identity<C>) {
+    return requires(const C& call, Launcher& launcher) { plan(call, launcher); };
+  });
 }
 
 void run(const Call& call, Launcher& launcher) {

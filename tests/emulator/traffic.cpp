@@ -37,9 +37,29 @@ double passes(size_t items, unsigned per_pass) {
 TrafficCounter::TrafficCounter(std::span<const Range> buffers, Range shared_memory)
     : buffers_(buffers), shared_memory_(shared_memory), uses_(buffers.size()) {}
 
+bool TrafficCounter::is_memory(std::uintptr_t address) {
+  for (const Range& range : elsewhere_) {
+    if (range.holds(address)) return false;
+  }
+  const auto holds = [&](const Range& range) { return range.holds(address); };
+  if (holds(shared_memory_) || std::ranges::any_of(buffers_, holds)) return true;
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = UINTPTR_MAX;
+  const auto exclude = [&](const Range& range) {
+    if (range.begin > address) {
+      end = std::min(end, range.begin);
+    } else {
+      begin = std::max(begin, range.begin + range.bytes);
+    }
+  };
+  exclude(shared_memory_);
+  std::ranges::for_each(buffers_, exclude);
+  elsewhere_.push_back({begin, end - begin});
+  return false;
+}
+
 void TrafficCounter::note(unsigned thread, const Access& access) {
-  const auto holds = [&](const Range& range) { return range.holds(access.address); };
-  if (!holds(shared_memory_) && std::ranges::none_of(buffers_, holds)) return;  // a register
+  if (!is_memory(access.address)) return;  // a register
   if (warps_.size() <= thread / kWarp) warps_.resize(thread / kWarp + 1);
   Site& site = warps_[thread / kWarp][access.instruction];
   site.kind = access;

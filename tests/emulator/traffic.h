@@ -68,11 +68,13 @@ class TrafficCounter final : public Observer {
     double sectors = 0;
   };
 
+  bool is_memory(std::uintptr_t address);
   void count_shared(const Access& kind, const Request& request);
   void count_global(const Access& kind, const Request& request);
 
   std::span<const Range> buffers_;
   Range shared_memory_;
+  std::vector<Range> elsewhere_;  // stretches between those, where most accesses turn out to go
   std::vector<std::unordered_map<const void*, Site>> warps_;
   std::vector<std::array<Use, 2>> uses_;
   Traffic sampled_;

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from tables import prices
+from tables import prices, sensors
 
 from torch_ginar import CheckpointError, Forecaster, Imputer, read_table
 from torch_ginar.synthetic import sensor_network
@@ -89,3 +89,23 @@ def test_saving_and_the_command(run, fitted):
     assert Path("odd.csv").read_text().startswith("time,variable,kind,value,expected,score")
     assert Path("full.png").read_bytes()[1:4] == b"PNG"
     assert "cannot change 'epochs'" in run("impute data.csv --load m --epochs 2", status=1).err
+
+
+def test_an_interrupted_imputer_resumes_to_the_same_fills(tmp_path):
+    class Killed(Imputer):
+        def save(self, path):
+            super().save(path)
+            raise SystemExit
+
+    table = sensors(100, 3).mask(np.random.default_rng(0).random((100, 3)) < 0.2)
+    options = {"window": 8, "epochs": 3, "channels": 4, "progress": False}
+    with pytest.raises(SystemExit):
+        Killed(adjacency=1 - np.eye(3), **options).fit(table, checkpoint=tmp_path / "m")
+    stopped = Imputer.load(tmp_path / "m", progress=False)
+    with pytest.raises(ValueError, match="cut short"):
+        stopped.transform(table)
+    with pytest.raises(ValueError, match="resume needs the rows"):
+        stopped.fit(table + 1, resume=True)
+    wanted = Imputer(adjacency=1 - np.eye(3), **options).fit_transform(table)
+    pd.testing.assert_frame_equal(stopped.fit(table, resume=True).transform(table), wanted)
+    pd.testing.assert_frame_equal(stopped.fit_transform(table), wanted)  # it has kept its graph

@@ -11,7 +11,7 @@ from tools import ROOT, run_python
 
 import torch_ginar
 from torch_ginar import Forecaster
-from torch_ginar.forecast.learning.trainer import Trainer
+from torch_ginar.forecast.training.trainer import Trainer
 
 TABLES = {
     "sensors": sensors(150),
@@ -36,7 +36,7 @@ def test_forecasts_are_identical_after_loading(tmp_path, name, options):
     pd.testing.assert_frame_equal(
         loaded.fitted.recent, forecaster.fitted.recent, check_freq=False, check_index_type=False
     )
-    assert loaded.arguments == forecaster.arguments
+    assert loaded.config.arguments == forecaster.config.arguments
     assert repr(loaded.model) == repr(forecaster.model)
     with pytest.raises(torch_ginar.CheckpointError, match="holds a Forecaster"):
         torch_ginar.load(tmp_path / "model")
@@ -170,7 +170,7 @@ PEAK_MEMORY = """
 import resource
 from fitted_kinds import fitted_kind
 from tables import quick, sensors
-from torch_ginar.forecast.learning import trainer
+from torch_ginar.forecast.training import trainer
 trainer.MAX_STEPS_PER_EPOCH = 2
 def peak(rows):
     quick(input_len=96, epochs=1, batch_size=2, layers=1).fit(sensors(rows, 207), validation=0)

@@ -27,7 +27,7 @@ def test_edges_come_from_correlation_and_survive_the_whole_life(options, tmp_pat
     assert model.model.layers[0].edge_index.tolist() == [[4, 5, 6, 7, 0, 1, 2, 3], [*range(8)]]
     model.save(tmp_path / "model")
     loaded = Forecaster.load(tmp_path / "model", progress=False)
-    assert loaded.neighbours == 1
+    assert loaded.config.neighbours == 1
     pd.testing.assert_frame_equal(loaded.predict(table), model.predict(table))
     assert loaded.evaluate(table, hide=0.5).windows == 5
     assert loaded.update(table).predict(table).notna().all(axis=None)
@@ -54,7 +54,7 @@ def test_a_given_graph_keeps_the_strongest_of_each_row(options):
 )
 def test_the_size_chooses_edges_and_the_batch(pairs, options, on_edges, batch_size):
     model = Forecaster(**SMALL, **options).fit(twins(pairs, 12))
-    assert (model.model.is_on_edges, model.settings.batch_size) == (on_edges, batch_size)
+    assert (model.model.is_on_edges, model.config.settings.batch_size) == (on_edges, batch_size)
 
 
 def test_a_dense_model_past_its_limit_is_refused():

@@ -62,7 +62,7 @@ def of_prices():
 def from_all_rows(forecaster, history):
     table = forecaster.prepare(history)
     batch = forecaster.windows(table).batch(torch.tensor([len(table)]))
-    return forecaster.fitted.network.forecast(batch).mean[0]
+    return forecaster.pipeline.forecast(batch).mean[0]
 
 
 @pytest.mark.parametrize("silent", [5, 12, 13, 268, 269, 1999, 2000])

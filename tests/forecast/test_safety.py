@@ -14,8 +14,8 @@ from tables import prices, quick, sensors
 from torch_ginar import Forecaster
 from torch_ginar.data.zones import zone_from_text
 from torch_ginar.forecast.forecaster import ConflictError
-from torch_ginar.forecast.learning.trainer import Trainer
-from torch_ginar.forecast.pipeline.walks import find_walks
+from torch_ginar.forecast.pipeline.random_walks import find_walks
+from torch_ginar.forecast.training.trainer import Trainer
 
 TABLE = sensors(200, 4)
 FIT = "fit data.csv --out m --epochs 3 --horizon 4 --batch-size 64"
@@ -32,18 +32,18 @@ def fitted():
 
 @pytest.mark.parametrize("make", [sensors, prices])
 @pytest.mark.parametrize("reading", [-9999, 9.96921e36])
-def test_a_wild_reading_is_named_and_moves_nothing(make, reading):
+def test_a_marker_is_named_and_moves_nothing(make, reading):
     table = make(150, 4)
-    model, wild, absent = tiny().fit(table), table.copy(), table.copy()
-    wild.iloc[-2:, 0], absent.iloc[-2:, 0] = reading, np.nan
+    model, marked, absent = tiny().fit(table), table.copy(), table.copy()
+    marked.iloc[-2:, 0], absent.iloc[-2:, 0] = reading, np.nan
     with pytest.warns(UserWarning, match=f"far outside.* for '{table.columns[0]}'"):
-        pd.testing.assert_frame_equal(model.predict(wild), model.predict(absent))
+        pd.testing.assert_frame_equal(model.predict(marked), model.predict(absent))
 
 
 def test_outliers_can_be_believed(fitted, tmp_path):
     fitted.save(tmp_path / "m")
-    believing, wild = Forecaster.load(tmp_path / "m", outliers="keep"), TABLE.assign(s0=1e300)
-    np.testing.assert_allclose(believing.predict(wild)["s0"], 1e300)
+    believing, marked = Forecaster.load(tmp_path / "m", outliers="keep"), TABLE.assign(s0=1e300)
+    np.testing.assert_allclose(believing.predict(marked)["s0"], 1e300)
 
 
 def test_a_forecast_that_is_nan_is_named(fitted, tmp_path):

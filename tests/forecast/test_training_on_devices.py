@@ -13,10 +13,10 @@ from torch.utils._pytree import tree_leaves
 
 from torch_ginar import Forecaster
 from torch_ginar.cli import main
-from torch_ginar.forecast import configuration
-from torch_ginar.forecast.learning import feeds, preparation
-from torch_ginar.forecast.learning.splits import Rows
-from torch_ginar.forecast.learning.trainer import Trainer
+from torch_ginar.forecast import estimator
+from torch_ginar.forecast.training import feeds, preparation
+from torch_ginar.forecast.training.splits import Rows
+from torch_ginar.forecast.training.trainer import Trainer
 from torch_ginar.nn import SortedEdges
 from torch_ginar.synthetic import sensor_network
 
@@ -48,7 +48,7 @@ def test_a_step_reads_nothing_back_and_touches_no_host_tensor(options):
     """On meta tensors, where reading a value raises."""
     model = forecaster(options).fit(TABLE)
     on_meta(model.fitted.network)
-    trainer = preparation.trainer(model, model.fitted, Rows(TABLE, len(TABLE)), model.settings)
+    trainer = preparation.trainer(model.fitted, Rows(TABLE, len(TABLE)), model.config.settings)
     trainer.optimizer = torch.optim.SGD(model.model.parameters())  # fused Adam has no meta kernel
     steps = list(trainer.placed_plan(1, 1))
     with TARGETS["opencl"].active(), trainer.network.scaled_by(trainer.scaling), CallLog() as calls:
@@ -110,7 +110,7 @@ def recorded_graphs():
     RecordedGraph.replays = 0
     with (
         mock.patch.multiple(torch.cuda, **stand_ins),
-        mock.patch.object(configuration, "check_capture"),
+        mock.patch.object(estimator, "check_capture"),
     ):
         yield
 

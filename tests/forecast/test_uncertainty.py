@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from properties import given, st
+from fitted_kinds import fitted_kind
 from tables import prices, quick, sensors
 
 from torch_ginar import Forecaster
 from torch_ginar.forecast.pipeline import quantiles
 from torch_ginar.forecast.pipeline.calendar_features import wall_seconds
+from torch_ginar.forecast.pipeline.pipeline import Pipeline
 from torch_ginar.forecast.pipeline.profile import Profile
 from torch_ginar.forecast.pipeline.scaling import Scaling
 
@@ -45,11 +46,14 @@ def test_the_profile_is_used_where_it_helps():
     )
 
 
-@given(gaps=st.lists(st.floats(0.01, 100), min_size=4, max_size=4), error=st.floats(-500, 500))
-def test_positions_invert_offsets(gaps, error):
-    gaps, error = (torch.tensor(each, dtype=torch.float64) for each in (gaps, error))
-    found = torch.ops.torch_ginar._quantile_offsets(gaps, quantiles.position_of(error, gaps)[None])
-    assert found.item() == pytest.approx(error.item(), abs=1e-9)
+@pytest.mark.parametrize("level", [0.01, 0.2, 0.6, 0.9, 0.99])
+def test_positions_invert_offsets(level):
+    forecaster, table, covariates = fitted_kind("ginar")
+    windows = forecaster.windows(table, **covariates)
+    pipeline = Pipeline(forecaster.fitted.network, [level])
+    found = pipeline.forecast(windows.batch(torch.tensor([100])))
+    positions = quantiles.position_of(found.quantiles[..., 0] - found.mean, found.spacings)
+    np.testing.assert_allclose(positions.detach(), pipeline.positions[0].item(), atol=1e-6)
 
 
 @both_models

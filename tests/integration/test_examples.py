@@ -49,7 +49,7 @@ def test_own_training_loop():
 )
 def test_other_frameworks(name, library, tmp_path):
     """In a process of its own, since these libraries change torch's global settings."""
-    require(library, importlib.util.find_spec(library))
+    require(importlib.util.find_spec(library), library)
     printed = run(sys.executable, ROOT / "examples" / f"{name}.py", cwd=tmp_path)
     assert float(printed.split()[-1]) < 0.5
 

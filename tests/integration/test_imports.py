@@ -7,8 +7,8 @@ from importlib.util import resolve_name
 from tools import ROOT
 
 FORECAST = [
-    *("tables", "time", "pipeline", "learning", "report", "history", "configuration"),
-    *("predicting", "teaching", "judging", "exporting", "forecaster", "imputer", "plots"),
+    *("records", "pipeline", "config", "training", "evaluation", "history", "predicting"),
+    *("exporting", "estimator", "forecaster", "imputer", "plots"),
 ]
 
 
@@ -47,3 +47,8 @@ def test_each_folder_of_forecast_uses_only_those_before_it():
         if level(module) >= 0 and (level(used) > level(module) or ".cli" in used)
     ]
     assert upwards == []
+
+
+def test_data_knows_no_model():
+    imports = [used for name, used in imports_by_module().items() if ".data" in name]
+    assert [name for name in set().union(*imports) if ".forecast" in name or "model" in name] == []

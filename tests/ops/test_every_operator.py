@@ -14,18 +14,21 @@ pytestmark = pytest.mark.parametrize("build", cases.BUILDERS, ids=lambda build: 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("size", [0, 1, 5, 6, 24, 60, 257])
 @pytest.mark.can_race
+@pytest.mark.pairwise
 def test_sizes(build, target, size, dtype):
     assert_matches_formula(build(size), target, dtype)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 8, 16, 17, 32, 64, 70])
 @pytest.mark.can_race
+@pytest.mark.pairwise
 def test_channel_counts(build, target, channels):
     assert_matches_formula(build(29, channels), target)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.can_race
+@pytest.mark.pairwise
 def test_narrow_types(build, target, dtype):
     case = build(60, 8)
     # With the corners, test_tensor_cores.py holds rounded products against plain PyTorch's.
@@ -34,6 +37,7 @@ def test_narrow_types(build, target, dtype):
 
 
 @pytest.mark.parametrize("batch", [(0,), (1,), (3, 2)], ids=str)
+@pytest.mark.pairwise
 def test_leading_dimensions(build, target, batch):
     assert_matches_formula(build(7, batch=batch), target)
 
@@ -45,6 +49,7 @@ def test_any_shape(build, target, size, channels, batch):
 
 
 @pytest.mark.parametrize("batch", [1, 7])
+@pytest.mark.pairwise
 def test_more_threads_than_samples(build, target, threads, batch):
     threads(5)
     assert_matches_formula(build(150, 16, (batch,)), target)
@@ -80,6 +85,7 @@ def offset(tensor):
 
 @pytest.mark.parametrize("layout", [strided, offset])
 @pytest.mark.can_race
+@pytest.mark.pairwise
 def test_strides_change_nothing(build, target, layout):
     dense = build(24, 8).to(torch.float32, target.device)
     other = dense.replacing(**{name: layout(tensor) for name, tensor in dense.tensors.items()})

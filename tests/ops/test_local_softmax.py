@@ -9,6 +9,7 @@ from torch_ginar import ops
 @pytest.mark.parametrize("group_size", [1, 2, 5, 6, 12, 24, 60, 100, 2**62])
 @pytest.mark.parametrize("shape", [(3, 257, 1), (2, 61, 3), (2, 61, 40)], ids=str)
 @pytest.mark.can_race
+@pytest.mark.pairwise
 def test_groups_along_any_dimension(target, shape, group_size):
     tensors = {"x": randn(*shape), "mask": torch.rand(shape) < 0.8}
     case = Case("local_softmax", tensors, {"dim": 1, "group_size": group_size})

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.parametrize("build", MASKED, ids=lambda build: build.__
 
 @pytest.mark.parametrize("size", [6, 70])
 @pytest.mark.parametrize("filler", [torch.nan, torch.inf, 1e30])
+@pytest.mark.pairwise
 def test_nothing_under_the_mask_matters(build, target, filler, size):
     case = build(size)
     x, mask = case.tensors["x"], case.tensors["mask"]
@@ -21,6 +22,7 @@ def test_nothing_under_the_mask_matters(build, target, filler, size):
 
 @pytest.mark.parametrize("size", [6, 70])
 @pytest.mark.can_race
+@pytest.mark.pairwise
 def test_a_wholly_masked_sample(build, target, size):
     case = build(size)
     case.tensors["mask"][0] = False
@@ -35,5 +37,6 @@ def test_a_wholly_masked_sample(build, target, size):
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (9,)], ids=str)
+@pytest.mark.pairwise
 def test_masks_broadcast(build, target, shape):
     assert_matches_formula(build(9).replacing(mask=torch.rand(shape) < 0.8), target)

@@ -27,6 +27,7 @@ both_kinds = pytest.mark.parametrize("sliding", [False, True], ids=["disjoint", 
 )
 @pytest.mark.parametrize("shape", [(11, 61, 1), (2, 61, 3), (2, 61, 70)], ids=str)
 @pytest.mark.can_race
+@pytest.mark.pairwise
 def test_windows_along_any_dimension(target, shape, period, dilation, sliding):
     tensors = {"x": randn(*shape), "mask": torch.rand(shape) < 0.8}
     options = {"period": period, "dilation": dilation, "dim": 1, "sliding": sliding, "eps": 1e-2}

@@ -16,6 +16,7 @@ every_variant = pytest.mark.parametrize(
     [(1, 1, 1, 1), (48, 24, 24, 24), (53, 7, 8, 31), (49, 30, 27, 2), (26, 1, 4, 49)],
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.pairwise
 def test_spans_cycles_and_horizons(target, dtype, steps, cycle, recent, horizon, left_out):
     case = cases.scnn_block(11, 3, (2,), steps, cycle, recent, horizon).replacing(**left_out)
     assert_matches_formula(case, target, dtype)

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from ..forecast import Forecaster
-from ..forecast.learning import preparation
-from ..forecast.learning.splits import Rows
-from ..forecast.learning.trainer import GRADIENT_CLIP
 from ..forecast.pipeline.calendar_features import feature_values
 from ..forecast.pipeline.networks import GinARNetwork
+from ..forecast.training import preparation
+from ..forecast.training.splits import Rows
+from ..forecast.training.trainer import GRADIENT_CLIP
 from ..models import SCNN, GinAR
 from ..synthetic import sensor_network
 from .model_workloads import GINAR_HORIZON, SCNN_HORIZON, ginar_workload, scnn_workload
@@ -41,7 +41,7 @@ def _forecaster(model: str, task: Task, **options: Any) -> Forecaster:
 
 
 def _training_table(forecaster: Forecaster, nodes: int, batches: int) -> pd.DataFrame:
-    windows = batches * forecaster.settings.batch_size
+    windows = batches * forecaster.config.settings.batch_size
     rows = windows + forecaster.input_len + forecaster.horizon - 1
     return sensor_network(nodes, days=1 + rows // 96).iloc[:rows]
 
@@ -77,7 +77,7 @@ def fit(model: str, task: Task) -> Workload:
     network = work.model
     assert network is not None
     trainer = preparation.trainer(
-        untrained, untrained.fitted, Rows(table, len(table)), forecaster.settings
+        untrained.fitted, Rows(table, len(table)), forecaster.config.settings
     )
     offsets = torch.arange(-forecaster.input_len, forecaster.horizon)
     plan = [

@@ -19,10 +19,9 @@ from .._files import is_stream
 from ..data import write_table
 from ..data.names import listed
 from ..data.writing import as_csv
-from ..forecast import plots
-from ..forecast.forecaster import ConflictError, Forecaster
-from ..forecast.learning.trainer import rank_and_world
-from ..forecast.report.backtesting import by_fold
+from ..forecast import ConflictError, Forecaster, plots
+from ..forecast.evaluation.backtesting import by_fold
+from ..forecast.training.trainer import rank_and_world
 from .arguments import FORECASTER_OPTIONS, Unasked, build_parser
 from .demo import run_demo
 from .imputing import impute
@@ -49,9 +48,11 @@ def _runtime(arguments: argparse.Namespace) -> dict[str, Any]:
 def _resumed(arguments: argparse.Namespace, options: dict[str, Any]) -> Forecaster:
     aside = unfinished_path(arguments.out)
     forecaster = Forecaster.load(aside if aside.exists() else arguments.out, **_runtime(arguments))
-    changed = [name for name, value in options.items() if forecaster.arguments.get(name) != value]
+    changed = [
+        name for name, value in options.items() if forecaster.config.arguments.get(name) != value
+    ]
     columns, saved = forecaster.fitted.columns, forecaster.fitted.graph
-    graph = graph_of(arguments, columns, forecaster.neighbours)
+    graph = graph_of(arguments, columns, forecaster.config.neighbours)
     if graph is not None and forecaster.fitted.digest is not None:  # older files cannot tell
         changed += [] if saved is not None and graph.equals(saved) else ["the graph"]
     if changed:
@@ -214,7 +215,7 @@ def forecast(arguments: argparse.Namespace) -> int:
             arguments.plot,
         )
     if arguments.explain:
-        draw = plots.plot_components if forecaster.model_name == "scnn" else plots.plot_sources
+        draw = plots.plot_components if forecaster.config.model == "scnn" else plots.plot_sources
         save_figure(
             draw(forecaster, history, arguments.show[0] if arguments.show else None),
             arguments.explain,

@@ -42,9 +42,8 @@ def impute(arguments: argparse.Namespace) -> int:
         table = imputer.read_table(arguments.files, **reading)
     else:
         table = read_table(arguments.files, **reading)
-        imputer = Imputer(**options, **runtime)
-        imputer.adjacency = graph_of(arguments, table.columns, imputer.neighbours)
-        imputer.fit(table)
+        graph = graph_of(arguments, table.columns, Imputer(**options).config.neighbours)
+        imputer = Imputer(adjacency=graph, **options, **runtime).fit(table)
     if arguments.save:
         imputer.save(arguments.save)
     filled = imputer.transform(table, add_rows=arguments.add_rows)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .calendars import Calendar, Clock
+from .calendars import Calendar, Clock, infer_calendar
 from .frames import Table, aligned
 from .spacing import (
     DAY,
@@ -146,3 +146,13 @@ def warn_of_strays(strays: pd.Index, nearest: Any, name: str) -> None:
         f"leaving out {rows} {strays[0]}, far {side} {nearest}: too few rows confirm that date",
         stacklevel=5,
     )
+
+
+def on_own_calendar(
+    given: Table, freq: str | None, closures: bool, window: int
+) -> tuple[pd.DataFrame, Calendar, Grid | None]:
+    """A training table with no row absent or stray, and what its times turned out to follow."""
+    table = without_far_ends(without_blank_end(given.read()), window, given.name)
+    table, grid = on_own_grid(table, freq, given.grid)
+    calendar = infer_calendar(table.index, grid, closures)
+    return calendar.completed(table, given.name), calendar, grid

@@ -1,15 +1,16 @@
 """From a user's table to a forecast.
 
-Each folder uses only those before it: pipeline, learning, report. The modules beside
-them carry out `Forecaster`'s methods.
+Each of these uses only those before it: records, pipeline, config, training, evaluation,
+estimator, and then the Forecaster and the Imputer.
 """
 
 from ..data import read_table, write_table
 from ..data.graph_files import read_coordinates, read_graph
-from .forecaster import ConflictError, Forecaster
+from .estimator import ConflictError
+from .evaluation.results import Evaluation
+from .forecaster import Forecaster
 from .imputer import Imputer
-from .learning.updating import Update
-from .report.evaluation import Evaluation
+from .training.updating import Update
 
 __all__ = [
     "ConflictError",

@@ -11,9 +11,10 @@ import torch
 from .._files import AnyPath, replace_file
 from ..data.names import label
 from ..data.zones import zone_name
-from .learning.fitted import Fitted
 from .pipeline.covariates import KINDS
+from .pipeline.pipeline import Pipeline
 from .predicting import ends_of
+from .training.fitted import Fitted
 
 OPSET = 18
 
@@ -23,7 +24,7 @@ def export(fitted: Fitted, path: AnyPath, level: float) -> None:
         raise RuntimeError("export needs onnxscript: pip install 'onnxscript>=0.5'")
     levels, fitted = ends_of(level), copy.deepcopy(fitted)
     fitted.network.to("cpu", torch.float32).requires_grad_(False)
-    input_len = fitted.window - fitted.horizon
+    input_len = fitted.input_len
     inputs = {
         "history": torch.zeros(2, input_len, len(fitted.columns), dtype=torch.float64),
         "times": torch.zeros(2, fitted.window, dtype=torch.int64),
@@ -46,7 +47,7 @@ def export(fitted: Fitted, path: AnyPath, level: float) -> None:
         warnings.simplefilter("ignore")
         logger.setLevel(logging.ERROR)
         try:
-            pipeline = fitted.pipeline_for(levels)
+            pipeline = Pipeline(fitted.network, levels)
             program = torch.onnx.export(
                 pipeline,
                 tuple(inputs.values()),

@@ -3,40 +3,38 @@
 import copy
 import functools
 import sys
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 
-from .. import checkpoints
 from .._checks import require_choice, require_counts
-from .._files import AnyPath, digest_of, is_stream, locked
-from ..data import Paths, read_as_before
+from .._files import AnyPath
 from ..data.frames import Table
-from ..data.grid import conformed
-from . import exporting, judging, predicting, teaching
-from .configuration import Configuration, checked_device, plain_torch
+from ..data.grid import on_own_calendar
+from . import exporting, predicting
+from .config import ForecasterConfig, Settings, checked_device
+from .estimator import Estimator, plain_torch
+from .evaluation import backtesting, explaining, scoring
+from .evaluation.results import Evaluation
 from .history import History
-from .learning import given_covariates, preparation, splits
-from .learning.calibration import calibrate
-from .learning.fitted import Fitted
-from .learning.given_covariates import Frames, by_kind
-from .learning.trainer import rank_and_world
-from .learning.updating import Update
+from .pipeline.neighbours import Neighbours
+from .pipeline.networks import NETWORKS
 from .pipeline.pipeline import Pipeline
 from .pipeline.windows import Windows
-from .report import explaining
-from .report.evaluation import Evaluation
+from .records import Record
+from .training import given_covariates, preparation, splits, updating
+from .training.fitted import Fitted
+from .training.given_covariates import Frames, by_kind
+from .training.trainer import rank_and_world
+
+_TESTED_SHARE = 0.2  # of the rows, where a backtest has no model to tell which are new
 
 
-class ConflictError(RuntimeError):
-    """Saving would undo what another program has saved since this model was loaded."""
-
-
-class Forecaster(Configuration):
+class Forecaster(Estimator[ForecasterConfig, Fitted]):
     """Trains on a table, one column per variable and NaN for missing, and forecasts it.
 
     A model that is fitted with covariates needs them in every later call that reads rows.
@@ -70,7 +68,7 @@ class Forecaster(Configuration):
             the validation rows.
         weighting: "spread" counts each variable's error in its own units, and "equal" in its
             deviations. "auto" takes the first where the variables seem to share a unit.
-        bare: Whether to train the published model alone, without profile, covariates or learned
+        bare: Whether to train the model alone, without profile, covariates or learned
             quantiles.
         device: Where the model runs.
         backend: "cpu", "cuda", "opencl" or "reference". By default the device's own.
@@ -79,30 +77,89 @@ class Forecaster(Configuration):
         model_options: Go to GinAR or SCNN, such as `channels`, `dropout`, `patch` or `cycle`.
     """
 
-    last_update: Update | None = None
-    _source: tuple[Path, str | None] | None = None  # the file as it was loaded
-    _is_updated = False
+    _KIND = "forecaster"
+    last_update: updating.Update | None = None
+
+    def __init__(
+        self,
+        model: str = "ginar",
+        input_len: int | None = None,
+        horizon: int = 12,
+        adjacency: Any = None,
+        seed: int = 0,
+        *,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        patience: int | None = None,
+        max_hidden: float | None = None,
+        changes: bool | Sequence[Any] | None = None,
+        neighbours: Neighbours = "auto",
+        freq: Any = None,
+        closures: bool = True,
+        outliers: str = "drop",
+        bounds: Any = "auto",
+        profile: bool | None = None,
+        weighting: str = "auto",
+        bare: bool = False,
+        device: str | torch.device = "cpu",
+        backend: str | None = None,
+        progress: bool = True,
+        cuda_graph: bool = False,
+        **model_options: Any,
+    ) -> None:
+        require_choice("model", model, tuple(NETWORKS))
+        given = {
+            "input_len": input_len,
+            "batch_size": batch_size,
+            "learning_rate": learning_rate,
+            "max_hidden": max_hidden,
+        }
+        chosen: dict[str, Any] = NETWORKS[model].defaults.copy()
+        chosen |= {name: value for name, value in given.items() if value is not None}
+        config = ForecasterConfig(
+            model=model,
+            input_len=chosen.pop("input_len"),
+            horizon=horizon,
+            settings=Settings(
+                epochs=epochs,
+                patience=patience,
+                seed=seed,
+                progress=progress,
+                cuda_graph=cuda_graph,
+                **chosen,
+            ),
+            usual_batch_size=chosen["batch_size"] if batch_size is None else None,
+            adjacency=adjacency,
+            neighbours=neighbours,
+            changes=changes,
+            freq=freq,
+            closures=closures,
+            outliers=outliers,
+            bounds=bounds,
+            profile=profile,
+            weighting=weighting,
+            bare=bare,
+            model_options=model_options,
+            device=checked_device(device),
+            backend=backend,
+        )
+        super().__init__(config)
 
     @property
-    def is_fitted(self) -> bool:
-        """Whether it can forecast yet."""
-        return self._fitted is not None
+    def input_len(self) -> int:
+        """The rows of history that a forecast reads."""
+        return self.config.input_len
+
+    @property
+    def horizon(self) -> int:
+        """The rows that it forecasts."""
+        return self.config.horizon
 
     @property
     def fitted(self) -> Fitted:
-        """Everything that fitting has learned."""
-        if self._fitted is None:
-            raise RuntimeError("this Forecaster has not been fitted; call fit(frame) first")
-        return self._fitted
-
-    @property
-    def _finished(self) -> Fitted:
-        if self.fitted.is_cut_short:
-            raise ValueError(
-                "this model was left by a fit that was cut short; finish it with "
-                "fit(frame, resume=True) (--resume), or fit again"
-            )
-        return self.fitted
+        """Everything that fitting has learned. What lies inside may change between releases."""
+        return self._learned
 
     @property
     def model(self) -> torch.nn.Module:
@@ -112,7 +169,7 @@ class Forecaster(Configuration):
     @property
     def pipeline(self) -> Pipeline:
         """One module from raw tensors to the forecast and, if it has one, its 90% interval."""
-        return self._finished.pipeline_for(predicting.ends_of(0.9))
+        return Pipeline(self._finished.network, predicting.ends_of(0.9))
 
     @property
     def has_intervals(self) -> bool:
@@ -162,38 +219,12 @@ class Forecaster(Configuration):
                     self.prepare(frame), validation, fitted, self._frames(frame, given)
                 )
             else:
-                fitted, rows = teaching.started(self, frame, validation, given)
-            trainer = preparation.trainer(self, fitted, rows, self.settings)
-            fitted.state.epochs = (
-                fitted.state.epochs or self.settings.epochs or trainer.default_epochs()
-            )
-            if (report or self.settings.progress) and rank_and_world()[0] == 0:
+                fitted, rows = preparation.start(self.config, frame, validation, given)
+                self.config = self.config.for_table(fitted.window, len(fitted.columns))
+            trainer = preparation.trainer(fitted, rows, self.config.settings)
+            if (report or trainer.settings.progress) and rank_and_world()[0] == 0:
                 (report or functools.partial(print, file=sys.stderr))(fitted.summary)
-
-            def keep(is_last: bool = False) -> None:
-                self._fitted, self._is_updated = fitted, False
-                if checkpoint is not None and (is_last or not is_stream(checkpoint)):
-                    fitted.is_cut_short = not is_last
-                    try:
-                        self.save(checkpoint)
-                    finally:
-                        fitted.is_cut_short = False
-
-            def finish() -> None:
-                if trainer.validation is not None and fitted.state.history:
-                    calibrate(fitted.network, trainer.validation, self.settings)
-                keep(is_last=True)
-
-            fitted.is_cut_short = False
-            try:
-                trainer.run(fitted.state, keep)
-                finish()
-            except KeyboardInterrupt:
-                trainer.keep_best(fitted.state)
-                has_earlier = self.is_fitted or (checkpoint and Path(checkpoint).exists())
-                if fitted.state.history or not has_earlier:
-                    finish()
-                raise
+            self._train(fitted, trainer, checkpoint)
         return self
 
     def update(
@@ -217,12 +248,12 @@ class Forecaster(Configuration):
             past_covariates: A frame of values that are known up to each history's end.
             future_covariates: A frame of values that are known for the horizon too.
         """
-        settings = replace(self.settings, epochs=epochs)
+        settings = replace(self.config.settings, epochs=epochs)
         frames = self._frames(frame, by_kind(past_covariates, future_covariates))
         with self._training_scope():
             fitted = copy.deepcopy(self._finished)  # a failure leaves this forecaster as it was
-            self.last_update = teaching.updated(
-                self, fitted, frame, frames, settings, add_variables
+            self.last_update = updating.update(
+                self.config, fitted, frame, frames, settings, add_variables
             )
         if self.last_update is not None or fitted.waiting is not None:
             self._fitted, self._is_updated = fitted, True
@@ -309,13 +340,13 @@ class Forecaster(Configuration):
             past_covariates: A frame of values that are known up to each history's end.
             future_covariates: A frame of values that are known for the horizon too.
         """
-        batch_size = self.settings.batch_size if batch_size is None else batch_size
+        batch_size = self.config.settings.batch_size if batch_size is None else batch_size
         require_counts(batch_size=batch_size)
         require_counts(seed=seed, least=0)
         predicting.require_probability(level=level)
         frames = self._frames(frame, by_kind(past_covariates, future_covariates))
         with self._on_backend():
-            return judging.evaluated(
+            return scoring.evaluate(
                 self._finished, self.prepare(frame), frames, hide, seed, batch_size, level
             )
 
@@ -353,13 +384,35 @@ class Forecaster(Configuration):
         require_counts(seed=seed, least=0)
         require_choice("refit", refit, (False, True, "update"))
         predicting.require_probability(level=level)
-        if self.is_fitted:
-            given_covariates.require_alignment(
-                frame, by_kind(past_covariates, future_covariates), self.fitted
-            )
-        plan = judging.Backtest(folds, refit, hide, level, stride, seed)
+        given = by_kind(past_covariates, future_covariates)
         with self._on_backend():
-            return plan.run(self, frame, by_kind(past_covariates, future_covariates))
+            table, first, is_usable = self._rows_to_backtest(frame, refit is True)
+            by_fold = backtesting.folds_of(
+                table, first, self.input_len, self.horizon, stride, folds
+            )
+            if is_usable:
+                frames = self._frames(frame, given)
+                scoring.check_test(self.fitted, table, frames, first, torch.cat(by_fold))
+            elif len(by_fold[0]) == 0:
+                raise ValueError(f"folds is {folds}, but there are 0 windows to test")
+            hidden = [scoring.chosen_to_hide(hide, table.columns, seed + i) for i in range(folds)]
+            model, parts = copy.copy(self), []
+            for fold, starts in enumerate(by_fold):
+                earlier = table.iloc[: int(starts[0])]
+                if refit is True and (fold or not is_usable):
+                    model.fit(earlier, **given, report=lambda _: None)
+                elif refit and fold:
+                    model.update(earlier, **given)
+                windows, size = model.windows(table, **given), model.config.settings.batch_size
+                windows.hide(hidden[fold])
+                parts.append(
+                    backtesting.forecasts(model.fitted, windows, table.index, starts, level, size)
+                )
+        if not model.has_intervals:
+            warnings.warn("the model has no intervals, so lower and upper are NaN", stacklevel=2)
+        found = pd.concat(parts, ignore_index=True)
+        found.attrs["folds"] = [part["cutoff"].iloc[0] for part in parts]
+        return found
 
     def decompose(
         self, history: Any, *, past_covariates: Any = None, future_covariates: Any = None
@@ -414,25 +467,6 @@ class Forecaster(Configuration):
         with plain_torch():
             exporting.export(self._finished, path, level)
 
-    def save(self, path: AnyPath) -> None:
-        """Under torchrun only rank 0 writes. If it fails, an earlier file stays whole.
-
-        Args:
-            path: The file.
-        """
-        record = self.fitted.as_record(self.arguments)
-        if rank_and_world()[0] != 0:
-            return
-        with locked(path):
-            is_source = self._source is not None and self._source[0] == Path(path).resolve()
-            if is_source and self._is_updated and self._source != _identity(path):
-                raise ConflictError(
-                    f"{path} has changed since this model was loaded from it; "
-                    "load it again and repeat the update, or save elsewhere"
-                )
-            checkpoints.write_record(record, path)
-            self._source = _identity(path) if is_source else self._source
-
     @classmethod
     def load(
         cls,
@@ -455,32 +489,8 @@ class Forecaster(Configuration):
             outliers: Overrides the saved choice.
         """
         require_choice("outliers", outliers, (None, "drop", "keep"))
-        source = _identity(path)
-        record = checkpoints.read_record(path)
-        if "forecaster" not in record:
-            holds = "an Imputer; Imputer" if "imputer" in record else "a bare model; torch_ginar"
-            raise checkpoints.CheckpointError(f"{path} holds {holds}.load reads it")
-        place = checked_device(device)
-        with checkpoints.blaming(path), plain_torch():
-            model = checkpoints.model_from_record(record, path).to(place)
-            fitted, arguments = Fitted.from_record(record, model)
-            forecaster = cls(**arguments, device=device, progress=progress)
-        forecaster._fitted, forecaster.backend, forecaster._source = fitted, backend, source
-        forecaster.adjacency, forecaster.outliers = fitted.graph, outliers or forecaster.outliers
-        fitted.network.drops_outliers = forecaster.outliers == "drop"
-        forecaster.settings = replace(forecaster.settings, cuda_graph=cuda_graph)
-        forecaster._check_runtime()
-        return forecaster
-
-    def read_table(self, path: Paths, *more: AnyPath, **options: Any) -> pd.DataFrame:
-        """As `torch_ginar.read_table`, with the options that this model's own files had.
-
-        Args:
-            path: The file.
-            more: Further files, which join on time.
-            options: Override the remembered ones.
-        """
-        return read_as_before(self.fitted.reading, self.fitted.columns, path, *more, **options)
+        chosen = {} if outliers is None else {"outliers": outliers}
+        return cls._load(path, device, backend, cuda_graph, progress=progress, **chosen)
 
     def prepare(self, data: Any, name: str = "frame") -> pd.DataFrame:
         """`data` as the model sees it: its columns in their order, and no row absent.
@@ -489,8 +499,7 @@ class Forecaster(Configuration):
             data: A table.
             name: What errors call it.
         """
-        fitted = self.fitted
-        return conformed(data, fitted.recent, fitted.calendar, name, fitted.grid, fitted.window)
+        return self.fitted.prepared(data, name)
 
     def read_history(
         self,
@@ -543,6 +552,22 @@ class Forecaster(Configuration):
             table, given_covariates.for_model(by_kind(past_covariates, future_covariates), fitted)
         )
 
+    def _fitted_in(self, record: Record, path: AnyPath) -> Fitted:
+        return Fitted.load(record, self.config, path)
+
+    def _rows_to_backtest(self, frame: Any, may_fit: bool) -> tuple[pd.DataFrame, int, bool]:
+        """The table, its first row to test, and whether the model at hand may forecast that."""
+        config = self.config
+        if self.is_fitted or not may_fit:
+            table = self.prepare(frame)
+            seen = self.fitted.rows_seen(table)
+            if not may_fit or seen + self.horizon <= len(table):
+                return table, seen, True
+        else:
+            given = Table(frame, "frame", config.freq)
+            table = on_own_calendar(given, config.freq, config.closures, config.window)[0]
+        return table, round((1 - _TESTED_SHARE) * len(table)), False
+
     def _frames(self, frame: Any, given: dict[str, Any]) -> Frames:
         given_covariates.require_alignment(frame, given, self.fitted)
         return given_covariates.for_model(given, self.fitted)
@@ -553,7 +578,3 @@ class Forecaster(Configuration):
         history = self.read_history(history, past_covariates=past, future_covariates=future)
         with self._on_backend():
             return predicting.forecast(self.fitted, history, levels)
-
-
-def _identity(path: AnyPath) -> tuple[Path, str | None]:
-    return Path(path).resolve(), digest_of(path)

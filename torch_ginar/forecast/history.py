@@ -14,8 +14,8 @@ from ..data.frames import Table, positions_of, with_columns
 from ..data.grid import far_end, in_zone_of, index_in_zone_of, is_off_steps, warn_of_strays
 from ..data.names import listed
 from ..data.spacing import needed_grid
-from .learning.fitted import Fitted
 from .pipeline.scaling import Scaling
+from .training.fitted import Fitted
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..data.names import label
+from .evaluation.explaining import position_of
 from .forecaster import Forecaster
-from .report.explaining import position_of
 
 __all__ = [
     "plot_backtest",

@@ -9,11 +9,12 @@ import torch
 from .._checks import require_numbers
 from ..data.names import listed
 from .history import History
-from .learning.fitted import Fitted, on_rows
-from .learning.given_covariates import require_future, warn_of_sparse
-from .learning.preparation import warn_of_unknown
 from .pipeline.calendar_features import wall_seconds
+from .pipeline.pipeline import Pipeline
 from .pipeline.windows import Batch
+from .training.fitted import Fitted, on_rows
+from .training.given_covariates import require_future, warn_of_sparse
+from .training.preparation import warn_of_unknown
 
 
 def require_probability(**given: Any) -> None:
@@ -31,16 +32,15 @@ def ends_of(level: float) -> list[float]:
 
 def last_batch(fitted: Fitted, history: History) -> tuple[Batch, pd.Index]:
     """The window that ends with the history, and the times that it forecasts."""
-    input_len, past = fitted.window - fitted.horizon, history.table.index
+    input_len, past = fitted.input_len, history.table.index
     values, latest, age = history.window(input_len)
     future = history.calendar.following(past, fitted.horizon).rename(past.name)
     require_future(history.covariates, fitted.covariates, future)
     warn_of_sparse(history.covariates, past[-input_len:])
     index = past[-input_len:].append(future)
     covariates = {kind: rows[None] for kind, rows in on_rows(history.covariates, index).items()}
-    return fitted.pipeline_for().batch(
-        values, wall_seconds(index)[None], latest, age, covariates
-    ), future
+    known = fitted.network.known.columns(wall_seconds(index)[None], covariates)
+    return Batch.without_target(values, latest, known, age), future
 
 
 @torch.no_grad()
@@ -53,7 +53,7 @@ def forecast(fitted: Fitted, history: History, levels: list[float]) -> list[pd.D
     batch, index = last_batch(fitted, history)
     warn_of_unknown(fitted)
     history.warn_of_faults(fitted, batch.history.shape[1])
-    found, scaling = fitted.pipeline_for(levels).forecast(batch), fitted.network.scaling
+    found, scaling = Pipeline(fitted.network, levels).forecast(batch), fitted.network.scaling
     is_explained = scaling.mean.isnan() | (scaling.is_walk & batch.latest[0, 0].isnan())
     if (is_lost := ~found.mean[0].isfinite().all(0) & ~is_explained).any():
         names = listed(fitted.columns[is_lost.numpy()])

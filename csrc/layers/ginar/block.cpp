@@ -9,6 +9,7 @@ class GinarBlock final : public Operator {
  public:
   GinarBlock()
       : Operator({.name = "_ginar_block",
+                  .call = kernels::kKindOf<kernels::GinarForward>,
                   .inputs = "Tensor x, Tensor attention_weight, Tensor score, Tensor source, "
                             "Tensor target, Tensor conv_weight, Tensor embedding, "
                             "Tensor embedding_weight, Tensor conv_bias, Tensor weight, "

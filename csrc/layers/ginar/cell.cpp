@@ -9,6 +9,7 @@ class GinarCell final : public Operator {
  public:
   GinarCell()
       : Operator({.name = "ginar_cell",
+                  .call = kernels::kKindOf<kernels::CellForward>,
                   .inputs = "Tensor x, Tensor fixed, Tensor adaptive, Tensor weight, Tensor bias, "
                             "Tensor norm_weight, Tensor norm_bias, Tensor? state=None",
                   .options = "float eps=1e-05",

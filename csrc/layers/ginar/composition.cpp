@@ -106,7 +106,7 @@ CellOperands cell_operands(const at::Tensor& x, const OptionalTensor& mask,
                            const OptionalTensor& adjacency, const AttentionWeights& attention,
                            const EmbeddingMap& embedding, const MixOptions& options,
                            std::string_view backend) {
-  KernelRequest request{"ginar_mix"};
+  KernelRequest request{kernels::kKindOf<kernels::MixForward>};
   if (!at::isTensorSubclassLike(x)) request.samples = x.size(0) * x.size(1);
   if (options.dropout_mask || !has_kernel(backend, x.device(), request))
     return composed_mix(x, mask, adjacency, attention, embedding, options, backend);

@@ -10,6 +10,7 @@ class GinarHead final : public Operator {
  public:
   GinarHead()
       : Operator({.name = "_ginar_head",
+                  .call = kernels::kKindOf<kernels::HeadForward>,
                   .inputs = "Tensor x, Tensor hidden_weight, Tensor hidden_bias, "
                             "Tensor output_weight, Tensor output_bias",
                   .outputs = {"forecast"},

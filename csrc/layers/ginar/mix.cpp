@@ -10,6 +10,7 @@ class GinarMix final : public Operator {
  public:
   GinarMix()
       : Operator({.name = "ginar_mix",
+                  .call = kernels::kKindOf<kernels::MixForward>,
                   .inputs = "Tensor x, Tensor weight, Tensor score, Tensor source, Tensor target, "
                             "Tensor conv_weight, Tensor conv_bias, Tensor? adjacency=None, "
                             "Tensor? mask=None",

@@ -24,6 +24,7 @@ class MixOnEdges final : public Operator {
  public:
   MixOnEdges()
       : Operator({.name = "ginar_mix_on_edges",
+                  .call = kernels::kKindOf<kernels::EdgeMixForward>,
                   .inputs =
                       "Tensor x, Tensor weight, Tensor score, Tensor edge_index, "
                       "Tensor graph, Tensor to_hubs, Tensor from_hubs, "

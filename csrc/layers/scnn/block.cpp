@@ -9,6 +9,7 @@ class ScnnBlock final : public Operator {
  public:
   explicit ScnnBlock(bool is_on_edges)
       : Operator({.name = is_on_edges ? "scnn_block_on_edges" : "scnn_block",
+                  .call = kernels::kKindOf<kernels::ScnnForward>,
                   .inputs = std::string("Tensor x, Tensor graph, ") +
                             (is_on_edges ? "Tensor edge_index, " : "") +
                             "Tensor extrapolation, Tensor extrapolation_bias, "

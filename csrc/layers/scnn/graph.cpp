@@ -14,8 +14,10 @@ at::Tensor off_diagonal(const c10::SymInt& nodes, const at::Tensor& like) {
 class SimilarityGraph final : public Operator {
  public:
   SimilarityGraph()
-      : Operator(
-            {.name = "_similarity_graph", .inputs = "Tensor embedding", .outputs = {"graph"}}) {}
+      : Operator({.name = "_similarity_graph",
+                  .call = kernels::kKindOf<kernels::SimilarityForward>,
+                  .inputs = "Tensor embedding",
+                  .outputs = {"graph"}}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
     const at::Tensor embedding = arguments.tensor("embedding");

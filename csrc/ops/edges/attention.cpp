@@ -7,6 +7,7 @@ class AttentionOnEdges final : public Operator {
  public:
   AttentionOnEdges()
       : Operator({.name = "interposition_attention_on_edges",
+                  .call = kernels::kKindOf<kernels::EdgeAttentionForward>,
                   .inputs = "Tensor x, Tensor weight, Tensor score, Tensor edge_index, Tensor? "
                             "graph=None, Tensor? mask=None, Tensor? edge_order=None",
                   .options = "float negative_slope=0.01",

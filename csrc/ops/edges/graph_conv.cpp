@@ -9,6 +9,7 @@ class GraphConvOnEdges final : public Operator {
   GraphConvOnEdges()
       : Operator(
             {.name = "adaptive_graph_conv_on_edges",
+             .call = kernels::kKindOf<kernels::EdgeConvForward>,
              .inputs = "Tensor x, Tensor embedding, Tensor edge_index, Tensor? edge_order=None",
              .outputs = {"out"}}) {}
 

@@ -7,6 +7,7 @@ class PropagateOnEdges final : public Operator {
  public:
   PropagateOnEdges()
       : Operator({.name = "graph_propagate_on_edges",
+                  .call = kernels::kKindOf<kernels::EdgePropagateForward>,
                   .inputs = "Tensor x, Tensor graph, Tensor edge_index, Tensor? edge_order=None",
                   .outputs = {"out"},
                   .costly_gradient = "graph"}) {}

@@ -8,6 +8,7 @@ class SpatialNormOnEdges final : public Operator {
  public:
   SpatialNormOnEdges()
       : Operator({.name = "spatial_norm_on_edges",
+                  .call = kernels::kKindOf<kernels::EdgeNormForward>,
                   .inputs = "Tensor x, Tensor weights, Tensor edge_index, Tensor? mask=None, "
                             "Tensor? edge_order=None",
                   .options = "float eps=1e-05",

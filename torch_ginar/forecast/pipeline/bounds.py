@@ -12,6 +12,8 @@ from torch import Tensor
 
 from ..._native import operators
 from ...data.names import label, named
+from ..records import Record, tensors_of
+from .state import NamedState
 
 _NEAR_ZERO = 0.05  # of a series' highest value
 _PILE = 0.03  # of its values
@@ -71,4 +73,11 @@ class Bounds:
 
     def applied(self, values: Tensor, history: Tensor) -> Tensor:
         """values [B, horizon, N, Q]. A negative value in the history shows that it can be one."""
-        return operators._bounded(values, history, [self.low, self.high, self.is_unsigned])
+        return operators._bounded(*NamedState.of({"bounds": tensors_of(self)}), values, history)
+
+    def save(self, record: Record) -> None:
+        record.add("bounds", self)
+
+    @classmethod
+    def load(cls, record: Record) -> "Bounds | None":
+        return cls(**fields) if (fields := record.fields_of("bounds")) else None

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from ..._native import operators
 from ...data.names import listed
+from ..records import Record, labels_from, tensors_of
 
 KINDS = ("past_covariates", "future_covariates")
 _ROUNDING = 2e-7  # of float32
-_CLIPPED_AT = 10  # deviations, as in csrc/layers/forecast/known.cpp
+_CLIPPED_AT = 10  # deviations, as in csrc/forecast/known.cpp
 
 
 def _are_named_after(columns: pd.Index, owners: Any) -> bool:
@@ -67,7 +68,7 @@ class Covariates:
         mean, high, low = training.mean(), training.max(), training.min()
         moves = high - low > _ROUNDING * high.abs()
         variance = training.var(ddof=0).where(moves | mean.isna(), 0).groupby(codes)
-        furthest = np.fmax(high - mean, mean - low).where(moves, 0).groupby(codes)
+        furthest = (high - mean).clip(lower=mean - low).where(moves, 0).groupby(codes)
         least = furthest.transform("max") / _CLIPPED_AT
         spread = torch.tensor(np.asarray(np.fmax(variance.transform("mean") ** 0.5, least)))
         # A model has learned nothing from a field that never moved, so that one reads as 0.
@@ -81,6 +82,17 @@ class Covariates:
         is_far = (values - self.mean).abs() > _CLIPPED_AT * self.spread
         return frame.mask((is_far & operators._looks_like_marker(values)).numpy())
 
-    def scaled(self, values: Tensor) -> Tensor:
-        """[..., M], raw, to float32. NaN stays NaN."""
-        return operators._scaled_covariates(values, self.mean, self.spread)
+    def save(self, record: Record, kind: str) -> None:
+        record.groups[kind] = tensors_of(self) | {"recent": torch.tensor(self.recent.to_numpy())}
+        record.notes.setdefault("covariates", {})[kind] = {
+            "columns": self.columns.tolist(),
+            "reading": self.reading,
+        }
+
+    @classmethod
+    def load(cls, record: Record, kind: str) -> "Covariates":
+        notes, tensors = record.notes["covariates"][kind], dict(record.groups[kind])
+        columns = labels_from(notes["columns"])
+        recent = pd.DataFrame(tensors.pop("recent").numpy(), record.index_of("rows"), columns)
+        places, mean, spread = (tensors[name] for name in ("places", "mean", "spread"))
+        return cls(columns, places, mean, spread, recent, notes["reading"])

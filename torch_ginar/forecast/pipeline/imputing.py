@@ -2,7 +2,7 @@
 
 Its first guess at a value is the neighbours' weighted mean at that time, plus the variable's own
 offset from that mean, interpolated across the gap. Learned weights make several such guesses. One
-GinAR layer reads them forwards and one backwards, and a head blends and corrects them.
+GinAR layer reads them forwards and one backwards, and a small MLP blends and corrects them.
 """
 
 from typing import Any
@@ -135,5 +135,6 @@ class ImputingNetwork(Trainable):
         unit = unit.where(unit > 0, 1)
         errors = ((guess - values.nan_to_num(0)) / unit).where(counts, 0).abs()
         doubt = (doubt / unit).where(counts, 1)
-        surprise = (errors.detach() / doubt + doubt.log()).sum()  # Laplace's, which adds no value
+        surprise = (errors.detach() / doubt + doubt.log()).sum()
+        # The Laplace loss adds a gradient, and leaves the reported loss unchanged.
         return errors.sum() + 0.1 * (surprise - surprise.detach()), counts.sum()

@@ -1,28 +1,52 @@
 """What is known of a window's rows, past and future, besides the variables' own values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from ..._native import operators
+from ..records import Record, Tensors, tensors_of
 from .calendar_features import calendar_channels
 from .covariates import KINDS, Covariates
 from .profile import Profile
+from .state import NamedState
 
 
 @dataclass
 class Known:
-    features: Sequence[str]
+    features: list[str]
     profile: Profile | None = None
     covariates: dict[str, Covariates] = field(default_factory=dict)  # by kind
 
+    def save(self, record: Record) -> None:
+        record.notes["features"] = self.features
+        if self.profile is not None:
+            self.profile.save(record)
+        for kind, each in self.covariates.items():
+            each.save(record, kind)
+
+    @classmethod
+    def load(cls, record: Record) -> "Known":
+        kinds = record.notes.get("covariates", {})
+        covariates = {kind: Covariates.load(record, kind) for kind in kinds}
+        return cls(record.notes["features"], Profile.load(record), covariates)
+
+    def state(self, groups: Mapping[str, Tensors], **settings: bool) -> NamedState:
+        """Of these parts, and of further `groups` that may replace some of their tensors."""
+        parts = {"profile": self.profile, **self.covariates}
+        own = {name: tensors_of(part) for name, part in parts.items() if part is not None}
+        return NamedState.of(
+            own | {name: own.get(name, {}) | group for name, group in groups.items()},
+            features=self.features,
+            profile_slot=self.profile.slot if self.profile else 0,
+            **settings,
+        )
+
     def columns(self, times: Tensor, covariates: Mapping[str, Tensor]) -> Tensor:
         """[..., rows, `sum(widths)`] in float32, from raw covariates [..., rows, M] by kind."""
-        parts = [calendar_channels(times, self.features)]
-        parts += [] if self.profile is None else [self.profile.at(times)]
-        parts += [self.covariates[k].scaled(covariates[k]) for k in KINDS if k in self.covariates]
-        return torch.cat([part for part in parts if part.shape[-1]] or parts, -1)
+        return operators._known_rows(*self.state({}), times, *map(covariates.get, KINDS))
 
     @property
     def widths(self) -> list[int]:

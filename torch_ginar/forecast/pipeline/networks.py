@@ -5,10 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import pandas as pd
-import torch
 from torch import Tensor, nn
 
 from ..._edges import Edges
@@ -16,14 +15,15 @@ from ..._native import operators
 from ...data.labelled_graph import LabelledGraph
 from ...graphs import correlation_edges
 from ...models import SCNN, GinAR
+from ..records import tensors_of
 from .autocorrelation import estimate_cycle
 from .bounds import Bounds
 from .head import Head
 from .known import Known
 from .neighbours import favour_strong_edges
-from .pipeline import Forecast, Pipeline
 from .quantiles import pinball
-from .scaling import Scaled, Scaling
+from .scaling import Scaling
+from .state import NamedState
 from .windows import Batch
 
 _FIXED_NEIGHBOURS = 8  # of GinAR's given graph, where it comes from correlation
@@ -64,9 +64,12 @@ class Trainable(nn.Module):
     steps_wanted: ClassVar[int]  # sets the default number of epochs
     least_epochs: ClassVar[int] = 8
 
-    def __init__(self, model: nn.Module, scaling: Scaling) -> None:
+    drops_outliers = True
+    bounds: Bounds | None = None
+
+    def __init__(self, model: nn.Module, scaling: Scaling, known: Known) -> None:
         super().__init__()
-        self.model, self.scaling = model, scaling
+        self.model, self.scaling, self.known = model, scaling, known
 
     @property
     def averages_weights(self) -> bool:
@@ -82,22 +85,39 @@ class Trainable(nn.Module):
             self.scaling = own
 
 
+class Encoded(NamedTuple):
+    """As csrc/forecast/pipeline.cpp lists them."""
+
+    model_input: Tensor
+    inputs: Tensor  # [B, T, N], scaled
+    known: Tensor
+    inputs_in_float64: Tensor
+    origin: Tensor  # [B, 1, N]: a forecast f in the model's units means `origin + unit * f`
+    unit: Tensor
+    history: Tensor
+
+
+class Output(NamedTuple):
+    steps: Tensor  # [B, horizon, N]
+    scale: Tensor | None  # a Gaussian's standard deviation
+    states: list[Tensor]  # [B, N, C] each: what else the model says of each variable
+
+
 class Network(Trainable, ABC):
-    """A forecasting model. It hands batches of windows to the pipeline."""
+    """A forecasting model, with all that is fitted around it."""
 
     model_class: ClassVar[type[nn.Module]]
     defaults: ClassVar[dict[str, Any]]
-    drops_outliers = True
-    bounds: Bounds | None = None
 
-    def __init__(self, model: nn.Module, scaling: Scaling) -> None:
-        super().__init__(model, scaling)
+    def __init__(self, model: nn.Module, scaling: Scaling, known: Known) -> None:
+        super().__init__(model, scaling, known)
         self.head: Head | None = None
 
-    def add_head(self, known: Known, input_len: int) -> None:
+    def add_head(self, input_len: int) -> Head:
         shape = len(self.scaling.mean), input_len, cast(int, self.model.horizon)
         like = next(self.model.parameters())
-        self.head = Head(known, *shape, self._state_size).to(like.device, like.dtype)
+        self.head = Head(self.known, *shape, self._state_size).to(like.device, like.dtype)
+        return self.head
 
     @property
     def _state_size(self) -> int:
@@ -108,39 +128,53 @@ class Network(Trainable, ABC):
     def build(task: Task, options: dict[str, Any]) -> nn.Module: ...
 
     @abstractmethod
-    def run(self, inputs: Tensor, covariates: Tensor) -> Forecast:
-        """In the model's units. With a head, `covariates` are a batch's `known`."""
+    def run(self, x: Tensor) -> Output: ...
 
     @abstractmethod
-    def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor:
+    def errors(self, state: NamedState, encoded: Encoded, target: Tensor) -> Tensor:
         """Each target's share of the loss, in the model's units."""
+
+    def state(self) -> NamedState:
+        groups = {"scaling": self.scaling.tensors()}
+        groups |= {} if self.bounds is None else {"bounds": tensors_of(self.bounds)}
+        groups |= {} if self.head is None else self.head.groups()
+        return self.known.state(
+            groups,
+            has_walks=self.scaling.has_walks,
+            drops_outliers=self.drops_outliers,
+            has_channels=self.model_class is GinAR,
+        )
+
+    def encode(
+        self, state: NamedState, batch: Batch, hidden: Tensor | None = None, is_clean: bool = False
+    ) -> Encoded:
+        known = batch.covariates if batch.known is None else batch.known
+        like = next(self.model.parameters())
+        return Encoded(
+            *operators._encode(*state, batch.history, batch.latest, known, like, hidden, is_clean)
+        )
+
+    def corrected(self, state: NamedState, encoded: Encoded, output: Output) -> list[Tensor]:
+        """The forecast in the model's units, and with a head the spacings of its quantiles."""
+        return operators._corrected(*state, encoded, output.steps, output.states)
 
     def forward(self, batch: Batch, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
         """The loss summed over the targets that exist, and their number. hidden [B, 1, N]."""
-        return Pipeline(self).loss(batch, hidden)
+        state = self.state()
+        encoded = self.encode(state, batch, hidden, is_clean=True)
+        target = operators._scaled_target(*state, encoded, batch.target, batch.age)
+        exists = target.isfinite()
+        errors = self.errors(state, encoded, target.where(exists, 0).to(encoded.inputs))
+        return errors.where(exists.to(errors.device), 0).sum(), exists.sum()
 
-    @torch.no_grad()
-    def forecast(self, batch: Batch) -> Forecast:
-        """In the user's units, in float64 on the CPU."""
-        return Pipeline(self).eval().forecast(batch)
-
-    def prepared(self, scaled: Scaled, batch: Batch) -> tuple[Tensor, Tensor]:
-        return Pipeline(self).model_inputs(scaled, batch)
-
-    def accumulated(self, steps: Tensor) -> Tensor:
-        """A walk's steps add up to its distance from the last value."""
-        if not self.scaling.has_walks:
-            return steps
-        return operators._accumulated(steps, self.scaling.is_walk)
-
-    def _as_learned(self, errors: Tensor, forecast: Forecast, target: Tensor) -> Tensor:
-        """The quantiles' loss adds only its gradient, so that losses stay the forecast's."""
-        if self.head is None or forecast.gaps is None:
+    def _as_learned(self, errors: Tensor, forecast: list[Tensor], target: Tensor) -> Tensor:
+        """The pinball loss adds a gradient, and leaves the reported loss unchanged."""
+        if self.head is None:
             return errors
         errors = errors * self.head.weights
         if not self.training:
             return errors
-        misses = pinball((target - forecast.mean).detach(), forecast.gaps)
+        misses = pinball((target - forecast[0]).detach(), forecast[1])
         return errors + (misses - misses.detach())
 
 
@@ -179,16 +213,15 @@ class GinARNetwork(Network):
     def model_input(inputs: Tensor, covariates: Tensor) -> Tensor:
         return operators._with_calendar(inputs, covariates)
 
-    def run(self, inputs: Tensor, covariates: Tensor) -> Forecast:
+    def run(self, x: Tensor) -> Output:
         if self.head is None:
-            return Forecast(self.accumulated(self.model(self.model_input(inputs, covariates))))
-        steps, states = cast(GinAR, self.model).step(self.head.model_input(inputs, covariates))
-        mean, gaps = self.head(inputs, covariates, self.accumulated(steps), list(states.unbind(0)))
-        return Forecast(mean, gaps=gaps)
+            return Output(self.model(x), None, [])
+        steps, states = cast(GinAR, self.model).step(x)
+        return Output(steps, None, list(states.unbind(0)))
 
-    def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor:
-        forecast = self.run(inputs, covariates)
-        return self._as_learned((forecast.mean - target).abs(), forecast, target)
+    def errors(self, state: NamedState, encoded: Encoded, target: Tensor) -> Tensor:
+        forecast = self.corrected(state, encoded, self.run(encoded.model_input))
+        return self._as_learned((forecast[0] - target).abs(), forecast, target)
 
     @property
     def _state_size(self) -> int:
@@ -219,26 +252,21 @@ class SCNNNetwork(Network):
         favour_strong_edges(model, edges)
         return model
 
-    def run(self, inputs: Tensor, covariates: Tensor, structured_only: bool = False) -> Forecast:
+    def run(self, x: Tensor, structured_only: bool = False) -> Output:
         has_scale = bool(self.model.probabilistic)
-        x = inputs if self.head is None else self.head.model_input(inputs, covariates)
         output = self.model(x, structured_only=structured_only, return_scale=has_scale)
-        steps, scale = output if has_scale else (output, None)
-        if self.head is None:
-            return Forecast(self.accumulated(steps), scale)
-        mean, gaps = self.head(inputs, covariates, self.accumulated(steps), [])
-        return Forecast(mean, scale, gaps)
+        return Output(output[0], output[1], []) if has_scale else Output(output, None, [])
 
-    def errors(self, inputs: Tensor, covariates: Tensor, target: Tensor) -> Tensor:
-        def outputs(forecast: Forecast) -> list[Tensor]:
-            return [forecast.mean] if forecast.scale is None else [forecast.mean, forecast.scale]
+    def errors(self, state: NamedState, encoded: Encoded, target: Tensor) -> Tensor:
+        def forecast_and_moments(structured_only: bool) -> tuple[list[Tensor], list[Tensor]]:
+            output = self.run(encoded.model_input, structured_only)
+            forecast = self.corrected(state, encoded, output)
+            return forecast, forecast[:1] + ([] if output.scale is None else [output.scale])
 
         weight = cast(SCNN, self.model).regulariser if self.training else 0
-        forecast = self.run(inputs, covariates)
-        structured = outputs(self.run(inputs, covariates, structured_only=True)) if weight else []
-        errors = operators._scnn_target_losses(
-            target, outputs(forecast), structured, weight, absolute=True
-        )
+        forecast, moments = forecast_and_moments(False)
+        structured = forecast_and_moments(True)[1] if weight else []
+        errors = operators._scnn_target_losses(target, moments, structured, weight, absolute=True)
         return self._as_learned(errors, forecast, target)
 
     @property

@@ -1,4 +1,4 @@
-"""Taking markers and lone spikes out of whole tables. The rules are in csrc/layers/forecast."""
+"""Taking markers and lone spikes out of whole tables. The rules are in csrc/forecast."""
 
 import warnings
 
@@ -16,7 +16,7 @@ _SUSPECT_SHARE = 0.01  # of a series' values at each end, which must earn their 
 _LEAST_VALUES = 10
 
 
-def believed(table: pd.DataFrame, scaling: Scaling) -> pd.DataFrame:
+def without_outliers(table: pd.DataFrame, scaling: Scaling) -> pd.DataFrame:
     """With NaN for the outliers. It is `table` itself if there are none."""
     values = table.to_numpy()
     if len(values) == 0:
@@ -34,7 +34,7 @@ def believed(table: pd.DataFrame, scaling: Scaling) -> pd.DataFrame:
     return table if found is values else pd.DataFrame(found, table.index, table.columns)
 
 
-def believed_by_itself(table: pd.DataFrame) -> pd.DataFrame:
+def without_own_outliers(table: pd.DataFrame) -> pd.DataFrame:
     """For rows that have no scaling yet: each series is judged by its ordinary values."""
     values, suspects = table.to_numpy(), []
     for columns in _blocks(np.arange(table.shape[1]), len(values)):
@@ -55,8 +55,8 @@ def believed_by_itself(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def without_markers(table: pd.DataFrame) -> pd.DataFrame:
-    """As `believed_by_itself`, but it keeps lone spikes."""
-    is_dropped = believed_by_itself(table).isna().to_numpy()
+    """As `without_own_outliers`, but it keeps lone spikes."""
+    is_dropped = without_own_outliers(table).isna().to_numpy()
     return table.mask(
         is_dropped & operators._looks_like_marker(torch.tensor(table.to_numpy())).numpy()
     )

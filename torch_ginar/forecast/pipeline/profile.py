@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..._native import operators
+from ..records import Record
 from .autocorrelation import Floats
 from .calendar_features import wall_seconds
 from .scaling import Scaling
@@ -56,9 +56,16 @@ class Profile:
         blend = int(np.argmin(errors))
         return cls(torch.from_numpy(_blended(by_slot, blend)), slot, blend)
 
-    def at(self, times: Tensor) -> Tensor:
-        """`wall_seconds` [...] -> [..., N]."""
-        return operators._profile_at(times, self.medians, self.slot)
+    def save(self, record: Record) -> None:
+        record.add("profile", self, "slot", "blend")
+
+    @classmethod
+    def load(cls, record: Record) -> "Profile | None":
+        return cls(**fields) if (fields := record.fields_of("profile")) else None
+
+    def at(self, index: pd.Index) -> Tensor:
+        """[rows, N]"""
+        return self.medians[_slots(wall_seconds(index).numpy(), self.slot)]
 
     def without_own_rows(self, training: pd.DataFrame, scaling: Scaling) -> Tensor:
         """[rows, N]. A model would trust too much a profile that holds the value to forecast."""

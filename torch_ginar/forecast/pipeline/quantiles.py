@@ -1,9 +1,9 @@
-"""Quantiles from four learned gaps around the forecast, corrected on held-out rows.
+"""Quantiles from four learned spacings around the forecast, corrected on held-out rows.
 
-The gaps lie between the quantiles at `LEVELS`, whose middle one is the forecast. A *position*
-counts gaps from there: -2 and 2 are the outer quantiles, and beyond them the outer gap repeats.
-Calibration finds the positions that the truth really stays below. Gaps are positive and positions
-rise with the level, so quantiles never cross.
+The spacings lie between the quantiles at `LEVELS`, whose middle one is the forecast. A *position*
+counts spacings from there: -2 and 2 are the outer quantiles, and beyond them the outer one repeats.
+Calibration finds the positions that the truth really stays below. Spacings are positive and
+positions rise with the level, so quantiles never cross.
 """
 
 from statistics import NormalDist
@@ -21,15 +21,15 @@ _SCORES = np.linspace(-2.75, 2.75, 23)  # calibration holds a position for each 
 _LEAST_BEYOND = 10  # held-out values, for a quantile to be measured
 
 
-def position_of(errors: Tensor, gaps: Tensor) -> Tensor:
+def position_of(errors: Tensor, spacings: Tensor) -> Tensor:
     """Where the truth lies, for errors [...] that are the truth less the forecast."""
-    near, far = (gaps[..., i].where(errors > 0, gaps[..., 3 - i]) for i in (2, 3))
+    near, far = (spacings[..., i].where(errors > 0, spacings[..., 3 - i]) for i in (2, 3))
     size = errors.abs()
     return errors.sign() * ((size / near).clamp_max(1) + (size - near).relu() / far)
 
 
-def pinball(errors: Tensor, gaps: Tensor) -> Tensor:
-    far_below, below, above, far_above = gaps.unbind(-1)
+def pinball(errors: Tensor, spacings: Tensor) -> Tensor:
+    far_below, below, above, far_above = spacings.unbind(-1)
     quantiles = (-below - far_below, -below, above, above + far_above)
     levels = LEVELS[:2] + LEVELS[3:]
     misses = [(errors - each, level) for each, level in zip(quantiles, levels, strict=True)]

@@ -1,9 +1,9 @@
 """Between the user's units and the model's, in float64.
 
-A *level* is standardised by its training mean and spread. A *walk*, such as a price, has no
-mean to return to: the model sees its changes, in units of the window's own typical change, and
-forecasts the distance from its last value. Both follow any shift or stretch of the data.
-The arithmetic of this folder is in csrc/layers/forecast, which C++ programs share.
+A *level* is standardised by its training mean and spread. A *random walk*, such as a price,
+has no mean to return to: the model sees its changes, in units of the window's own typical change,
+and forecasts the distance from its last value. Both follow any shift or stretch of the data.
+The arithmetic of this folder is in csrc/forecast, which C++ programs share.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,26 +19,15 @@ from torch import Tensor
 from ..._checks import require_choice
 from ..._native import operators
 from ...data.names import label, named
-from .walks import find_walks
+from ..records import Record
+from .random_walks import find_walks
+from .state import NamedState
 
 _REACH_RANGES, _REACH_SPREADS = 4, 20  # an outlier lies further out than both
 
 
 def reach_of(extent: Any, spread: Any) -> Any:
     return np.maximum(_REACH_RANGES * extent, _REACH_SPREADS * spread)
-
-
-@dataclass
-class Scaled:
-    """A batch in the model's units. A forecast f means `origin + unit * f`."""
-
-    inputs: Tensor  # [B, T, N], NaN where missing
-    origin: Tensor  # [B, 1, N]
-    unit: Tensor  # [B, 1, N], 0 for a series that does not move
-    history: Tensor = None  # type: ignore[assignment]  # the raw values that it was made from
-
-    def as_list(self) -> list[Tensor]:
-        return [self.inputs, self.origin, self.unit, self.history]
 
 
 @dataclass
@@ -114,26 +103,30 @@ class Scaling:
 
     def without_markers(self, values: Tensor) -> Tensor:
         """values [B, T, N]"""
-        return operators._without_markers(values, self.as_list())
+        return operators._without_markers(*self._state, values)
 
     def without_outliers(self, values: Tensor) -> Tensor:
         """Without markers, and then without the far readings that no neighbour confirms."""
         values = self.without_markers(values)
-        is_spike = operators._lone_spikes(values, self.as_list(), self.has_walks)
+        is_spike = operators._lone_spikes(*self._state, values)
         return values.masked_fill(is_spike, torch.nan)
 
     def excursion(self, values: Tensor) -> Tensor:
         """The part of each level that lies too far from the training rows for a model."""
-        return operators._excursion(values, self.as_list())
+        return operators._excursion(*self._state, values)
 
-    def scale(self, history: Tensor, latest: Tensor, drops_spikes: bool = False) -> Scaled:
-        """history [B, T, N]; latest [B, 1, N] is each variable's last value, however old."""
-        return Scaled(
-            *operators._scaled(history, latest, self.as_list(), self.has_walks, drops_spikes)
-        )
+    @property
+    def _state(self) -> NamedState:
+        return NamedState.of({"scaling": self.tensors()}, has_walks=self.has_walks)
 
-    def as_list(self) -> list[Tensor]:
-        return list(self.tensors().values())
+    def save(self, record: Record) -> None:
+        record.add("scaling", self)
+
+    @classmethod
+    def load(cls, record: Record, variables: int) -> "Scaling":
+        if any(tensor.shape != (variables,) for tensor in record.groups["scaling"].values()):
+            raise ValueError("its scaling does not match its columns")
+        return cls(**record.groups["scaling"])
 
 
 def checked_changes(changes: Any) -> bool | list[Any] | None:

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..records import Record
 from .autocorrelation import estimate_cycle
 
 _LONGEST = 2016  # rows; a week of five-minute steps
@@ -38,6 +39,13 @@ class Season:
         parts = groups.median(), groups.quantile(0.1), groups.quantile(0.9)
         phases = torch.tensor(parts[0].index.to_numpy())
         return cls(unit, rows, phases, *(torch.tensor(part.to_numpy()) for part in parts))
+
+    def save(self, record: Record) -> None:
+        record.add("season", self, "unit", "rows")
+
+    @classmethod
+    def load(cls, record: Record) -> "Season":
+        return cls(**record.fields_of("season"))
 
     def usual(self, index: pd.Index) -> Tensor:
         """[len(index), N]: the training median at each row's phase, or the next one seen."""

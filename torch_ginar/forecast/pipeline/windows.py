@@ -20,6 +20,11 @@ class Batch:
     known: Tensor | None = None  # [B, input_len + horizon, columns], for a model with a head
     age: Tensor | None = None  # [B, 1, N]: the rows since `latest`
 
+    @classmethod
+    def without_target(cls, history: Tensor, latest: Tensor, known: Tensor, age: Tensor) -> "Batch":
+        """`known` holds the calendar too."""
+        return cls(history, latest, known[..., :0], history[:, :0], known, age)
+
 
 class Windows:
     """A window is named by its *start*: the row of its first target."""

@@ -1,0 +1,136 @@
+#include "csrc/forecast/pipeline.h"
+
+#include "csrc/forecast/steps.h"
+
+namespace torch_ginar::pipeline {
+namespace {
+
+// The forecast in the model's units, which is what training scores.
+Output corrected(const State& state, const Encoded& encoded, Output output, at::TensorList states) {
+  if (state.settings.has_walks) {  // their steps add up to the distance from the last value
+    const at::Tensor is_walk = state["scaling.is_walk"].to(output.mean.device());
+    output.mean = at::where(is_walk, output.mean.cumsum(1), output.mean);
+  }
+  if (has_head(state)) {
+    std::tie(output.mean, output.spacings) =
+        head_output(state, encoded.inputs, encoded.known, output.mean, states);
+  }
+  return output;
+}
+
+// The dispatcher's forms. A struct travels as the list of its tensors, without the absent ones.
+
+Encoded encoded_from(at::TensorList parts) {
+  return {
+      parts.at(0), parts.at(1), parts.at(2), {parts.at(3), parts.at(4), parts.at(5), parts.at(6)}};
+}
+
+Tensors one_or_both(const at::Tensor& first, const OptionalTensor& second) {
+  return second ? Tensors{first, *second} : Tensors{first};
+}
+
+Tensors read_window_as_list(const State& state, const at::Tensor& history, const at::Tensor& times,
+                            const OptionalTensor& past, const OptionalTensor& future) {
+  const Window found = read_window(state, history, times, past, future, length_of(history));
+  return {found.history, found.latest, found.age, found.known};
+}
+
+Tensors encode_as_list(const State& state, const at::Tensor& history, const at::Tensor& latest,
+                       const at::Tensor& known, const at::Tensor& like,
+                       const OptionalTensor& hidden, bool is_clean) {
+  const auto [x, inputs, placed, window] =
+      encode(state, {history, latest, {}, known}, like, hidden, is_clean);
+  return {x, inputs, placed, window.inputs, window.origin, window.unit, window.history};
+}
+
+Tensors corrected_as_list(const State& state, at::TensorList encoded, const at::Tensor& steps,
+                          at::TensorList states) {
+  const Output found = corrected(state, encoded_from(encoded), {steps}, states);
+  return one_or_both(found.mean, found.spacings);
+}
+
+Tensors decode_as_list(const State& state, at::TensorList encoded, const at::Tensor& steps,
+                       const OptionalTensor& scale, at::TensorList states,
+                       const OptionalTensor& age, const OptionalTensor& positions) {
+  const auto [values, spacings] =
+      decode(state, encoded_from(encoded), {steps, scale}, states, age, positions);
+  return one_or_both(values, spacings);
+}
+
+at::Tensor scaled_target(const State& state, at::TensorList encoded, const at::Tensor& target,
+                         const OptionalTensor& age) {
+  const Scaling scaling(state);
+  const Scaled window = encoded_from(encoded).window;
+  at::Tensor moves = target - window.origin;
+  // A jump that nothing foretold would drown the other errors.
+  if (state.settings.drops_outliers) moves = moves.masked_fill(moves.abs() > scaling.reach, NAN);
+  moves = moves / window.unit;
+  return age ? moves / widening(window, *age, scaling, length_of(target)) : moves;
+}
+
+}  // namespace
+
+Window read_window(const State& state, const at::Tensor& values, const at::Tensor& times,
+                   const OptionalTensor& past, const OptionalTensor& future, int64_t input_len) {
+  const Scaling scaling(state);
+  const at::Tensor all = state.settings.drops_outliers ? without_markers(state, values) : values;
+  const int64_t first = length_of(values) - input_len;
+  const auto on_times = [&](const OptionalTensor& rows) -> OptionalTensor {
+    if (!rows) return {};
+    return at::constant_pad_nd(*rows, {0, 0, 0, length_of(times) - length_of(*rows)})
+        .slice(1, first);
+  };
+  // Nothing older is known here, so only a series that never moved keeps its value.
+  const at::Tensor constants = scaling.last.masked_fill(scaling.spread > 0, NAN);
+  return {.history = all.slice(1, first),
+          .latest = last_observed(all, constants),
+          .age = rows_since_observed(all),
+          .known = known_rows(state, times.slice(1, first), on_times(past), on_times(future))};
+}
+
+Encoded encode(const State& state, const Window& window, const at::Tensor& like,
+               const OptionalTensor& hidden, bool is_clean) {
+  const Scaling scaling(state);
+  Scaled raw =
+      scaled(window.history, window.latest, scaling, state.settings.drops_outliers && !is_clean);
+  if (hidden) raw.inputs = raw.inputs.masked_fill(*hidden, NAN);
+  // A variable that training never saw stays missing.
+  const at::Tensor inputs = raw.inputs.masked_fill(scaling.mean.isnan(), NAN).to(like.options());
+  const at::Tensor known = window.known.to(like.options());
+  at::Tensor x = inputs;
+  if (has_head(state)) {
+    x = head_input(state, inputs, known);
+  } else if (state.settings.has_channels) {
+    x = with_calendar(inputs, known.slice(1, 0, length_of(inputs)));
+  }
+  return {x, inputs, known, raw};
+}
+
+std::pair<at::Tensor, OptionalTensor> decode(const State& state, const Encoded& encoded,
+                                             const Output& output, at::TensorList states,
+                                             const OptionalTensor& age,
+                                             const OptionalTensor& positions) {
+  const Scaled& window = encoded.window;
+  const Output raw =
+      unscaled(corrected(state, encoded, output, states), window, age, Scaling(state));
+  const at::Tensor values = with_quantiles(raw, window.inputs, positions);
+  return {state.has("bounds.low") ? bounded(state, values, window.history) : values, raw.spacings};
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
+  define_step<read_window_as_list>(
+      library, "_read_window",
+      "Tensor history, Tensor times, Tensor? past, Tensor? future) -> Tensor[]");
+  define_step<encode_as_list>(library, "_encode",
+                              "Tensor history, Tensor latest, Tensor known, Tensor like, "
+                              "Tensor? hidden, bool is_clean) -> Tensor[]");
+  define_step<corrected_as_list>(library, "_corrected",
+                                 "Tensor[] encoded, Tensor steps, Tensor[] states) -> Tensor[]");
+  define_step<decode_as_list>(library, "_decode",
+                              "Tensor[] encoded, Tensor steps, Tensor? scale, Tensor[] states, "
+                              "Tensor? age, Tensor? positions) -> Tensor[]");
+  define_step<scaled_target>(library, "_scaled_target",
+                             "Tensor[] encoded, Tensor target, Tensor? age) -> Tensor");
+}
+
+}  // namespace torch_ginar::pipeline
