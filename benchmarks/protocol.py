@@ -52,6 +52,7 @@ def fit(
     )
 
 
+@torch.no_grad()
 def errors(windows: Windows, first: int, predict: Method) -> Tensor:
     """Of every window with its targets from row `first` on; NaN where there is no target."""
     found = []

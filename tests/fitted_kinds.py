@@ -41,9 +41,9 @@ def as_tensors(forecaster, table, covariates, end, rows):
 
 
 def eventful(table):
-    """It ends in a jam, markers, a lone spike and a price that was split."""
+    """It ends in a jam, markers, a lone spike and a price that was rebased."""
     table = table.copy()
     table.iloc[-4:, 1] = [-250.5, -251, np.nan, -250]
     table.iloc[-5:, 2] = [50, 7777.7, 51, 65535, 65535]
-    table.iloc[-3:, 3] = [1, 1.01, 1.02]
+    table.iloc[-3:, 3] = [1000, 1000.5, 1001.5]
     return table

@@ -23,6 +23,10 @@ is an estimate for an {name}, not a measurement.** docs/gpu.md explains the colu
 _OFF_THE_BENCHMARK = {"multiply", "sliding_forward", "sliding_terms", "sliding_backward"}
 
 
+def _is_large(task: Task) -> bool:
+    return task.workload == "ginar" and task.shape.nodes > 207
+
+
 def costs_of(
     recorded: dict[Task, steps.Step], kernels: dict[str, Kernel], spills: budgets.Counts
 ) -> budgets.Costs:
@@ -68,12 +72,12 @@ def main() -> None:
     parser.add_argument("--card", choices=CARDS, default="H100")
     parser.add_argument("--out", type=Path, default=ROOT / "cost-report.md")
     parser.add_argument("--accept", action="store_true", help="make these costs the budgets")
-    parser.add_argument("--one-architecture", action="store_true", help="sm_90 and the card's")
+    parser.add_argument("--quick", action="store_true", help="fewer sizes and targets, as in CI")
     options = parser.parse_args()
-    if options.accept and options.one_architecture:
-        parser.error("--accept needs every architecture")
     card = CARDS[options.card]
-    cards = [card, CARDS["H100"]] if options.one_architecture else CARDS.values()
+    cards = [card, CARDS["H100"]] if options.quick else CARDS.values()
+    variants = vendors.VARIANTS[:1] if options.quick else vendors.VARIANTS
+    tasks = [each for each in steps.benchmark_tasks() if not (options.quick and _is_large(each))]
 
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(os.cpu_count()) as pool:
         folder = Path(name)
@@ -86,9 +90,9 @@ def main() -> None:
         others = {
             (target, dtype, width): pool.submit(build, dtype, width, folder)
             for target, build in vendors.COMPILERS.items()
-            for dtype, width in vendors.VARIANTS
+            for dtype, width in variants
         }
-        recorded = {task: steps.record(steps.step_of(task)) for task in steps.benchmark_tasks()}
+        recorded = {task: steps.record(steps.step_of(task)) for task in tasks}
     compiled = {
         target: {name: kernel for each in built for name, kernel in each.result().items()}
         for target, built in nvidia.items()
@@ -109,7 +113,9 @@ def main() -> None:
     print(f"{sections[0]}\nEach kernel's figures are in {options.out}")
     costs = costs_of(recorded, compiled[CARDS["H100"].architecture], spills)
     if options.accept:
-        costs.save(budgets.PATH)
+        (budgets.Costs.load(budgets.PATH).updated(costs) if options.quick else costs).save(
+            budgets.PATH
+        )
     problems = costs.beyond(budgets.Costs.load(budgets.PATH))
     launched = {
         each.kernel.partition("/")[0] for step in recorded.values() for each in step.launches

@@ -25,6 +25,12 @@ class Costs:
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1, sort_keys=True) + "\n")
 
+    def updated(self, part: "Costs") -> "Costs":
+        """With the figures of a quick run, which lacks some steps and some kernels."""
+        steps = {kind: groups | getattr(part, kind) for kind, groups in asdict(self).items()}
+        spills = {name: own | part.spills.get(name, {}) for name, own in self.spills.items()}
+        return Costs(**steps | {"spills": spills})
+
     def beyond(self, budgets: "Costs") -> list[str]:
         """What has no budget has a budget of 0."""
         found = []

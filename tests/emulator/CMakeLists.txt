@@ -16,8 +16,8 @@ include_directories(shim "${root}")
 # A fortified longjmp refuses to change stacks.
 add_compile_options(-O2 -Wall -Wextra -U_FORTIFY_SOURCE -fcf-protection=none)
 link_libraries(torch_ginar::torch_ginar)
-# Keeps these launchers apart from the real ones in a CUDA build of the library.
-add_link_options(LINKER:-Bsymbolic)
+# Keeps each library's launchers and their tables apart from the other's, and from the real ones.
+add_link_options("LINKER:--version-script=${PROJECT_SOURCE_DIR}/exports.map")
 add_library(emulator MODULE backend.cpp fibers.cpp)
 set_source_files_properties("${root}/kernels/cuda/kernels.cu" "${root}/kernels/cuda/mma_kernels.cu"
   PROPERTIES LANGUAGE CXX)

@@ -52,23 +52,37 @@ def test_the_version_1_file_gives_its_recorded_forecast():
     )
 
 
-def test_the_version_3_files_give_their_recorded_results():
+# The first row of the forecast and of its interval, and a filled value.
+RECORDED = {
+    3: (
+        [43.3059, 45.6374, 49.5372, 77.2927, 112.44],
+        [30.9, 33.725, 35.3344, 75.2738, 110.5769],
+        [54.8109, 53.0834, 56.4699, 78.4936, 113.6748],
+        56.9715,
+    ),
+    4: (
+        [43.1788, 45.4506, 49.47, 77.299, 112.4809],
+        [30.2739, 35.4105, 36.1104, 75.5858, 110.9842],
+        [55.6602, 51.6037, 57.3023, 78.6752, 113.7564],
+        56.419,
+    ),
+}
+
+
+@pytest.mark.parametrize("version", RECORDED)
+def test_the_later_files_give_their_recorded_results(version):
     _, table, covariates = fitted_kind("ginar")
-    forecaster = Forecaster.load(ROOT / "tests" / "data" / "forecaster-v3.ginar")
+    folder, (*recorded, fill) = ROOT / "tests" / "data", RECORDED[version]
+    forecaster = Forecaster.load(folder / f"forecaster-v{version}.ginar")
     found = [
         forecaster.predict(table, **covariates),
         *forecaster.predict_interval(table, **covariates),
     ]
-    recorded = [
-        [43.3059, 45.6374, 49.5372, 77.2927, 112.44],
-        [30.9, 33.725, 35.3344, 75.2738, 110.5769],
-        [54.8109, 53.0834, 56.4699, 78.4936, 113.6748],
-    ]
     np.testing.assert_allclose([frame.iloc[0] for frame in found], recorded, atol=1e-3)
     gappy = sensors(8, 3)
     gappy.iloc[3, 1] = np.nan
-    filled = torch_ginar.Imputer.load(ROOT / "tests" / "data" / "imputer-v3.ginar").transform(gappy)
-    assert filled.iloc[3, 1] == pytest.approx(56.9715, abs=1e-3)
+    filled = torch_ginar.Imputer.load(folder / f"imputer-v{version}.ginar").transform(gappy)
+    assert filled.iloc[3, 1] == pytest.approx(fill, abs=1e-3)
 
 
 @pytest.mark.parametrize("epoch", [1, 3])

@@ -59,6 +59,7 @@ def of_prices():
     return quick(epochs=1, changes=True).fit(prices(100))
 
 
+@torch.no_grad()
 def from_all_rows(forecaster, history):
     table = forecaster.prepare(history)
     batch = forecaster.windows(table).batch(torch.tensor([len(table)]))

@@ -13,7 +13,7 @@ from tables import prices, quick, sensors
 
 from torch_ginar import Forecaster
 from torch_ginar.data.zones import zone_from_text
-from torch_ginar.forecast.forecaster import ConflictError
+from torch_ginar.forecast import ConflictError
 from torch_ginar.forecast.pipeline.random_walks import find_walks
 from torch_ginar.forecast.training.trainer import Trainer
 

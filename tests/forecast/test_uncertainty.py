@@ -9,7 +9,6 @@ from tables import prices, quick, sensors
 
 from torch_ginar import Forecaster
 from torch_ginar.forecast.pipeline import quantiles
-from torch_ginar.forecast.pipeline.calendar_features import wall_seconds
 from torch_ginar.forecast.pipeline.pipeline import Pipeline
 from torch_ginar.forecast.pipeline.profile import Profile
 from torch_ginar.forecast.pipeline.scaling import Scaling
@@ -29,9 +28,7 @@ def test_the_profile_is_the_median_of_the_other_days():
         np.testing.assert_allclose(
             profile.without_own_rows(table, scaling)[row], expected, atol=1e-6
         )
-    assert (
-        profile.at(wall_seconds(table.index)) - torch.tensor(levels.to_numpy())
-    ).abs().nanmean() < 0.15
+    assert (profile.at(table.index) - torch.tensor(levels.to_numpy())).abs().nanmean() < 0.15
 
 
 def test_the_profile_is_used_where_it_helps():

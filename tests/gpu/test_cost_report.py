@@ -5,7 +5,7 @@ from functools import partial
 import cases
 import pytest
 import torch
-from tools import program
+from tools import program, run_python
 
 from devtools.cost_report import estimates, steps
 from devtools.cost_report.budgets import Costs
@@ -176,3 +176,17 @@ def test_budgets():
         "sm_90, kernel: 8 spills, with a budget of 0",
         "step, kernel: 106 kilobytes, with a budget of 100",
     ]
+
+
+def test_the_meter_counts_after_the_emulator_has_run():
+    source = """
+import torch, torch_ginar
+from devtools import programs
+from devtools.cost_report import steps
+scan = lambda: torch_ginar.ops.gated_scan(*torch.rand(4, 1, 3, 64))
+programs.load_emulator()
+with torch_ginar.use_backend("emulated-forward"):
+    scan()
+print(steps.record(scan).launches[0].moved_bytes)
+"""
+    assert float(run_python(source)) == 4 * 16 * 64

@@ -99,6 +99,12 @@ def test_a_forecaster_of_an_early_version_loads_only_whole(probe, tmp_path, vers
     assert_same_forecasts(probe, tmp_path, path, Forecaster.load(path).fitted.recent, {})
 
 
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_forecaster_of_a_later_version_gives_pythons_forecasts(probe, tmp_path, version):
+    path = ROOT / "tests" / "data" / f"forecaster-v{version}.ginar"
+    assert_same_forecasts(probe, tmp_path, path, *fitted_kind("ginar")[1:])
+
+
 def test_a_forecaster_takes_excursions_and_markers_as_python_does(probe, tmp_path):
     forecaster, table, covariates = fitted_kind("ginar")
     forecaster.save(tmp_path / "model")

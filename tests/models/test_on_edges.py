@@ -111,7 +111,7 @@ def test_bad_edges_are_named_and_none_are_allowed(kind):
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             kind(edge_index=edges)
-    with pytest.warns(UserWarning, match="graph_size has no effect"):
+    with pytest.raises(ValueError, match="graph_size is for"):
         kind(edge_index=EDGES, graph_size=4)
     y = kind(edge_index=EDGES[:, :0])(torch.randn(2, 8, 6))
     y.sum().backward()
@@ -119,7 +119,7 @@ def test_bad_edges_are_named_and_none_are_allowed(kind):
 
 
 def test_hubs_without_edges_are_not_passed_over_in_silence():
-    with pytest.warns(UserWarning, match="hubs has no effect"):
+    with pytest.raises(ValueError, match="hubs is for"):
         GinAR(6, 3, hubs=2)
 
 
