@@ -26,14 +26,16 @@ class Edges:
     @classmethod
     def top_of(cls, affinities: Callable[[slice], Tensor], nodes: int, count: int) -> "Edges":
         """Each variable's `count` strongest others. `affinities(rows)` is that part of [N, N]."""
-        count = min(count, nodes - 1)
+        count = max(min(count, nodes - 1), 0)
         step = max(_LEAST_ROWS_AT_ONCE, _PAIRS_AT_ONCE // max(nodes, 1))
-        tops = []
-        for first in range(0, max(nodes, 1), step):
-            block = affinities(slice(first, first + step))
+        # Made first: small results that stay between the large blocks would fragment the heap.
+        weights = affinities(slice(0, 1)).new_empty(nodes, count)
+        sources = torch.empty_like(weights, dtype=torch.int64)
+        for first in range(0, nodes, step):
+            rows = slice(first, first + step)
+            block = affinities(rows)
             block.diagonal(first).fill_(-torch.inf)
-            tops.append(block.topk(max(count, 0)))
-        weights, sources = (torch.cat(parts) for parts in zip(*tops, strict=True))
+            weights[rows], sources[rows] = block.topk(count)
         targets = torch.arange(nodes, device=sources.device)[:, None].expand_as(sources)
         return cls(torch.stack([sources, targets]).flatten(1), weights.flatten(), nodes)
 

@@ -100,7 +100,7 @@ class PairTiles {
       FOR_UNROLLED (k, 2) {
         terms.queries[i][k] = load_aligned<Pair>(plane(kQueryTerms + k) + query);
         terms.keys[i][k] =
-            load_aligned<Quad>(plane(kKeyTerms + k) + key_ + kTile * i + my_column());
+            load_aligned<Quad>(plane(kKeyTerms + k) + (key_ + kTile * i + my_column()));
       }
       const auto averages = load_aligned<Pair>(plane(kAverages) + query);
       dots[i + i] = dots[i + i + 1] = repeated(Pair{{-averages.items[0], -averages.items[1]}});

@@ -50,7 +50,7 @@ class CellParameters {
     }
     if constexpr (kWide == 1) {
       SHARED std::conditional_t<kWide == 1, PackedGates, char> own;
-      auto* packed = static_cast<PackedGates*>(static_cast<void*>(&own));
+      auto* packed = reinterpret_cast<PackedGates*>(&own);
       for (int tile = my_warp(); tile < kGateTiles; tile += threads / kWarp)
         pack_tile(*packed, cell, tile);
       weight = packed;
@@ -170,9 +170,11 @@ DEVICE Quad load_quad(const Matrix& matrix, int row, int w) {
 }
 
 // A warp takes one track after another.
+// NOLINTBEGIN(bugprone-macro-parentheses): `number` is declared here.
 #define FOR_MY_TRACKS(number, all, threads)                                        \
   ROLLED for (int number = my_tile(threads); (number) < (all).batch * (all).nodes; \
               (number) += BLOCKS * ((threads) / kWarp))
+// NOLINTEND(bugprone-macro-parentheses)
 
 KERNEL(CellForward, kWide == 1 ? 4 : kWide == 2 ? 3 : 2)
 cell_forward(PARAMETERS(CellForward) call) {

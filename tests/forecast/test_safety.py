@@ -134,7 +134,7 @@ def test_numbered_rows_are_recognised_by_their_values():
         model = tiny().fit(values[:120])
         parts = (values, values[1:], values[90:], values.astype("f4"))
         assert [model.evaluate(part).windows for part in parts] == [77] * 4
-        with pytest.warns(UserWarning, match="cannot tell"):
+        with pytest.warns(UserWarning, match="edited since"):
             assert model.evaluate(values[120:]).notes
         with pytest.raises(ValueError, match="nothing to test on"):
             model.update(values[120:]).evaluate(values[130:])
