@@ -97,10 +97,10 @@ def test_large_embeddings(target):
     assert_matches_formula(case.replacing(embedding=embedding), target, tolerance=1e-4)
 
 
-@pytest.mark.parametrize("length", [10, 16.3, 16.4, 40])
+@pytest.mark.parametrize("length", [8, 10.5, 10.6, 16.3, 40])
 @pytest.mark.parametrize("unit", [1e-8, 1e8])
 def test_embeddings_of_every_length_in_one_sample(target, length, unit):
-    """Up to a length of 16.3 the CPU shifts by a bound, which is loosest at half the longest."""
+    """Up to a length of 10.5 the CPU shifts by a bound, which is loosest at half the longest."""
     directions = torch.nn.functional.normalize(cases.randn(2, 60, 3), dim=-1)
     embedding = length * torch.linspace(0, 1, 60)[:, None] * directions
     case = cases.adaptive_graph_conv(60, 4).replacing(embedding=embedding)
