@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -29,8 +30,9 @@ def _fit_and_evaluate(table: Path, place: list[str], flags: list[str]) -> tuple[
         _command("fit", table, "--out", model, "--holdout", 0.2, *place, *flags)
         seconds = time.monotonic() - started
         scores = _command("evaluate", model, table, "--hide", 0.5, "--json", *place)
-    pooled = (row for row in json.loads(scores)["scores"] if row["step"] == row["group"] == "all")
-    return next(row["MAE"] for row in pooled if row["method"] == "model"), seconds
+    rows = (row for row in json.loads(scores)["scores"] if row["step"] == "all")
+    # One for the hidden half, and one for the other.
+    return statistics.fmean(row["MAE"] for row in rows if row["method"] == "model"), seconds
 
 
 def main() -> int:
