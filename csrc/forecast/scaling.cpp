@@ -145,7 +145,12 @@ at::Tensor without_markers(const State& state, const at::Tensor& values) {
       ((values > 0) & (reach > 0) & (apart > kJump * reach));
   const auto [previous, next] = neighbours_of(values);
   const at::Tensor repeats = (values == previous) | (values == next);
-  return values.masked_fill((is_far & looks_like_marker(values)) | (is_impossible & repeats), NAN);
+  const at::Tensor is_odd = looks_like_marker(values);
+  at::Tensor is_marker = is_far & is_odd;
+  // A price may climb through 999.6.
+  for (const at::Tensor& other : neighbours_of(values.masked_fill(is_odd, NAN)))
+    is_marker = is_marker & ((values - other).abs() < values.abs() / 10).logical_not();
+  return values.masked_fill(is_marker | (is_impossible & repeats), NAN);
 }
 
 Scaled scaled(at::Tensor history, at::Tensor latest, const Scaling& scaling, bool drops_spikes) {

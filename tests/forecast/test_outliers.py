@@ -55,6 +55,14 @@ def test_a_series_of_nothing_but_markers_has_no_forecast():
     assert (forecast["s1"] == 9999).all()
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_price_that_climbs_through_a_row_of_nines_is_no_marker():
+    table = prices(300, 2)
+    forecaster = quick(epochs=1).fit(table[:200])
+    table.iloc[-20:, 0] = [*np.linspace(950, 995, 17), 999.2, 999.9, 999.6]
+    assert forecaster.predict(table).iloc[0, 0] == pytest.approx(999.6, abs=5)
+
+
 def test_keep_believes_a_marker():
     table = with_cells(sensors(200, 3), 100, -9999)
     assert quick(epochs=1, outliers="keep").fit(table).fitted.network.scaling.spread[0] > 500
