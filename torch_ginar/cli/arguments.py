@@ -53,7 +53,7 @@ _TRAINING: dict[str, dict[str, Any]] = {
         "help": "use each variable's usual week (default: if it helps)",
     },
     "weighting": {"choices": ["auto", "spread", "equal"], "help": "of the variables in the loss"},
-    "bare": {"action": _YES_OR_NO, "help": "the published model alone, without intervals"},
+    "bare": {"action": _YES_OR_NO, "help": "the model alone, without intervals"},
     "cycle": {"type": int, "help": "scnn: rows per cycle (default: estimated)"},
     "probabilistic": {"action": _YES_OR_NO, "help": "scnn: train on a Gaussian likelihood"},
     "regulariser": {"action": _YES_OR_NO, "help": "scnn: add the structural regulariser"},
