@@ -40,10 +40,13 @@ def as_tensors(forecaster, table, covariates, end, rows):
     return found
 
 
-def eventful(table):
+def eventful(table, covariates):
     """It ends in a jam, markers, a lone spike and a price that was rebased."""
     table = table.copy()
     table.iloc[-4:, 1] = [-250.5, -251, np.nan, -250]
     table.iloc[-5:, 2] = [50, 7777.7, 51, 65535, 65535]
     table.iloc[-3:, 3] = [1000, 1000.5, 1001.5]
-    return table
+    marked = {kind: frame.copy() for kind, frame in covariates.items()}
+    for frame in marked.values():
+        frame.iloc[[297, 301], 0] = -9999
+    return table, marked

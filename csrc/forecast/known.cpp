@@ -60,10 +60,10 @@ at::Tensor profile_at(const State& state, const at::Tensor& times) {
 at::Tensor scaled_covariates(const State& state, const std::string& kind,
                              const at::Tensor& values) {
   const at::Tensor deviations = (values - state[kind + ".mean"]) / state[kind + ".spread"];
-  // ONNX does not say what clipping makes of NaN.
-  return deviations.clamp(-kFurthest, kFurthest)
-      .masked_fill(deviations.isnan(), NAN)
-      .to(at::kFloat);
+  at::Tensor is_missing = deviations.isnan();  // ONNX does not say what clipping makes of NaN
+  if (state.settings.drops_outliers)
+    is_missing = is_missing | ((deviations.abs() > kFurthest) & looks_like_marker(values));
+  return deviations.clamp(-kFurthest, kFurthest).masked_fill(is_missing, NAN).to(at::kFloat);
 }
 
 }  // namespace

@@ -45,19 +45,6 @@ at::Tensor finite_reach(const Scaling& scaling) {
 // No training value lay further from the mean.
 at::Tensor edge_of(const Scaling& scaling) { return scaling.reach / 4; }
 
-// A row of nines, the end of an integer type, or a fill value such as 1e36.
-at::Tensor looks_like_marker(const at::Tensor& values) {
-  const at::Tensor size = values.abs();
-  const auto below_power_of = [&](double base) {
-    const at::Tensor exponent = (size.to(at::kFloat).log() / std::log(base)).round();
-    return (exponent.to(at::kDouble) * std::log(base)).exp() - size;
-  };
-  const at::Tensor is_nines =
-      ((below_power_of(10) - 0.505).abs() < 0.5) & ((values < -98) | (values > 998));
-  const at::Tensor is_integer_end = ((below_power_of(2) - 0.5).abs() < 0.501) & (size > 32'000);
-  return is_nines | is_integer_end | (size >= 1e20);
-}
-
 // Of moves [B, T, N]: those that dwarf a walk's others, in training and in this window.
 at::Tensor is_jump(const at::Tensor& sizes, const Scaling& scaling) {
   return (sizes > finite_reach(scaling) / 8) & (sizes > kJump * scaling.usual_change) &
@@ -131,6 +118,18 @@ at::Tensor last_observed(const at::Tensor& history, const at::Tensor& before) {
 at::Tensor rows_since_observed(const at::Tensor& history) {
   const at::Tensor counts = (step_numbers(history) + 1) * history.isnan().logical_not();
   return length_of(history) - counts.amax(1, true);
+}
+
+at::Tensor looks_like_marker(const at::Tensor& values) {
+  const at::Tensor size = values.abs();
+  const auto below_power_of = [&](double base) {
+    const at::Tensor exponent = (size.to(at::kFloat).log() / std::log(base)).round();
+    return (exponent.to(at::kDouble) * std::log(base)).exp() - size;
+  };
+  const at::Tensor is_nines =
+      ((below_power_of(10) - 0.505).abs() < 0.5) & ((values < -98) | (values > 998));
+  const at::Tensor is_integer_end = ((below_power_of(2) - 0.5).abs() < 0.501) & (size > 32'000);
+  return is_nines | is_integer_end | (size >= 1e20);
 }
 
 at::Tensor without_markers(const State& state, const at::Tensor& values) {

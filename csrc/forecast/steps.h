@@ -19,6 +19,8 @@ at::Tensor reach_of(const at::Tensor& spread);
 // history [B, T, N] -> [B, 1, N]; `before` stands in where a variable has no value.
 at::Tensor last_observed(const at::Tensor& history, const at::Tensor& before);
 at::Tensor rows_since_observed(const at::Tensor& history);
+// A row of nines, the end of an integer type, or a fill value such as 1e36.
+at::Tensor looks_like_marker(const at::Tensor& values);
 // NaN in place of numbers that stand for a missing value, such as -9999 far from its series.
 at::Tensor without_markers(const State& state, const at::Tensor& values);
 // `latest` is each variable's last value, however old. With `drops_spikes`, a far reading that no

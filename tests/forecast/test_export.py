@@ -10,7 +10,7 @@ onnxruntime = pytest.importorskip("onnxruntime")
 @pytest.mark.parametrize("kind", KINDS)
 def test_onnxruntime_agrees_with_predict(tmp_path, kind):
     forecaster, table, covariates = fitted_kind(kind)
-    table = eventful(table)
+    table, covariates = eventful(table, covariates)
     forecaster.export(tmp_path / "m.onnx", level=0.8)
     assert b"site-packages" not in (tmp_path / "m.onnx").read_bytes()
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")

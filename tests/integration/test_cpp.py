@@ -109,7 +109,7 @@ def test_a_forecaster_takes_excursions_and_markers_as_python_does(probe, tmp_pat
     forecaster, table, covariates = fitted_kind("ginar")
     forecaster.save(tmp_path / "model")
     with pytest.warns(UserWarning, match="no value in the last|count as missing"):
-        assert_same_forecasts(probe, tmp_path, tmp_path / "model", eventful(table), covariates)
+        assert_same_forecasts(probe, tmp_path, tmp_path / "model", *eventful(table, covariates))
 
 
 def assert_same_forecasts(probe, folder, path, table, covariates):

@@ -45,8 +45,13 @@ class Known:
         )
 
     def columns(self, times: Tensor, covariates: Mapping[str, Tensor]) -> Tensor:
-        """[..., rows, `sum(widths)`] in float32, from raw covariates [..., rows, M] by kind."""
-        return operators._known_rows(*self.state({}), times, *map(covariates.get, KINDS))
+        """[..., rows, `sum(widths)`] in float32, from covariates [..., rows, M] by kind.
+
+        Their markers are dropped before, while they are still frames.
+        """
+        return operators._known_rows(
+            *self.state({}, drops_outliers=False), times, *map(covariates.get, KINDS)
+        )
 
     @property
     def widths(self) -> list[int]:
