@@ -13,6 +13,8 @@ from pathlib import Path
 
 from torch_ginar.synthetic import sensor_network
 
+from ..cost_report.tables import markdown
+
 # Rounding sends two trainings apart, about as far as another seed does.
 TOLERANCE = 0.03
 
@@ -58,14 +60,13 @@ def main() -> int:
             ]
             for kind, flags in (("dense", []), ("--neighbours 32", ["--neighbours", "32"]))
         }
-    heads = ["CPU", " ".join(device), *graphs]
-    lines = [f"| MAE, half hidden | {' | '.join(heads)} |", "| --- " * (1 + len(heads)) + "|"]
-    agree = True
+    rows, agree = [], True
     for kind, futures in runs.items():
         found = [future.result() for future in futures]
-        lines.append(f"| {kind} | {' | '.join(f'{e:.4f} ({s:.0f} s)' for e, s in found)} |")
+        rows.append([kind, *(f"{error:.4f} ({seconds:.0f} s)" for error, seconds in found)])
         agree &= all(abs(error / found[0][0] - 1) <= TOLERANCE for error, _ in found)
-    options.out.write_text("\n".join([*lines, "", "The fits ran side by side."]))
+    head = ["MAE, half hidden", "CPU", " ".join(device), *graphs]
+    options.out.write_text(f"{markdown(head, rows)}\nThe fits ran side by side.")
     return int(not agree)
 
 

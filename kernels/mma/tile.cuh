@@ -102,8 +102,6 @@ DEVICE Rows rows_from(int first, int count, int apart = 1) {
   }
   return rows;
 }
-// One row for the whole tile.
-DEVICE Rows same_row(int number) { return {{number, number}, {true, true}}; }
 
 // A warp for each tile of rows, in the blocks from `first_block` on.
 DEVICE int my_tile(int threads, int first_block = 0) {

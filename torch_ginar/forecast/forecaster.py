@@ -387,17 +387,14 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
         given = by_kind(past_covariates, future_covariates)
         with self._on_backend():
             table, first, is_usable = self._rows_to_backtest(frame, refit is True)
-            by_fold = backtesting.folds_of(
-                table, first, self.input_len, self.horizon, stride, folds
-            )
+            tested = backtesting.starts_of(table, first, self.input_len, self.horizon, stride)
             if is_usable:
-                frames = self._frames(frame, given)
-                scoring.check_test(self.fitted, table, frames, first, torch.cat(by_fold))
-            elif len(by_fold[0]) == 0:
-                raise ValueError(f"folds is {folds}, but there are 0 windows to test")
+                scoring.check_test(self.fitted, table, self._frames(frame, given), first, tested)
+            if len(tested) < folds:
+                raise ValueError(f"folds is {folds}, but there are {len(tested)} windows to test")
             hidden = [scoring.chosen_to_hide(hide, table.columns, seed + i) for i in range(folds)]
             model, parts = copy.copy(self), []
-            for fold, starts in enumerate(by_fold):
+            for fold, starts in enumerate(tested.tensor_split(folds)):
                 earlier = table.iloc[: int(starts[0])]
                 if refit is True and (fold or not is_usable):
                     model.fit(earlier, **given, report=lambda _: None)

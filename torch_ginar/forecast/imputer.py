@@ -118,10 +118,11 @@ class Imputer(Estimator[ImputerConfig, FittedImputer]):
             add_rows: Whether rows that are absent from the calendar are added and filled too.
         """
         fitted, given = self._finished, Table(frame, "frame")
-        own, table = given.read(), self._finished.prepared(frame)
-        kept, table = self._without_outliers(own), self._without_outliers(table)
-        warn_of_dropped(own, kept, "frame")
-        own, guesses = kept, self._guesses(table)[0]
+        read, table = given.read(), fitted.without_outliers(fitted.prepared(frame))
+        columns = self._positions(read)
+        own = self._without_outliers(read, columns)
+        warn_of_dropped(read, own, "frame")
+        guesses = self._guesses(table)[0]
         # A walk that is silent for a whole window can only be drawn straight across the gap.
         guesses = guesses.fillna(table.interpolate(limit_direction="both"))
         values, seen = (torch.from_numpy(each.to_numpy().copy())[None] for each in (guesses, table))
@@ -142,7 +143,6 @@ class Imputer(Estimator[ImputerConfig, FittedImputer]):
                 own.index.names
             )
             positions = np.concatenate([positions, absent])
-        columns = self._positions(own)
         fills = np.full(own.shape, np.nan)
         fills[:, columns[columns >= 0]] = bounded[0].numpy()[positions][:, columns >= 0]
         fills[positions < 0] = np.nan  # a stray row has no neighbours in time
@@ -177,7 +177,7 @@ class Imputer(Estimator[ImputerConfig, FittedImputer]):
         """
         require_numbers(strictness=strictness)
         table = self._finished.prepared(frame)
-        kept = self._without_outliers(table)
+        kept = self._learned.without_outliers(table)
         row, column = np.indices(table.shape)
         column_turn = np.random.default_rng(0).permutation(table.shape[1])[column] % _TURNS
         pairs = []
@@ -225,12 +225,11 @@ class Imputer(Estimator[ImputerConfig, FittedImputer]):
             warnings.simplefilter("ignore")  # preparing the table has named the unknown columns
             return positions_of(self._learned.columns, table.columns, "frame")
 
-    def _without_outliers(self, table: pd.DataFrame) -> pd.DataFrame:
+    def _without_outliers(self, table: pd.DataFrame, positions: NDArray[np.intp]) -> pd.DataFrame:
         """Its columns may be any of the model's, and others."""
         if not self.config.drops_outliers:
             return table
-        positions, found = self._positions(table), table.copy()
-        known = np.flatnonzero(positions >= 0)
+        found, known = table.copy(), np.flatnonzero(positions >= 0)
         scaling, own = self._learned.network.scaling.of(known), table.iloc[:, positions[known]]
         found.iloc[:, positions[known]] = without_outliers(own, scaling).to_numpy()
         return found

@@ -12,19 +12,15 @@ from ..training.fitted import Fitted
 MAX_ROWS = 30_000_000
 
 
-def folds_of(
-    table: pd.DataFrame, first: int, input_len: int, horizon: int, stride: int, folds: int
-) -> tuple[Tensor, ...]:
-    """The windows of each fold, from row `first` on."""
+def starts_of(table: pd.DataFrame, first: int, input_len: int, horizon: int, stride: int) -> Tensor:
+    """The windows to test, from row `first` on."""
     unknown = torch.full((table.shape[1],), torch.nan, dtype=torch.float64)
     starts = Windows(table, input_len, horizon, [], unknown).starts(first, len(table))[::stride]
-    if 0 < len(starts) < folds:
-        raise ValueError(f"folds is {folds}, but there are {len(starts)} windows to test")
     if (rows := len(starts) * horizon * table.shape[1]) > MAX_ROWS:
         raise ValueError(
             f"the backtest would have {rows:,} rows; the limit is {MAX_ROWS:,}. Raise stride"
         )
-    return starts.tensor_split(folds)
+    return starts
 
 
 @torch.no_grad()

@@ -53,6 +53,10 @@ class Known:
             *self.state({}, drops_outliers=False), times, *map(covariates.get, KINDS)
         )
 
+    def profile_in(self, columns: Tensor) -> Tensor:
+        """A view of that part of what `columns` gave."""
+        return columns.split(self.widths, -1)[1]
+
     @property
     def widths(self) -> list[int]:
         """Of the calendar, the profile, and the past and the future covariates."""

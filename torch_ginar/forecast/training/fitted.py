@@ -103,13 +103,14 @@ class Fitted(FittedBase):
 
     def last_values_at(self, history: pd.DataFrame) -> Tensor:
         """Each variable's last value up to the end of `history`, or NaN if that was not saved."""
-        scaling, recent = self.network.scaling, self.without_outliers(self.recent)
+        scaling, recent = self.network.scaling, self.recent
         if isinstance(history.index, pd.DatetimeIndex):
             known = int(recent.index.searchsorted(history.index[-1], "right"))
         else:
             known = len(recent) - self.seen.rows_after(history)
         if known >= len(recent):
             return scaling.last
+        recent = self.without_outliers(recent)
         is_older = torch.tensor(recent.isna().all().to_numpy()) & (known > 0)
         earlier = recent.iloc[: max(known, 0)].ffill().iloc[-1:].sum(min_count=1)
         return scaling.last.where(

@@ -154,12 +154,9 @@ def warn_of_unknown(fitted: Fitted) -> None:
 def trainer(fitted: Fitted, rows: Rows, settings: Settings) -> Trainer:
     windows = fitted.windows(rows.table, rows.covariates)
     if fitted.profile is not None and windows.known is not None:
-        first, own_rows = (
-            fitted.network.known.widths[0],
-            fitted.without_outliers(rows.table.iloc[: rows.training_end]),
-        )
+        own_rows = fitted.without_outliers(rows.table.iloc[: rows.training_end])
         left_out = fitted.profile.without_own_rows(own_rows, fitted.network.scaling)
-        windows.known[: len(own_rows), first : first + own_rows.shape[1]] = left_out
+        fitted.network.known.profile_in(windows.known)[: len(own_rows)] = left_out
     training = Split(windows, windows.starts(0, rows.training_end))
     is_late = torch.from_numpy(rows.late_columns(fitted.window))
     if (is_late & ~fitted.network.scaling.mean.isnan()).any():

@@ -138,7 +138,7 @@ def _learn(
         if state.best_epoch > 0:
             fitted.profile.medians += shift
         else:
-            windows.known.split(fitted.network.known.widths, -1)[1].sub_(shift)
+            fitted.network.known.profile_in(windows.known).sub_(shift)
     calibrate(network, held, settings, share=count / (count + _MEMORY))
     new_loss = min(losses["validation"] for losses in state.history)
     return Update(count, error, old_loss, new_loss, state.best_epoch > 0)
@@ -149,7 +149,7 @@ def _shift_profile(fitted: Fitted, windows: Windows, count: int, end: int) -> Te
     if fitted.profile is None or windows.known is None:
         return 0.0
     scaling, rows = fitted.network.scaling, slice(max(end - count, 0), end)
-    profile = windows.known.split(fitted.network.known.widths, -1)[1]
+    profile = fitted.network.known.profile_in(windows.known)
     departures = (windows.values[rows] - scaling.mean) / scaling.spread - profile[rows]
     if len(departures) == 0:
         return 0.0
@@ -164,10 +164,10 @@ def _shift_profile(fitted: Fitted, windows: Windows, count: int, end: int) -> Te
 def _error(network: Network, windows: Windows, first: int, batch_size: int) -> float:
     rows = len(windows.values)
     starts = torch.arange(min(max(first, windows.input_len), rows), rows)
-    sums = pd.Series([0.0, 0.0])
+    pipeline, sums = Pipeline(network), pd.Series([0.0, 0.0])
     for batch in (
         windows.batches(starts[:: len(starts) // 2048 + 1], batch_size) if len(starts) else ()
     ):
-        errors = (Pipeline(network).forecast(batch).mean - batch.target).abs()
+        errors = (pipeline.forecast(batch).mean - batch.target).abs()
         sums += [float(errors.nansum()), float((~errors.isnan()).sum())]
     return float(sums[0] / sums[1]) if sums[1] else torch.nan
