@@ -14,6 +14,7 @@ from .spacing import (
     DAY,
     HOUR,
     MINUTE,
+    UNEVEN,
     WEEK,
     Grid,
     Integers,
@@ -382,7 +383,7 @@ def _between(
     return np.repeat(times[:-1], counts) + position * step
 
 
-def _check_times(index: pd.Index, step: int, name: str, slack: float = 1.11) -> None:
+def _check_times(index: pd.Index, step: int, name: str, slack: float = UNEVEN) -> None:
     if not isinstance(index, pd.DatetimeIndex):
         raise ValueError(f"{name} needs a DatetimeIndex, since the model was fitted with one")
     gaps = np.diff(wall_clock(index))

@@ -6,9 +6,7 @@ import pandas as pd
 from . import limits
 from .calendars import Calendar
 from .grid import grid_for
-from .spacing import DAY, Grid, usual_gap, wall_clock
-
-_UNEVEN = 1.11  # the longest month over the shortest
+from .spacing import DAY, UNEVEN, Grid, usual_gap, wall_clock
 
 
 def on_rows_of(
@@ -38,9 +36,9 @@ def on_rows_of(
         else:
             places = rows.searchsorted(frame.index, "right") - 1
         return frame.groupby(rows[places.clip(0, len(rows) - 1)]).mean()
-    if np.mean((gaps > own / _UNEVEN) & (gaps < own * _UNEVEN)) < 0.6:
+    if np.mean((gaps > own / UNEVEN) & (gaps < own * UNEVEN)) < 0.6:
         return frame  # a list of events, each of which concerns its own row alone
     places = frame.index.searchsorted(rows, "right") - 1
-    lasts = own if own < 27 * DAY else own * _UNEVEN
+    lasts = own if own < 27 * DAY else own * UNEVEN
     is_held = (places >= 0) & (wall - times[places] < lasts)
     return frame.iloc[places[is_held]].set_axis(rows[is_held])

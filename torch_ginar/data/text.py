@@ -242,15 +242,12 @@ def _plain_times(
 
 def _without_repeated_header(cells: pd.DataFrame) -> pd.DataFrame:
     """Logs that were joined end to end have their header again."""
-    if cells.columns.nlevels > 1 or any(kind.kind in "fM" for kind in cells.dtypes):
+    has_names = cells.columns.nlevels == 1 and cells.columns.dtype.kind != "i"
+    if not has_names or any(kind.kind in "fM" for kind in cells.dtypes):
         return cells
     again = cells[cells.iloc[:, -1] == str(cells.columns[-1])]
     is_header = (again == cells.columns.map(str).to_numpy()).all(axis=1)
-    return (
-        cells.drop(index=again.index[is_header])
-        if cells.columns.dtype.kind != "i" and is_header.any()
-        else cells
-    )
+    return cells.drop(index=again.index[is_header]) if is_header.any() else cells
 
 
 def _named(

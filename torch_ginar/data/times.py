@@ -80,8 +80,8 @@ def parse_times(cells: pd.Series, options: ReadOptions | None = None) -> pd.Date
     months = texts.str.extract(_MONTH_AND_YEAR)
     if months[0].notna().any():  # Jan-24 is a month only if the months change faster than it
         refuse(months[0].notna() & (months[0] == months[0].shift()), "has no year")
-        years = months[1].astype(float).map(lambda year: year + (1900 if year > 68 else 2000))
-        texts = texts.mask(months[0].notna(), "1 " + months[0] + " " + years.astype(str).str[:4])
+        years = months[1].fillna("00").map(_full_year)
+        texts = texts.mask(months[0].notna(), "1 " + months[0] + " " + years)
     texts = _in_iso_order(_starts_of_ranges(texts), options or ReadOptions())
     for spelling, plain in _RESPELT.items():
         texts = texts.str.replace(spelling, plain, regex=True)
