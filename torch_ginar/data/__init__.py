@@ -27,7 +27,7 @@ Paths = AnyPath | Sequence[AnyPath]
 
 _SEARCHED_CELLS = 2_000_000  # for markers; `fit` searches them all
 # What the libraries raise for a damaged file.
-_DAMAGE = (csv.Error, EOFError, KeyError, OverflowError, RuntimeError, SyntaxError, zlib.error)
+_DAMAGE = (EOFError, KeyError, MemoryError, OverflowError, RuntimeError, SyntaxError)
 
 
 def read_table(path: Paths, *more: AnyPath, **options: Any) -> pd.DataFrame:
@@ -92,5 +92,5 @@ def blaming(path: AnyPath, note: str = "") -> Iterator[None]:
         raise ValueError(f"{path}: it is damaged: {error}") from None
     except (ValueError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path}{note}: {error}") from None
-    except (*_DAMAGE, pyarrow.ArrowException) as error:
+    except (*_DAMAGE, csv.Error, zlib.error, pyarrow.ArrowException) as error:
         raise ValueError(f"{path}: it is damaged: {error}") from None

@@ -1,13 +1,11 @@
-"""Opening each kind of file through its library. Sizes are checked before anything is expanded."""
+"""Opening each kind of file through its library. Nothing is expanded past the limits."""
 
-import csv
 import datetime
 import gzip
 import io
-import math
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -18,16 +16,18 @@ import numpy as np
 import pandas as pd
 
 from . import limits
-from .names import listed, named, symbol_of
+from .cells import cells_of_sheet, cells_of_text
+from .hdf import read_hdf
+from .layout import Row
+from .lines import Lines
+from .names import listed, named, only_table, symbol_of
 from .options import OPTION_NAMES, ReadOptions
 from .reshape import to_wide
-from .text import cells_of, decoded
-
-Opener = Callable[[], IO[bytes]]
 
 _PARQUET, _HDF, _WORKBOOKS = (".parquet", ".pq"), (".h5", ".hdf5", ".hdf"), (".xlsx", ".xlsm")
 _OF_TEXT = {"separator", "encoding"}
 _OF_GRIDS = {"header", "skip_rows", "skip_footer"}
+_OF_ARRAYS = {"field", "na_values", "transpose", "per_file", "sheet", "repeats"}
 _NOTES = re.compile(r"(^|/)(\.|__MACOSX|readme|licen[cs]e|metadata)|\.(md|pdf|html?|xml)$|/$", re.I)
 
 
@@ -42,107 +42,91 @@ def _unused_options(path: Path) -> set[str]:
     if suffix in _PARQUET + _HDF:
         return _OF_TEXT | _OF_GRIDS | ({"sheet"} if suffix in _PARQUET else set())
     if suffix == ".npz":
-        return set(OPTION_NAMES) - {
-            "field",
-            "na_values",
-            "transpose",
-            "per_file",
-            "sheet",
-            "repeats",
-        }
+        return set(OPTION_NAMES) - _OF_ARRAYS
     return set(_OF_TEXT) if suffix in _WORKBOOKS else set() if suffix == ".zip" else {"sheet"}
 
 
 def tables_in(path: Path, options: ReadOptions) -> Iterator[tuple[PurePath, pd.DataFrame]]:
     """Each table with the name of its file; an archive may hold several."""
-    limits.check_file(path.stat().st_size)
-    if path.suffix.lower() == ".gz":
-        yield path.with_suffix(""), _table(path.with_suffix(""), lambda: _gunzipped(path), options)
-    elif path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            names = [name for name in archive.namelist() if not _NOTES.search(name)]
-            names = [named(names, options.sheet, "sheet")] if options.sheet else names
-            limits.check_file(sum(archive.getinfo(name).file_size for name in names))
-            if not names:
-                raise ValueError("it holds no table")
-            for name in names:
-
-                def member(name: str = name) -> IO[bytes]:
-                    return io.BytesIO(archive.read(name))
-
-                try:
-                    yield (
-                        PurePath(name),
-                        _table(PurePath(name), member, replace(options, sheet=None)),
-                    )
-                except ValueError as error:
-                    raise ValueError(f"{name}: {error}") from None
-    else:
-        yield path, _table(path, lambda: path.open("rb"), options)
+    name, file = _opened(path)
+    with file:
+        if path.suffix.lower() != ".zip":
+            yield name, _table(name, file, options)
+            return
+        archive = zipfile.ZipFile(file)
+        names = [name for name in archive.namelist() if not _NOTES.search(name)]
+        names = [named(names, options.sheet, "sheet")] if options.sheet else names
+        limits.check_file(sum(archive.getinfo(name).file_size for name in names))
+        if not names:
+            raise ValueError("it holds no table")
+        for member in names:
+            try:
+                name, content = PurePath(member), io.BytesIO(archive.read(member))
+                yield name, _table(name, content, replace(options, sheet=None))
+            except ValueError as error:
+                raise ValueError(f"{member}: {error}") from None
 
 
-def text_of(path: Path, options: ReadOptions) -> str:
-    """Of a text file, plain or in .gz, or of a workbook's one sheet."""
+def rows_in(path: Path, options: ReadOptions) -> tuple[dict[int, Row], str]:
+    """By their numbers, with nothing taken for a header; and the separator."""
     refuse_unused([path], options)
+    name, file = _opened(path)
+    with file:
+        suffix = _readable_suffix(name)
+        if suffix in _PARQUET:
+            frame = _from_parquet(file)
+            cells = frame.astype(str).mask(frame.isna(), "").to_numpy().tolist()
+            return dict(enumerate([[*map(str, frame.columns)], *cells], 1)), ","
+        if suffix in _WORKBOOKS:
+            return dict(enumerate(_from_workbook(file, None), 1)), ","
+        lines = Lines.of(file.read(), options)
+    return {number: row for number, (row, *_) in lines.numbered_rows()}, lines.separator
+
+
+def check_expanded_size(file: Path | IO[bytes]) -> None:
+    """Of an .xlsx or an .npz file, which are zip files."""
+    with zipfile.ZipFile(file) as archive:
+        limits.check_file(sum(member.file_size for member in archive.infolist()))
+
+
+def _opened(path: Path) -> tuple[PurePath, IO[bytes]]:
+    """Its name and its content, without .gz."""
     limits.check_file(path.stat().st_size)
-    _refuse_unread(path.suffix.lower().replace(".gz", ""))
-    with _gunzipped(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        is_workbook = path.suffix.lower() in _WORKBOOKS
-        if path.suffix.lower() in _PARQUET:
-            return _from_parquet(file).to_csv(index=False)
-        return _from_workbook(file, None) if is_workbook else decoded(file.read(), options.encoding)
+    if path.suffix.lower() != ".gz":
+        return path, path.open("rb")
+    with gzip.open(path) as stream:
+        content = stream.read(limits.MAX_FILE_BYTES + 1)
+    limits.check_file(len(content), "bytes or more")
+    return path.with_suffix(""), io.BytesIO(content)
 
 
-def _refuse_unread(suffix: str) -> None:
+def _readable_suffix(name: PurePath) -> str:
+    suffix = name.suffix.lower()
     if suffix in (".pkl", ".pickle"):
         raise ValueError("pickles are not read, since loading one can run code; save it as CSV")
     if suffix in (".xls", ".ods", ".json", ".zip", ".gz", ".tar", ".bz2", ".xz", ".7z", ".npy"):
         raise ValueError(f"{suffix} files cannot be read; save the table as CSV, .xlsx or Parquet")
+    return suffix
 
 
-def _gunzipped(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        if file.read(2) == b"\x1f\x8b":
-            file.seek(-4, io.SEEK_END)
-            limits.check_file(int.from_bytes(file.read(), "little"))
-    # That trailer counts modulo 4 GB, and only the last of several members.
-    content = io.BytesIO()
-    with gzip.open(path) as stream:
-        while block := stream.read(1 << 24):
-            limits.check_file(content.write(block) and content.tell())
-    content.seek(0)
-    return content
-
-
-def _table(name: PurePath, opener: Opener, options: ReadOptions) -> pd.DataFrame:
-    suffix, symbol = name.suffix.lower(), symbol_of(name.stem)
-    _refuse_unread(suffix)
-    with opener() as file:
-        if suffix == ".npz":
-            return _from_npz(file, options)
-        if suffix in _PARQUET:
-            return to_wide(_from_parquet(file), options, symbol)
-        if suffix in _HDF:
-            return to_wide(_with_index(_from_hdf(file, options.sheet)), options, symbol)
-        if suffix in _WORKBOOKS:
-            options = replace(options, separator=",")
-            cells, options = cells_of(_from_workbook(file, options.sheet), options)
-        else:
-            cells, options = cells_of(decoded(file.read(), options.encoding), options)
-    return to_wide(cells, options, symbol)
+def _table(name: PurePath, file: IO[bytes], options: ReadOptions) -> pd.DataFrame:
+    suffix = _readable_suffix(name)
+    if suffix == ".npz":
+        return _from_npz(file, options)
+    if suffix in _PARQUET:
+        cells = _from_parquet(file)
+    elif suffix in _HDF:
+        cells = _with_index(read_hdf(file, options.sheet))
+    elif suffix in _WORKBOOKS:
+        cells = cells_of_sheet(_from_workbook(file, options.sheet), options)
+        options = replace(options, separator=",")  # its numbers are spelt as such a text has them
+    else:
+        cells, options = cells_of_text(file.read(), options)
+    return to_wide(cells, options, symbol_of(name.stem))
 
 
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index(drop=frame.index.dtype.kind in "iu" and frame.index.name is None)
-
-
-def _only(names: list[str], sheet: str | None) -> str:
-    if sheet is not None:
-        return str(named(names, str(sheet), "sheet"))
-    if len(names) != 1:
-        several = f"several tables, {listed(names)}; choose one with sheet= (--sheet)"
-        raise ValueError(f"it holds {several if names else 'no table'}")
-    return names[0]
 
 
 def _from_parquet(file: IO[bytes]) -> pd.DataFrame:
@@ -167,28 +151,21 @@ def _from_parquet(file: IO[bytes]) -> pd.DataFrame:
 
 def _from_npz(file: IO[bytes], options: ReadOptions) -> pd.DataFrame:
     """[rows, variables] or [rows, variables, features], of which `field` picks."""
-    with zipfile.ZipFile(file) as archive:
-        names = [name.removesuffix(".npy") for name in archive.namelist()]
-        if {"format", "shape", "data"} <= set(names):
+    check_expanded_size(file)
+    file.seek(0)
+    with np.load(file, allow_pickle=False) as arrays:
+        if {"format", "shape", "data"} <= set(arrays):
             raise ValueError("it holds a sparse matrix; give it as the graph (--adjacency)")
-        name = _only(["data"] if "data" in names and not options.sheet else names, options.sheet)
-        with archive.open(f"{name}.npy") as member:
-            is_old = np.lib.format.read_magic(member) == (1, 0)
-            read = (
-                np.lib.format.read_array_header_1_0
-                if is_old
-                else np.lib.format.read_array_header_2_0
-            )
-            shape, _, dtype = read(member)
-            if len(shape) not in (2, 3) or 0 in shape or dtype.kind not in "biuf":
-                raise ValueError(
-                    f"its array must be numbers of shape [rows, variables], got {dtype} {[*shape]}"
-                )
-            limits.check_table(*(shape[1::-1] if options.transpose else shape[:2]))
-            limits.check_cells(math.prod(shape))
-            member.seek(0)
-            values = np.atleast_3d(np.lib.format.read_array(member, allow_pickle=False))
-    values = values.swapaxes(0, 1) if options.transpose else values
+        names = ["data"] if "data" in arrays and not options.sheet else arrays.files
+        values = np.asarray(arrays[only_table(names, options.sheet)])
+    if values.ndim not in (2, 3) or values.size == 0 or values.dtype.kind not in "biuf":
+        raise ValueError(
+            "its array must be numbers of shape [rows, variables], "
+            f"got {values.dtype} {[*values.shape]}"
+        )
+    values = np.atleast_3d(values.swapaxes(0, 1) if options.transpose else values)
+    limits.check_table(*values.shape[:2])
+    limits.check_cells(values.size)
     features = [str(feature) for feature in range(values.shape[2])]
     plain = ReadOptions(time=False, transpose=False, na_values=options.na_values)
     tables = {
@@ -198,90 +175,28 @@ def _from_npz(file: IO[bytes], options: ReadOptions) -> pd.DataFrame:
     return pd.concat(tables, axis=1) if len(tables) > 1 else next(iter(tables.values()))
 
 
-def _from_workbook(file: IO[bytes], sheet: str | None) -> str:
-    """The sheet as CSV, so that titles, units and footers are found as in any text."""
+def _from_workbook(file: IO[bytes], sheet: str | None) -> list[Row]:
+    """Row by row, since read_excel would first fill the whole sheet out to one stray cell."""
     import openpyxl
 
     def has_numbers(name: str) -> bool:
         rows = islice(book[name].iter_rows(values_only=True), 200)
         return sum(any(isinstance(cell, int | float) for cell in row) for row in rows) > 1
 
-    def spelt(cell: Any) -> Any:
-        is_a_day = isinstance(cell, datetime.datetime) and cell.time() == datetime.time()
-        return cell.date() if is_a_day else int(cell) if isinstance(cell, bool) else cell
+    def spelt(cell: Any) -> str:
+        if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+            return str(cell.date())
+        return "" if cell is None else str(int(cell) if isinstance(cell, bool) else cell).strip()
 
-    with zipfile.ZipFile(file) as archive:
-        limits.check_file(sum(member.file_size for member in archive.infolist()))
+    check_expanded_size(file)
     with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
         for page in book.worksheets:
             page.reset_dimensions()  # other programs often state them wrongly
         names = [page.title for page in book.worksheets]
         names = names if sheet is not None else [*filter(has_numbers, names)] or names
-        text, width = io.StringIO(), 0
-        writer = csv.writer(text)
-        for count, row in enumerate(book[_only(names, sheet)].iter_rows(values_only=True), 1):
+        rows, width = list[Row](), 0
+        for row in book[only_table(names, sheet)].iter_rows(values_only=True):
+            rows.append([*map(spelt, row)])
             width = max(width, len(row))
-            limits.check_text(count, width)
-            writer.writerow([*map(spelt, row), *[None] * (width - len(row))])
-    return text.getvalue()
-
-
-def _from_hdf(file: IO[bytes], sheet: str | None) -> pd.DataFrame:
-    """A frame in pandas' fixed format. pandas' own reader would unpickle its attributes."""
-    import h5py
-
-    def member(group: Any, name: str) -> Any:
-        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
-            raise ValueError(f"it has no {name!r}; save the frame with to_hdf(format='fixed')")
-        return group[name]
-
-    def array(name: str) -> Any:
-        found = member(frame, name)
-        if found.dtype.kind not in "biufS" or found.external or found.is_virtual:
-            raise ValueError(f"its {name!r} is pickled or lies in another file, and is not read")
-        limits.check_cells(found.size)
-        limits.check_file(found.nbytes)
-        return found
-
-    def attribute(node: Any, name: str) -> str:
-        value = node.attrs.get(name, b"")
-        return value.decode("latin-1") if isinstance(value, bytes) else str(value)
-
-    def labels(name: str) -> pd.Index:
-        node = array(name)
-        values, kind = node[()], attribute(node, "kind")
-        if kind.startswith("datetime64"):
-            return times(node, values, kind)
-        return pd.Index([each.decode() for each in values] if kind == "string" else values)
-
-    def times(node: Any, values: Any, kind: str) -> pd.DatetimeIndex:
-        unit = re.search(r"\[(\w+)", kind)
-        found = pd.DatetimeIndex(values.astype(f"M8[{unit[1] if unit else 'ns'}]"))
-        if (zone := attribute(node, "tz")) in ("", "N."):  # a pickled None
-            return found
-        # Other zones are pickled, and stay in UTC.
-        is_named = re.fullmatch(r"[A-Za-z_]+(/[\w+-]+)*", zone)
-        return found.tz_localize("UTC").tz_convert(zone if is_named else "UTC")
-
-    with h5py.File(file) as store:
-        frame = member(store, _only(list(store), sheet and sheet.lstrip("/")))
-        if not isinstance(frame, h5py.Group):
-            raise ValueError("it holds an array, and not a pandas frame")
-        limits.check_table(array("axis1").size, array("axis0").size)
-        blocks = [f"block{number}" for number in range(int(frame.attrs["nblocks"]))]
-        limits.check_cells(sum(array(f"{block}_values").size for block in blocks))
-        parts = []
-        for block in blocks:
-            node = array(f"{block}_values")
-            kind = attribute(node, "value_type")
-            values = node[()] if node.attrs.get("transposed", True) else node[()].T
-            names = labels(f"{block}_items")
-            if kind.startswith("datetime64"):
-                columns = values.reshape(-1, len(names)).T
-                values = {
-                    name: times(node, each, kind) for name, each in zip(names, columns, strict=True)
-                }
-            parts.append(pd.DataFrame(values, columns=names))
-        table = pd.concat(parts, axis=1)[labels("axis0")].rename(columns=str)
-        index = labels("axis1")
-        return table.set_axis(index.rename("time") if index.dtype.kind == "M" else index)
+            limits.check_text(len(rows), width)
+    return [row + [""] * (width - len(row)) for row in rows]

@@ -2,7 +2,6 @@
 
 import re
 import warnings
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,14 +18,12 @@ from .._edges import Edges
 from .._files import AnyPath
 from ..graphs import coordinate_graph
 from . import blaming, limits
-from .body import rows_of
-from .formats import text_of
+from .formats import check_expanded_size, rows_in
 from .labelled_graph import LabelledGraph
 from .layout import filled, is_remark
 from .names import is_identifier_name, key, listed, unescaped
 from .numbers import is_number, to_numbers
 from .options import ReadOptions
-from .text import separator_of
 
 _ENDS = r"(from|source|src|origin|to|target|dst|dest|destination)(id|node|sensor|station)?"
 _WEIGHTS = r".*(weight|similarity|strength|corr|affinity).*|w"
@@ -142,9 +139,7 @@ def _blaming_graph(path: AnyPath) -> Iterator[None]:
 
 def _cells(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, ReadOptions]:
     """With the separator settled."""
-    text = text_of(path, options)
-    separator = options.separator or separator_of(text)
-    lines = {line: row for row, line, _ in rows_of(text, 0, len(text), separator) if filled(row)}
+    lines, separator = rows_in(path, options)
     rows = {line: row for line, row in lines.items() if not is_remark(row)}
     widest = max(map(filled, rows.values()), default=0)
     rows = {line: row for line, row in rows.items() if filled(row) > (widest > 2)}  # not a title
@@ -240,8 +235,7 @@ def _kind_of(name: str, values: NDArray[np.float64]) -> str:
 
 def _from_npz(path: Path, nodes: int) -> torch.Tensor:
     """As scipy.sparse.save_npz writes a matrix, or one dense array."""
-    with zipfile.ZipFile(path) as archive:
-        limits.check_file(sum(member.file_size for member in archive.infolist()))
+    check_expanded_size(path)
     with np.load(path, allow_pickle=False) as arrays:
         if len(arrays.files) == 1:
             return torch.tensor(arrays[arrays.files[0]], dtype=torch.float64)

@@ -1,29 +1,25 @@
-"""Where in a text its header, its rows of data and its footer lie."""
+"""Where in a text or a sheet its header, its rows of data and its footer lie."""
 
 import re
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 
 import pandas as pd
 
 from .names import is_time_name, key, unescaped
 from .numbers import is_missing, is_number
+from .options import ReadOptions
 from .time_columns import times_across
 from .times import is_date
 
 Row = list[str]
+Placed = tuple[Row, int, int]  # a row, and where it begins and ends
 
-_SUMMARIES = (
-    "total",
-    "totals",
-    "grandtotal",
-    "sum",
-    "mean",
-    "average",
-    "avg",
-    "minimum",
-    "maximum",
-)
+SAMPLE = 20  # rows from the middle, which show what data look like
+_PREAMBLE = 100  # rows searched for the header, and for the footer
+_SUMMARY = r"(grand)?totals?|sum|mean|average|avg|minimum|maximum"
 
 
 def filled(row: Row) -> int:
@@ -38,10 +34,27 @@ def is_remark(row: Row) -> bool:
     return is_rule or (is_comment and not any(map(is_number, row[1:])))
 
 
+def middle_of(lines: list[str]) -> list[int]:
+    """Of the lines in which a cell begins as a number; a short file may be mostly title."""
+    number = re.compile(r'(?:^|[\t;|,])[ "]*[-+($.]?\d')
+    found = [i for i, line in enumerate(lines) if number.search(line) and line[0] != "#"]
+    found = found or [*range(len(lines))]
+    return found[len(found) // 2 :][:SAMPLE]
+
+
+@dataclass
+class Header:
+    names: Row | pd.MultiIndex | None
+    end: int  # where the data begin
+    sample: list[Row]  # rows of data, from the top and from the middle
+    width: int
+
+
 @dataclass
 class Layout:
     """What a row of data looks like."""
 
+    sample: list[Row]
     typical: Row
     dates: int | None  # the first column of dates
     numeric: list[int]
@@ -54,7 +67,46 @@ class Layout:
 
         typical = max(sample, key=likeness)
         dates = next((i for i, cell in enumerate(typical) if is_date(cell)), None)
-        return cls(typical, dates, [i for i, cell in enumerate(typical) if is_number(cell)])
+        return cls(sample, typical, dates, [i for i, cell in enumerate(typical) if is_number(cell)])
+
+    def find_header(self, forwards: Iterable[Placed], options: ReadOptions) -> Header:
+        placed, cells = list[Placed](), 0
+        for row, start, end in islice(forwards, 10 * _PREAMBLE):
+            if filled(row) and not (is_remark(row) and row[0][:1] != "#"):
+                placed.append((row, start, end))
+                cells += len(row)
+            if len(placed) == _PREAMBLE or (len(placed) > 5 and cells > 100_000):
+                break
+        top, header = [row for row, *_ in placed], options.header
+        if header is None and top and options.variables and _names_variables(top[0], options):
+            header = True
+        first = self._first_data_row(top, header, options.transpose)
+        if first == len(top):
+            raise ValueError("it has no rows of data")
+        rows = [row for row in (*top[first:], *self.sample) if self.is_data(row)] or top[first:]
+        used = len({position for row in rows for position, cell in enumerate(row) if cell})
+        names = self._names([] if options.header is False else top[:first], used)
+        # Rows of empty cells right below a header are data, and so may rows of dashes be.
+        end = placed[first][1] if names is None else placed[first - 1][2]
+        return Header(names, end, rows, max(*map(len, rows), 0 if names is None else len(names)))
+
+    def end_of_data(self, backwards: Iterable[Placed], start: int, end: int) -> int:
+        """A spreadsheet may add any number of empty rows, and people add totals and notes."""
+        footer = list[Row]()
+        for row, begin, _ in backwards:
+            if filled(row):
+                is_data = len(footer) == _PREAMBLE or not self.is_footer(row)
+            else:
+                is_data = self.dates is None and len(row) >= len(self.typical)
+            if is_data or begin <= start:
+                break
+            footer += [row] if filled(row) else []
+            end = begin
+        if summaries := [next(filter(None, row)) for row in footer if self.holds_numbers(row)]:
+            warnings.warn(
+                f"ignoring the rows below the data, from {summaries[-1][:60]!r} on", stacklevel=5
+            )
+        return end
 
     def holds_numbers(self, row: Row) -> bool:
         cells = [row[i] for i in self.numeric[:200] if i < len(row) and not is_missing(row[i])]
@@ -74,7 +126,7 @@ class Layout:
         return self.is_data(row) and (self.dates is None or self.holds_numbers(row))
 
     def is_footer(self, row: Row) -> bool:
-        if key(next(filter(None, row), "")) in _SUMMARIES:
+        if re.fullmatch(_SUMMARY, key(next(filter(None, row), ""))):
             return True
         if self.dates is None:
             words = [cell for cell in row if not is_missing(cell)]
@@ -83,7 +135,7 @@ class Layout:
         has_lost_its_date = not self.stamp(row) and self.holds_numbers(row)
         return not self.is_data(row) and not has_lost_its_date
 
-    def first_data_row(self, rows: list[Row], header: bool | None, transpose: bool | None) -> int:
+    def _first_data_row(self, rows: list[Row], header: bool | None, transpose: bool | None) -> int:
         def is_data(index: int) -> bool:
             row = rows[index]
             if self.dates is not None and filled(row) == 1:  # a dated title, unless data follow
@@ -113,7 +165,7 @@ class Layout:
         has_years = transpose is not False and has_labels and bool(times_across(first))
         return start + bool(header or has_years or _is_numeric_header(first, later))
 
-    def header(self, above: list[Row], used: int) -> Row | pd.MultiIndex | None:
+    def _names(self, above: list[Row], used: int) -> Row | pd.MultiIndex | None:
         """The names among the rows `above` the data, which fill `used` columns."""
 
         def merit(row: Row) -> tuple[bool, bool, bool, bool]:
@@ -149,6 +201,12 @@ class Layout:
             return None
         time = above[-1][0] if has_title else lower[0] if is_time_name(lower[0]) else "Date"
         return pd.MultiIndex.from_tuples([(unescaped(time), ""), *pairs])
+
+
+def _names_variables(row: Row, options: ReadOptions) -> bool:
+    """Sensor numbers look like data. Numbers that only count the columns may be data."""
+    is_counted = options.variables == {*map(str, range(len(options.variables)))}
+    return not is_counted and len(set(row) & options.variables) >= max(len(row) - 1, 1)
 
 
 def _has_units(row: Row) -> bool:

@@ -28,8 +28,8 @@ def check_dense(variables: int) -> None:
     _check(variables, MAX_DENSE_VARIABLES, "variables", " with neighbours='all'. Give a count")
 
 
-def check_file(size: int) -> None:
-    _check(size, MAX_FILE_BYTES, "bytes")
+def check_file(size: int, what: str = "bytes") -> None:
+    _check(size, MAX_FILE_BYTES, what)
 
 
 def check_text(lines: int, columns: int) -> None:

@@ -63,6 +63,16 @@ def named(names: Any, wanted: str, option: str) -> Any:
     return found[0]
 
 
+def only_table(names: list[str], sheet: str | None) -> str:
+    """Of those in one file."""
+    if sheet is not None:
+        return str(named(names, str(sheet), "sheet"))
+    if len(names) != 1:
+        several = f"several tables, {listed(names)}; choose one with sheet= (--sheet)"
+        raise ValueError(f"it holds {several if names else 'no table'}")
+    return names[0]
+
+
 def escaped(name: object) -> str:
     """A leading apostrophe stops a spreadsheet from running the name as a formula."""
     text = str(name)

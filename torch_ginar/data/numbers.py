@@ -12,28 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 _MISSING = {
-    "",
-    ".",
-    "-",
-    "--",
-    "?",
-    "na",
-    "n/a",
-    "n/e",
-    "..",
-    ":",
-    "---",
-    "\N{EN DASH}",
-    "\N{EM DASH}",
-    "no data",
-    "nodata",
-    "n.a.",
-    "#n/a",
-    "#na",
-    "<na>",
-    "nan",
-    "null",
-    "none",
+    *("", ".", "..", ":", "?", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}"),
+    *("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "n/e", "nan", "null", "none"),
+    *("no data", "nodata"),
 }
 _FLAGS = {"true": 1.0, "false": 0.0}
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")

@@ -31,11 +31,9 @@ def require_distinct(columns: pd.Index) -> None:
 def to_wide(
     cells: pd.DataFrame,
     options: ReadOptions,
-    symbol: str | None = None,
-    separator: str | None = None,
+    symbol: str | None = None
 ) -> pd.DataFrame:
     """The index of `cells` names its rows in errors. `symbol` names a lone series of bars."""
-    options = replace(options, separator=separator) if separator else options
     cells = _stacked_hours(_without_repeated_notes(cells), options)
     require_distinct(cells.columns)
     if is_turned(cells, options):

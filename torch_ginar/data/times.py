@@ -4,6 +4,7 @@ import datetime
 import re
 import unicodedata
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -15,29 +16,25 @@ from .options import ReadOptions
 from .zones import zone_with
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_YEAR_FIRST = r"^(\d{4})[-/.](\d{1,2})[-/.](\d{1,2})(?!\d)"
-_YEAR_LAST = r"^(\d{1,2})[-/.] ?(\d{1,2})[-/.] ?(\d{4}|\d{2})(?![\d.])"
-_SHORT_YEAR_FIRST = r"^\d\d(?=[-/.]\d{1,2}[-/.]\d{1,2}(?![\d.]))"
+_YEAR_LAST = r"\d{1,2}[-/.] ?\d{1,2}[-/.] ?(?:\d{4}|\d\d)(?![\d.])"
+_NUMERIC = rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}(?!\d)|{_YEAR_LAST}"
+# The date that a cell begins with.
 _DATE = re.compile(
-    rf"{_YEAR_FIRST}|{_YEAR_LAST}|^\d{{4}}(?:[-/](?:0\d|1[0-2])|-?Q[1-4])$|^\d{{8}}[T :_]\d\d"
-    rf"|^(?:[a-z]{{3,9}},? )?(?:\d{{1,2}}[a-z.]{{0,2}}[-/ ]?{_MONTH}[-/, ]*\d{{2}}"
+    rf"{_NUMERIC}|\d{{4}}(?:[-/](?:0\d|1[0-2])|-?Q[1-4])$|\d{{8}}(?=[T :_]\d\d)"
+    rf"|(?:[a-z]{{3,9}},? )?(?:\d{{1,2}}[a-z.]{{0,2}}[-/ ]?{_MONTH}[-/, ]*\d{{2,4}}"
     rf"|{_MONTH}[- ](?:\d{{1,2}}[a-z]{{0,2}},? )?\d{{4}}|{_MONTH}-\d\d$)",
     re.IGNORECASE,
 )
 _HOUR = r"\d{1,2}(?::\d\d(?::\d\d(?:\.\d+)?)?|\.\d\d\.\d\d|h\d\d)(?: ?[ap]m)?"
 _UNTIL = r" ?[-\N{EN DASH}] ?| to "
 _CLOCK = re.compile(rf"{_HOUR}(?:(?:{_UNTIL}){_HOUR}|Z| ?[+-]\d\d:?\d\d)?", re.IGNORECASE)
-_OFFSET = r"(?<=\d)(:\d\d(?:\.\d+)?) ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
-_MONTH_AND_YEAR = rf"(?i)^({_MONTH})-(\d\d)$"
-_RESPELT = {
-    r" ?(?:GMT|UTC)([+-])(\d)$": r"\g<1>0\2",
-    r" ?(?:GMT|UTC)([+-]\d)": r"\1",
-    r"^(\d{4})(\d\d)(\d\d)[T :_]": r"\1-\2-\3 ",
-    r"(?i)(-\d\d|\d{4}),?[ T](\d{1,2})[.h](\d\d)(?:\.(\d\d))?$": r"\1 \2:\3:\4",
-    r"^(\d{4}-\d\d-\d\d) (\d\d)(\d\d)(\d\d)?(Z?)$": r"\1 \2:\3:\4\5",
-    r":(Z?)$": r"\1",
-    r"(?i) (\d{1,2})[- ]?([ap]m)$": r" \1:00 \2",
-}
+_OFFSET = r"(?:Z|UTC|GMT)|(?:UTC|GMT)?[+-](?:0?\d|1[0-4])(?::?[0-5]\d)?"
+_TIME_OF_DAY = rf"^[T :_,]*(?P<clock>[^+]*?) ?(?P<offset>{_OFFSET})?$"
+# As to_datetime spells them. "mixed" knows most of the others, but is slow.
+_CLOCK_FORMATS = (
+    *("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%H.%M", "%H.%M.%S", "%Hh%M"),
+    *("%H", "%H%M", "%H%M%S", "%I-%p", "mixed"),
+)
 
 
 def _tidied(cell: object) -> str:
@@ -45,7 +42,7 @@ def _tidied(cell: object) -> str:
 
 
 def is_date(cell: object) -> bool:
-    return _DATE.search(_tidied(cell)) is not None
+    return _DATE.match(_tidied(cell)) is not None
 
 
 def is_clock(cell: object) -> bool:
@@ -68,7 +65,7 @@ def parse_times(cells: pd.Series, options: ReadOptions | None = None) -> pd.Date
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
     texts = pd.Series(["" if pd.isna(cell) else _tidied(cell) for cell in distinct], dtype=object)
 
-    def refuse(wrong: pd.Series, problem: str) -> None:
+    def refuse(wrong: pd.Series, problem: str = "is not a date") -> None:
         if wrong.any():
             row = int(np.argmax(wrong.to_numpy()[codes]))
             raise ValueError(
@@ -76,42 +73,57 @@ def parse_times(cells: pd.Series, options: ReadOptions | None = None) -> pd.Date
                 f"{cells.index[row]} {problem}"
             )
 
-    refuse(~texts.map(is_date).astype(bool), "is not a date")
-    months = texts.str.extract(_MONTH_AND_YEAR)
-    if months[0].notna().any():  # Jan-24 is a month only if the months change faster than it
-        refuse(months[0].notna() & (months[0] == months[0].shift()), "has no year")
-        years = months[1].fillna("00").map(_full_year)
-        texts = texts.mask(months[0].notna(), "1 " + months[0] + " " + years)
-    texts = _in_iso_order(_starts_of_ranges(texts), options or ReadOptions())
-    for spelling, plain in _RESPELT.items():
-        texts = texts.str.replace(spelling, plain, regex=True)
-    at_day_end = texts.str.contains(r"[T ]24:\d\d")
-    texts = texts.str.replace(r"([T ])24:", r"\g<1>00:", regex=True)
-    offsets = texts.str.extract(_OFFSET)[1]
-    is_zoned = bool(offsets.notna().any())
-    if is_zoned:
-        refuse(offsets.isna(), "has no time zone, unlike other rows")
-        texts = texts.str.replace(_OFFSET, r"\1", regex=True)
-        refuse(offsets.str.contains(r"^[+-](?:1[5-9]|[2-9])|[6-9]\d$(?<=...\d\d)"), "is not a date")
-    refuse(texts.str.contains(r":\d+(?:\.\d*)? ?[-+]"), "is not a date")
-    times = _to_datetime(texts)
-    refuse(times.isna(), "is not a date")
-    wall = pd.DatetimeIndex(times.mask(at_day_end, times + pd.DateOffset(days=1)))
-    return (_with_offsets(wall, offsets) if is_zoned else wall)[codes]
+    parts = texts.str.extract(f"^({_DATE.pattern})(.*)", re.IGNORECASE)
+    refuse(parts[0].isna())
+    # Jan-24 is a month only if the months change faster than it.
+    months = parts[0].str.extract(rf"^({_MONTH})-\d\d$", re.IGNORECASE)[0]
+    refuse(months.notna() & (months == months.shift()), "has no year")
+    clocks = _starts_of_ranges(parts[1]).str.extract(_TIME_OF_DAY)
+    refuse(clocks["clock"].isna() | clocks["clock"].str.contains(r"[-+]\d", na=False))
+    is_zoned = clocks["offset"].notna()
+    refuse(~is_zoned & is_zoned.any(), "has no time zone, unlike other rows")
+    has_clock = bool(clocks["clock"].ne("").any())
+    times = _dates(parts[0], has_clock, options or ReadOptions()) + _clocks(clocks["clock"])
+    refuse(times.isna())
+    wall = pd.DatetimeIndex(times.to_numpy())
+    return (_with_offsets(wall, clocks["offset"]) if is_zoned.any() else wall)[codes]
 
 
-def _to_datetime(texts: pd.Series) -> pd.Series:
-    times = pd.to_datetime(texts, format="ISO8601", errors="coerce")
-    if times.notna().all():
-        return times
+def _parsed(texts: pd.Series, formats: Iterable[str]) -> pd.Series:
+    """Each text by the first format that fits it, or NaT."""
+    codes, distinct = pd.factorize(texts)
+    times = np.full(len(distinct), "NaT", "M8[us]")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return pd.to_datetime(texts, format="mixed", errors="coerce")
+        for spelling in formats:
+            left = np.isnat(times)
+            found = pd.to_datetime(distinct[left], format=spelling, errors="coerce", utc=True)
+            times[left] = found.tz_localize(None)
+    return pd.Series(times[codes], texts.index)
+
+
+def _dates(texts: pd.Series, has_clock: bool, options: ReadOptions) -> pd.Series:
+    is_numeric = texts.str.fullmatch(_NUMERIC)
+    numeric = texts[is_numeric]
+    order = _orders(numeric[numeric.str.fullmatch(_YEAR_LAST)], has_clock, options)
+    numeric = _parsed(numeric.str.replace(r"[-/.] ?", "-", regex=True), ["%Y-%m-%d", *order])
+    worded = _parsed(texts[~is_numeric], ["%Y%m%d", "%b-%y", "%B-%y", "mixed"])
+    return pd.concat([numeric, worded]).sort_index()
+
+
+def _clocks(texts: pd.Series) -> pd.Series:
+    """The time since midnight. 24:00 is the next midnight."""
+    is_day_end = texts.str.match(r"24(?![ \d])|24\d\d(\d\d)?$")
+    texts = texts.mask(is_day_end, "00" + texts.str[2:]).replace("", "0")
+    formats = [each if each == "mixed" else f"%Y-%m-%d {each}" for each in _CLOCK_FORMATS]
+    times = _parsed("2000-01-01 " + texts, formats)
+    return times - np.datetime64("2000-01-01") + is_day_end.to_numpy().astype("m8[D]")
 
 
 def _with_offsets(wall: pd.DatetimeIndex, spelt: pd.Series) -> pd.DatetimeIndex:
     by_text = {
-        text: pd.Timestamp(f"2000-01-01 00:00 {text}").utcoffset() for text in spelt.unique()
+        text: pd.Timestamp(f"2000-01-01 00:00 {text.lstrip('UTCGMZ') or 'Z'}").utcoffset()
+        for text in spelt.unique()
     }
     offsets = pd.TimedeltaIndex(spelt.map(by_text)).as_unit(wall.unit)
     if wall.is_normalized and len(wall) > 1 and any(by_text.values()):
@@ -125,7 +137,7 @@ def _with_offsets(wall: pd.DatetimeIndex, spelt: pd.Series) -> pd.DatetimeIndex:
 def _starts_of_ranges(texts: pd.Series) -> pd.Series:
     """In "00:00-01:00" the end moves with the start, which an offset from UTC does not."""
     texts = texts.str.replace(
-        r"(?<=[\dMmZ])(?: \([A-Z]+\))?(?: (?:-|to) | ?\N{EN DASH} ?)(?=\d).*"
+        r"(?:^|(?<=[\dMmZ]))(?: \([A-Z]+\))?(?: (?:-|to) | ?\N{EN DASH} ?)(?=\d).*"
         r"|(?<=:\d\d)(Z?)/\d{4}-.*",
         r"\1",
         regex=True,
@@ -139,10 +151,6 @@ def _starts_of_ranges(texts: pd.Series) -> pd.Series:
     if moves or end.max() > 12 * 60:
         return texts.str.replace(r"-\d{1,2}:\d\d$", "", regex=True)
     return texts
-
-
-def _full_year(year: str) -> str:
-    return year if len(year) == 4 else ("19" if year > "68" else "20") + year
 
 
 def _has_year_first(parts: pd.DataFrame, has_clock: bool, evidence: dict[str, Any]) -> bool:
@@ -170,14 +178,13 @@ def _has_year_first(parts: pd.DataFrame, has_clock: bool, evidence: dict[str, An
     return is_first
 
 
-def _in_iso_order(texts: pd.Series, options: ReadOptions) -> pd.Series:
+def _orders(texts: pd.Series, has_clock: bool, options: ReadOptions) -> list[str]:
+    """The formats of dates such as 01/02/2024 and 01/02/24."""
     dayfirst, yearfirst, evidence = options.dayfirst, options.yearfirst, options.evidence
-    parts = texts.str.extract(_YEAR_LAST).dropna().astype(int)
+    parts = texts.drop_duplicates().str.extract(r"(\d+)\D+(\d+)\D+(\d+)").astype(int)
     if yearfirst is None and dayfirst is None and len(parts) and parts[2].max() < 100:
-        yearfirst = _has_year_first(parts, bool(texts.str.contains(":").any()), evidence)
-    if yearfirst:
-        texts = texts.str.replace(_SHORT_YEAR_FIRST, lambda found: _full_year(found[0]), regex=True)
-        parts = parts[parts[2] >= 100]
+        yearfirst = _has_year_first(parts, has_clock, evidence)
+    parts = parts[parts[2] >= 100] if yearfirst else parts
     if len(parts) and dayfirst is None:
         late_first, late_second = (parts[0] > 12).sum(), (parts[1] > 12).sum()
         if late_first or late_second:
@@ -189,13 +196,8 @@ def _in_iso_order(texts: pd.Series, options: ReadOptions) -> pd.Series:
                 "settle it with dayfirst=True or False (--dayfirst or --no-dayfirst)"
             )
         dayfirst = evidence.get("dayfirst")
-
-    def reordered(found: re.Match[str]) -> str:
-        day, month = (found[1], found[2]) if dayfirst else (found[2], found[1])
-        return f"{_full_year(found[3])}-{month:0>2}-{day:0>2}"
-
-    texts = texts.str.replace(_YEAR_LAST, reordered, regex=True)
-    return texts.str.replace(_YEAR_FIRST, r"\1-\2-\3", regex=True)
+    front = "%d-%m" if dayfirst else "%m-%d"
+    return [f"{front}-%Y", "%y-%m-%d" if yearfirst else f"{front}-%y"]
 
 
 def times_from_numbers(
