@@ -51,10 +51,6 @@ set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP modules)
 target_compile_options(torch_ginar PRIVATE $<$<CONFIG:Release>:-O2>)
 target_include_directories(torch_ginar PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include> $<INSTALL_INTERFACE:include>)
-set(GENERATED "${PROJECT_BINARY_DIR}/generated")
-include(cmake/KernelParameters.cmake)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_sources})
-set_source_files_properties(kernels/gpu/plans.cpp PROPERTIES INCLUDE_DIRECTORIES "${GENERATED}")
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 target_link_libraries(torch_ginar PUBLIC torch_ginar::torch PRIVATE OpenMP::OpenMP_CXX)
 

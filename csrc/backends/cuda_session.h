@@ -59,7 +59,7 @@ class CudaSession : public Session, private kernels::gpu::Launcher {
   }
 
   void launch(const kernels::gpu::Launch& launch,
-              std::initializer_list<kernels::gpu::Argument> arguments) override {
+              kernels::gpu::Arguments arguments) override {
     kernels::cuda::launch(type_, launch, arguments, stream_);
   }
 

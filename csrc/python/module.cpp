@@ -35,7 +35,7 @@ auto opencl_devices() {
 // The source and the options as a GPU's driver gets them. `type` counts in DataType's order.
 auto opencl_gpu_program(std::uint8_t type, int width) {
   namespace kernels = torch_ginar::kernels;
-  return std::pair(kernels::opencl::kSource,
+  return std::pair(kernels::opencl::program_source(),
                    kernels::opencl::build_options({.type = kernels::DataType{type},
                                                    .width = width,
                                                    .for_gpu = true,

@@ -62,9 +62,9 @@ class Kernel:
 
 
 def kernel_name(symbol: str) -> str:
-    """As in "multiply" or "attention_forward/16", from a symbol."""
+    """As in "multiply" or "attention_forward/32", from a symbol. The usual width goes unsaid."""
     if found := re.search(r"(?:width(\d+)::)?(\w+)\(", symbol):
-        return "/".join(filter(None, [found[2], found[1]]))
+        return found[2] if found[1] in (None, "16") else f"{found[2]}/{found[1]}"
     parts: list[str] = []
     rest = symbol.removeprefix("_ZN")
     while length := re.match(r"\d+", rest):

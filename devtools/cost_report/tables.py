@@ -27,7 +27,8 @@ def title(task: Task) -> str:
 def by_kernel(step: Step, kernels: dict[str, Kernel]) -> dict[str, list[Launch]]:
     grouped = defaultdict(list)
     for launch in step.launches:
-        name = launch.kernel if launch.kernel in kernels else f"{launch.kernel}/{launch.width}"
+        name = f"{launch.kernel}/{launch.width}"
+        name = name if name in kernels else launch.kernel
         grouped[name].append(launch)
     return grouped
 

@@ -4,8 +4,6 @@
 #include "kernels/cuda/primitives.h"
 #include "kernels/gpu/launcher.h"
 
-// Four blocks leave each thread all 255 registers; without a number, ptxas spills to save some.
-#define KERNEL __global__ __launch_bounds__(BLOCK, 4) void
 #define GLOBAL
 #define LOCAL
 #define NONE nullptr

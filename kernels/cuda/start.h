@@ -8,7 +8,7 @@
 
 namespace torch_ginar::kernels::cuda {
 
-using Arguments = std::initializer_list<gpu::Argument>;
+using gpu::Arguments;
 
 template <DataType Type>
 cudaError_t start(const gpu::Launch& launch, Arguments arguments, cudaStream_t stream);

@@ -1,10 +1,11 @@
 // What the launch plans need from a GPU runtime, and the plans' entry point.
 #pragma once
 
-#include <initializer_list>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "kernels/calls.h"
 #include "kernels/mma/parameters.h"
@@ -26,6 +27,7 @@ inline constexpr int kEdgeTeam = 8;
 
 // A buffer, an index_t or a real.
 using Argument = std::variant<const void*, Index, double>;
+using Arguments = std::span<const Argument>;
 
 struct Launch {
   std::string_view kernel;
@@ -45,6 +47,9 @@ struct Strided {
       : Strided(other.buffer, other.start, other.stride, other.is_wide) {}
   [[nodiscard]] Strided from(Index offset) const {
     return {buffer, start + offset, stride, is_wide};
+  }
+  void append_to(std::vector<Argument>& arguments) const {
+    arguments.insert(arguments.end(), {buffer, start, stride, Index{is_wide}});
   }
 
   Pointer buffer;
@@ -75,7 +80,7 @@ class Launcher {
   // Room for `count` reals, usable by all later launches of this call.
   virtual void* scratch(Index count) = 0;
   // Launches run in order.
-  virtual void launch(const Launch& launch, std::initializer_list<Argument> arguments) = 0;
+  virtual void launch(const Launch& launch, Arguments arguments) = 0;
   // Has the vendor's library compute a product of the accumulation type, if there is one.
   virtual bool multiply_by_library(const Product& /*product*/) { return false; }
   // That of its products on tensor cores. Without one, it gets no launch on them.

@@ -123,7 +123,8 @@ cl_program Device::build(DataType type, int width) const {
                                              .width = width,
                                              .for_gpu = info_.is_gpu,
                                              .exact_division = has_exact_division_});
-  const char* source = kSource;
+  const std::string text = program_source();
+  const char* source = text.c_str();
   cl_int status = CL_SUCCESS;
   cl_program program = api().clCreateProgramWithSource(context_, 1, &source, nullptr, &status);
   check(status, "load the kernels");

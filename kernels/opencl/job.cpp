@@ -79,7 +79,7 @@ cl_mem Job::output(void* host, size_t bytes) {
 
 void* Job::scratch(Index count) { return on_device(count * (type_ == DataType::kFloat64 ? 8 : 4)); }
 
-void Job::launch(const gpu::Launch& launch, std::initializer_list<gpu::Argument> arguments) {
+void Job::launch(const gpu::Launch& launch, gpu::Arguments arguments) {
   cl_kernel kernel = device_->kernel(launch, type_);
   const std::string action = "launch " + std::string(launch.kernel);
   cl_uint position = 0;

@@ -20,7 +20,7 @@ class Job final : public gpu::Launcher {
   cl_mem output(void* host, size_t bytes);
   [[nodiscard]] DataType type() const override { return type_; }
   void* scratch(Index count) override;
-  void launch(const gpu::Launch& launch, std::initializer_list<gpu::Argument> arguments) override;
+  void launch(const gpu::Launch& launch, gpu::Arguments arguments) override;
   // Waits until every output is in host memory.
   void finish();
   // Waits for all that has been queued.

@@ -1,6 +1,7 @@
 // What a driver is given to build: the source and its options.
 #pragma once
 
+#include <map>
 #include <sstream>
 #include <string>
 
@@ -9,8 +10,29 @@
 
 namespace torch_ginar::kernels::opencl {
 
-// The dialect and all kernels, embedded by the build.
-extern const char* const kSource;
+// The kernels' files by their paths, embedded by the build.
+extern const std::map<std::string_view, std::string_view> kFiles;
+
+// A driver has no files to include, so they are put in place here.
+inline void append_file(std::string_view path, std::string& source) {
+  constexpr std::string_view kInclude = "#include \"";
+  std::istringstream lines{std::string(kFiles.at(path))};
+  source.append("#line 1 \"").append(path).append("\"\n");
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with(kInclude)) {
+      append_file(line.substr(kInclude.size(), line.rfind('"') - kInclude.size()), source);
+    } else {
+      source.append(line).append("\n");
+    }
+  }
+}
+
+inline std::string program_source() {
+  std::string source;
+  for (const char* path : {"kernels/opencl/dialect.cl", "kernels/gpu/kernels.cl"})
+    append_file(path, source);
+  return source;
+}
 
 struct Variant {
   DataType type;

@@ -52,7 +52,7 @@ class MeteredSession final : public CudaSession {
   }
 
   void launch(const kernels::gpu::Launch& launch,
-              std::initializer_list<kernels::gpu::Argument> arguments) override {
+              kernels::gpu::Arguments arguments) override {
     const auto start = [&] { CudaSession::launch(launch, arguments); };
     // Later launches follow the edges that this one lists, so all its blocks run.
     if (launch.kernel == "ginar_variables") start();

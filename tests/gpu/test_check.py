@@ -37,7 +37,7 @@ def test_it_launches_every_cuda_kernel():
                 assert found.error <= found.tolerance, (trial, precision, found)
     launched = {event.name for event in profile.events()}
     for folder, space, pattern in (
-        ("gpu", "cuda", r"KERNEL (\w+)\("),
+        ("gpu", "cuda", r"(?m)^KERNEL\((\w+)\)"),
         ("mma", "mma", r'kName = "(\w+)"'),
     ):
         files = [path for path in (ROOT / "kernels" / folder).rglob("*") if path.is_file()]

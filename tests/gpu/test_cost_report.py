@@ -122,8 +122,8 @@ def test_loops_are_found_and_a_rare_paths_way_back_is_not_one():
     ("symbol", "name"),
     [
         (
-            "_ZN11torch_ginar7kernels4cuda12_GLOBAL__N_17width1617attention_forwardEPKf",
-            "attention_forward/16",
+            "_ZN11torch_ginar7kernels4cuda12_GLOBAL__N_17width3217attention_forwardEPKf",
+            "attention_forward/32",
         ),
         ("torch_ginar::kernels::mma::(anonymous namespace)::restore(mma::Restore)", "restore"),
         ("_ZN11torch_ginar7kernels4cuda12_GLOBAL__N_18multiplyEPKfS4_", "multiply"),

@@ -1,5 +1,6 @@
 """What is particular to OpenCL. The operators themselves are tested in tests/ops."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -180,7 +181,6 @@ def test_oclgrind_finds_no_race_and_no_bad_access(tmp_path):
     output = run_python(EVERY_KERNEL, launcher=launcher)
     assert log.read_text() == ""
     sources = "".join(path.read_text() for path in (ROOT / "kernels" / "gpu").rglob("*.cl"))
-    kernels = [
-        line.split()[1].split("(")[0] for line in sources.splitlines() if line.startswith("KERNEL")
-    ]
+    kernels = re.findall(r"(?m)^KERNEL\((\w+)\)", sources)
+    assert len(kernels) > 10
     assert [name for name in kernels if f"kernel '{name}'" not in output] == []

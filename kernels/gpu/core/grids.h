@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernel_parameters.h"
+#include "kernels/gpu/core/parameters.h"
 
 namespace torch_ginar::kernels::gpu {
 
@@ -34,15 +34,15 @@ inline WindowLayout in_teams(const Windows& windows) {
   WindowLayout layout(windows);
   const auto rounded_up = [](Index threads) { return team_of(2 * threads - 1); };
   // A few very long windows need a whole block each more than they need whole sectors.
-  const bool is_starved = layout.period > 8192 && layout.count < kBlocksToFill;
-  layout.spacing = is_starved ? 1 : rounded_up(std::min(layout.stride, kSectorItems));
-  const Index to_fill = rounded_up(std::min(layout.period, kSectorItems / layout.spacing));
-  layout.team = std::clamp(team_of(layout.period / 8), to_fill, kThreadsPerBlock / layout.spacing);
+  const bool is_starved = windows.period > 8192 && windows.count() < kBlocksToFill;
+  const Index spacing = is_starved ? 1 : rounded_up(std::min<Index>(layout.stride, kSectorItems));
+  const Index to_fill = rounded_up(std::min(windows.period, kSectorItems / spacing));
+  layout.set_teams(std::clamp(team_of(windows.period / 8), to_fill, kThreadsPerBlock / spacing), spacing);
   return layout;
 }
 
-inline Grid per_team(const WindowLayout& windows) {
-  return {ceil_div(windows.count, kThreadsPerBlock / windows.team)};
+inline Grid per_team(const WindowLayout& layout) {
+  return {ceil_div(layout.windows, kThreadsPerBlock >> layout.team_bits)};
 }
 
 // The blocks that cover a matrix product's result.

@@ -1,4 +1,4 @@
-// Launches of matrix.cl.
+// Launches of linear.cl.
 #pragma once
 
 #include <array>
@@ -169,7 +169,7 @@ class MapGradient {
               const std::array<const MapGradient*, 5>& others = {}) const {
     Index blocks = 0;
     const auto placed = [&](const MapGradient* gradient) {
-      return gradient != nullptr ? gradient->take_blocks(blocks) : Map{.first_block = blocks};
+      return gradient != nullptr ? gradient->take_blocks(blocks) : no_map(blocks);
     };
     const kernel::linear_backward all{.first = placed(this),
                                       .second = placed(others[0]),
@@ -187,6 +187,10 @@ class MapGradient {
   }
 
  private:
+  static Map no_map(Index first_block) {
+    return {kNoInput, kNoInput, nullptr, nullptr, nullptr, 0, 0, 0, 0, first_block};
+  }
+
   Map take_blocks(Index& taken) const {
     const Index first_block = taken;
     taken += parts_.count * result_blocks(map_.channels, map_.in_channels);

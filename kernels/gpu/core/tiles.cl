@@ -29,16 +29,9 @@ typedef struct {
   bool is_wide;  // it holds `real`, and not `store_t`
 } Matrix;
 
-// A kernel's matrix parameters. kernels/gpu/core/parameters.h has what a plan passes for them.
-// NOLINTBEGIN(bugprone-macro-parentheses): these declare names.
-#define INPUT(name)                                                              \
-  GLOBAL const void *name##_buffer, index_t name##_start, index_t name##_stride, \
-      index_t name##_is_wide
-#define OUTPUT(name) \
-  GLOBAL void *name##_buffer, index_t name##_start, index_t name##_stride, index_t name##_is_wide
+// Of a kernel's INPUT or OUTPUT.
 #define MATRIX(name, rows, columns) \
   {name##_buffer, NONE, name##_start, name##_stride, rows, columns, name##_is_wide != 0}
-// NOLINTEND(bugprone-macro-parentheses)
 #define WIDE_MATRIX(buffer, rows, columns) {buffer, NONE, 0, columns, rows, columns, true}
 #define NARROW_MATRIX(buffer, rows, columns) {buffer, NONE, 0, columns, rows, columns, false}
 

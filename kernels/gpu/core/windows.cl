@@ -10,13 +10,10 @@ typedef struct {
   int member, team, spacing;
 } Window;
 
-#define WINDOW_PARAMETERS                                                                   \
-  index_t windows, index_t per_series, index_t series_size, index_t stride, index_t period, \
-      index_t team_bits, index_t spacing_bits
 #define WINDOW_ARGUMENTS windows, per_series, series_size, stride, period, team_bits, spacing_bits
 
 // Past the last window it is empty, so that its threads still reach the barriers.
-DEVICE void locate_window(Window* window, WINDOW_PARAMETERS) {
+DEVICE void locate_window(Window* window, WINDOWS) {
   window->team = 1 << team_bits;
   window->spacing = 1 << spacing_bits;
   window->member = THREAD_ID >> spacing_bits & (window->team - 1);

@@ -47,9 +47,7 @@ DEVICE void add_along_edges(real* quad, Matrix x, Matrix weights, bool is_by_num
 
 // out = LeakyReLU(addend + the sums in the given `directions`), with a thread for each quad. The
 // weights are a plane, or with a stride of 0 the same for all samples.
-KERNEL edge_gather(GLOBAL const int* indices, INPUT(x), INPUT(weights), INPUT(addend), OUTPUT(out),
-                   real slope, index_t is_by_number, index_t directions, index_t rows,
-                   index_t nodes, index_t count, index_t channels) {
+KERNEL(edge_gather) {
   const index_t quads = ceil_div(channels, 4);
   const index_t row = quotient(thread_index(), quads);
   if (row >= rows) return;
@@ -72,9 +70,7 @@ KERNEL edge_gather(GLOBAL const int* indices, INPUT(x), INPUT(weights), INPUT(ad
 }
 
 // The plane of each target's row of `own` times its source's row of `others`.
-KERNEL edge_dots(GLOBAL const int* indices, INPUT(own), INPUT(others), GLOBAL real* dots,
-                 index_t is_by_number, index_t samples, index_t nodes, index_t count,
-                 index_t channels) {
+KERNEL(edge_dots) {
   const index_t sample = quotient(thread_index(), count);
   if (sample >= samples) return;
   const index_t edge = thread_index() - sample * count;

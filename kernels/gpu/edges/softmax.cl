@@ -15,10 +15,7 @@ DEVICE real edge_exponential(real score, real slope, real shift) {
 // of the two that end each row of `projected`. It writes the plane `shares`. Given `grads` for
 // those, it turns them into the scores' own, and writes their sums into `as_query` and, by number,
 // the plane `graph_terms`.
-KERNEL edge_softmax(GLOBAL const int* indices, INPUT(projected), GLOBAL const real* dots,
-                    GLOBAL const store_t* graph, GLOBAL const flag_t* mask, GLOBAL real* shares,
-                    GLOBAL real* grads, GLOBAL real* as_query, GLOBAL real* graph_terms, real slope,
-                    index_t samples, index_t nodes, index_t count, index_t channels) {
+KERNEL(edge_softmax) {
   SHARED real exchange[BLOCK];
   const Edges edges = THESE_EDGES;
   const index_t rows = samples * nodes;
@@ -73,18 +70,13 @@ KERNEL edge_softmax(GLOBAL const int* indices, INPUT(projected), GLOBAL const re
   if (as_query && row < rows && THREAD_ID % kEdgeTeam == 0) as_query[row] = to_query;
 }
 
-KERNEL edge_attention_upstream(GLOBAL const store_t* out, GLOBAL const store_t* grad_out,
-                               GLOBAL real* upstream, real slope, index_t size) {
+KERNEL(edge_attention_upstream) {
   const index_t at = thread_index();
   if (at < size) upstream[at] = load(grad_out, at) * (load(out, at) > 0 ? 1 : slope);
 }
 
 // A row of `grad_projected`, as attention_backward_values leaves it, with a thread for each quad.
-KERNEL edge_attention_backward(GLOBAL const int* indices, GLOBAL const store_t* score,
-                               GLOBAL const real* upstream, GLOBAL const real* shares,
-                               GLOBAL const real* grads, GLOBAL const real* as_query,
-                               OUTPUT(grad_projected), index_t rows, index_t nodes, index_t count,
-                               index_t channels) {
+KERNEL(edge_attention_backward) {
   const index_t quads = ceil_div(channels, 4);
   const index_t row = quotient(thread_index(), quads);
   if (row >= rows) return;

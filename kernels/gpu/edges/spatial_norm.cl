@@ -33,10 +33,7 @@ DEVICE real edge_moments(Moments* found, real* variance, GLOBAL const store_t* x
   return total;
 }
 
-KERNEL edge_norm_forward(GLOBAL const int* indices, GLOBAL const store_t* x,
-                         GLOBAL const store_t* weights, GLOBAL const flag_t* mask,
-                         GLOBAL store_t* y, GLOBAL store_t* mean, GLOBAL store_t* std, real eps,
-                         index_t rows, index_t nodes, index_t count, index_t channels) {
+KERNEL(edge_norm_forward) {
   const index_t at = thread_index();
   const index_t row = quotient(at, channels);
   if (row >= rows) return;
@@ -54,12 +51,7 @@ KERNEL edge_norm_forward(GLOBAL const int* indices, GLOBAL const store_t* x,
 // With u a source's distance from the pivot, a variable's moments send that source its share of
 // `linear + slope u`, and its weight `(constant + linear u + slope u^2 / 2) / total`. This leaves
 // the planes [pivot, constant, linear, slope], each shaped like x, and the direct gradient.
-KERNEL edge_norm_terms(GLOBAL const int* indices, GLOBAL const store_t* x,
-                       GLOBAL const store_t* weights, GLOBAL const flag_t* mask,
-                       GLOBAL const store_t* grad_y, GLOBAL const store_t* grad_mean,
-                       GLOBAL const store_t* grad_std, GLOBAL real* planes, GLOBAL real* directs,
-                       GLOBAL real* totals, real eps, index_t rows, index_t nodes, index_t count,
-                       index_t channels) {
+KERNEL(edge_norm_terms) {
   const index_t at = thread_index();
   const index_t row = quotient(at, channels);
   if (row >= rows) return;
@@ -85,11 +77,7 @@ KERNEL edge_norm_terms(GLOBAL const int* indices, GLOBAL const store_t* x,
   if (at == row * channels) totals[row] = total;
 }
 
-KERNEL edge_norm_backward_values(GLOBAL const int* indices, GLOBAL const store_t* x,
-                                 GLOBAL const store_t* weights, GLOBAL const flag_t* mask,
-                                 GLOBAL const real* planes, GLOBAL const real* directs,
-                                 GLOBAL const real* totals, GLOBAL store_t* grad_x, index_t rows,
-                                 index_t nodes, index_t count, index_t channels) {
+KERNEL(edge_norm_backward_values) {
   const index_t at = thread_index();
   const index_t row = quotient(at, channels);
   if (row >= rows) return;
@@ -111,10 +99,7 @@ KERNEL edge_norm_backward_values(GLOBAL const int* indices, GLOBAL const store_t
 }
 
 // A thread for each edge of each sample writes its term, by number.
-KERNEL edge_norm_backward_weights(GLOBAL const int* indices, GLOBAL const store_t* x,
-                                  GLOBAL const flag_t* mask, GLOBAL const real* planes,
-                                  GLOBAL const real* totals, GLOBAL real* terms, index_t samples,
-                                  index_t nodes, index_t count, index_t channels) {
+KERNEL(edge_norm_backward_weights) {
   const index_t sample = quotient(thread_index(), count);
   if (sample >= samples) return;
   const index_t edge = thread_index() - sample * count;

@@ -3,12 +3,7 @@
 
 // From the normalised gates' gradient to that of [fixed | adaptive], and on to what the adaptive
 // convolution's backward pass starts from.
-KERNEL ginar_gates_backward(GLOBAL const store_t* weight, GLOBAL const real* gates,
-                            GLOBAL const real* inverse_std, INPUT(restored), INPUT(embedded),
-                            INPUT(adaptive), GLOBAL const real* saved, GLOBAL real* grad_gates,
-                            GLOBAL real* grad_joined, GLOBAL real* upstream, GLOBAL real* row_terms,
-                            index_t statistics_start, index_t rows, index_t nodes, index_t channels,
-                            index_t features) {
+KERNEL(ginar_gates_backward) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
   const Place me = my_place(nodes, 1);
@@ -28,14 +23,7 @@ KERNEL ginar_gates_backward(GLOBAL const store_t* weight, GLOBAL const real* gat
 // Completes the gradient of `restored` in `total`, which comes in with the scan's part, and goes on
 // to what the attention's backward pass starts from. `upstream` comes in with the adaptive
 // convolution's part.
-KERNEL ginar_restore_backward(GLOBAL const real* grad_joined, GLOBAL const real* grad_embedded,
-                              GLOBAL const store_t* conv_weight, GLOBAL const store_t* adjacency,
-                              GLOBAL const flag_t* unused, GLOBAL const flag_t* kept,
-                              INPUT(projected), GLOBAL const real* saved, GLOBAL real* total,
-                              GLOBAL real* upstream, GLOBAL real* query_terms, real kept_scale,
-                              real slope, index_t attended_start, index_t statistics_start,
-                              index_t neighbours_start, index_t rows, index_t nodes,
-                              index_t channels, index_t features) {
+KERNEL(ginar_restore_backward) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
   const index_t first_row = BLOCK_ID * BLOCK;

@@ -36,10 +36,7 @@ DEVICE real activation_slope(real value, real activation, index_t is_gelu) {
                  : activation * (1 - activation);
 }
 
-KERNEL cell_forward(INPUT(x), GLOBAL const real* gates, GLOBAL const store_t* norm_weight,
-                    GLOBAL const store_t* norm_bias, GLOBAL const store_t* initial,
-                    GLOBAL store_t* hidden, GLOBAL store_t* final_state, index_t batch,
-                    index_t steps, index_t nodes, index_t channels, index_t is_gelu) {
+KERNEL(cell_forward) {
   const Matrix x = MATRIX(x, batch * steps * nodes, channels);
   const index_t column = thread_index();
   if (column >= batch * nodes * channels) return;
@@ -58,12 +55,7 @@ KERNEL cell_forward(INPUT(x), GLOBAL const real* gates, GLOBAL const store_t* no
 
 // `norm_sums` [batch x nodes][weight and bias][3 channels] gets each track's term of the layer
 // norms' gradients. The candidate's slot in `grad_gates` holds the earlier state until it is due.
-KERNEL cell_backward(INPUT(x), GLOBAL const real* gates, GLOBAL const store_t* norm_weight,
-                     GLOBAL const store_t* norm_bias, GLOBAL const store_t* initial,
-                     GLOBAL const store_t* grad_hidden, GLOBAL const store_t* grad_final,
-                     GLOBAL real* grad_gates, GLOBAL real* norm_sums, OUTPUT(grad_x),
-                     GLOBAL store_t* grad_initial, index_t batch, index_t steps, index_t nodes,
-                     index_t channels, index_t is_gelu) {
+KERNEL(cell_backward) {
   const Matrix x = MATRIX(x, batch * steps * nodes, channels);
   const Matrix grad_x = MATRIX(grad_x, x.rows, channels);
   const index_t column = thread_index();

@@ -7,10 +7,7 @@
 // `joined` is [fixed | adaptive]. A block takes BLOCK rows, and first fills each half that it is
 // given a source for: the left one by propagation. The raw gates wait for their moments in the
 // first cache.
-KERNEL cell_gates(INPUT(unpropagated), GLOBAL const store_t* adjacency, INPUT(neighbours),
-                  GLOBAL const store_t* adaptive, OUTPUT(joined), GLOBAL const store_t* weight,
-                  GLOBAL const store_t* bias, GLOBAL real* gates, GLOBAL real* inverse_std,
-                  real eps, index_t rows, index_t nodes, index_t channels) {
+KERNEL(cell_gates) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
   const index_t first_row = BLOCK_ID * BLOCK;
@@ -130,10 +127,7 @@ DEVICE void through_gate_weight(Matrix out, GLOBAL const real* grad_gates,
   }
 }
 
-KERNEL cell_gates_backward(GLOBAL const store_t* weight, GLOBAL const real* gates,
-                           GLOBAL const real* inverse_std, GLOBAL real* grad_gates,
-                           GLOBAL store_t* grad_fixed, GLOBAL store_t* grad_adaptive, index_t rows,
-                           index_t channels) {
+KERNEL(cell_gates_backward) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
   const index_t first_row = BLOCK_ID * BLOCK;

@@ -5,11 +5,7 @@ DEVICE index_t forecast_start(index_t row, index_t nodes, index_t horizon) {
   return row + quotient(row, nodes) * (horizon - 1) * nodes;
 }
 
-KERNEL head_forward(GLOBAL const store_t* x, GLOBAL const store_t* hidden_weight,
-                    GLOBAL const store_t* hidden_bias, GLOBAL const store_t* output_weight,
-                    GLOBAL const store_t* output_bias, GLOBAL real* hidden,
-                    GLOBAL store_t* forecast, index_t rows, index_t nodes, index_t channels,
-                    index_t size, index_t horizon) {
+KERNEL(head_forward) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
   const index_t first_row = BLOCK_ID * BLOCK;
@@ -51,10 +47,7 @@ KERNEL head_forward(GLOBAL const store_t* x, GLOBAL const store_t* hidden_weight
 }
 
 // Leaves the gradients of both maps' outputs, by row.
-KERNEL head_backward(GLOBAL const store_t* output_weight, GLOBAL const real* hidden,
-                     GLOBAL const store_t* grad_forecast, GLOBAL real* grad_output,
-                     GLOBAL real* grad_hidden, index_t rows, index_t nodes, index_t size,
-                     index_t horizon) {
+KERNEL(head_backward) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
   const index_t first_row = BLOCK_ID * BLOCK;

@@ -14,9 +14,7 @@ DEVICE void add_hubs(real* quad, GLOBAL const store_t* shares, Matrix sums, inde
 }
 
 // restored = x + attended. `own_mask` drops rows of x, and `copy` is optional.
-KERNEL edge_mix_restore(GLOBAL const store_t* x, GLOBAL const flag_t* own_mask,
-                        GLOBAL const real* attended, GLOBAL store_t* restored, GLOBAL store_t* copy,
-                        index_t rows, index_t channels) {
+KERNEL(edge_mix_restore) {
   const index_t at = thread_index();
   if (at >= rows * channels) return;
   const real own = !own_mask || own_mask[quotient(at, channels)] ? load(x, at) : 0;
@@ -24,9 +22,7 @@ KERNEL edge_mix_restore(GLOBAL const store_t* x, GLOBAL const flag_t* own_mask,
   if (copy) store(copy, at, own + attended[at]);
 }
 
-KERNEL edge_mix_spread(INPUT(restored), GLOBAL const store_t* from_hubs, INPUT(sums),
-                       OUTPUT(adaptive), index_t rows, index_t nodes, index_t channels,
-                       index_t hubs) {
+KERNEL(edge_mix_spread) {
   const index_t quads = ceil_div(channels, 4);
   const index_t row = quotient(thread_index(), quads);
   if (row >= rows) return;
@@ -44,10 +40,7 @@ KERNEL edge_mix_spread(INPUT(restored), GLOBAL const store_t* from_hubs, INPUT(s
 
 // The whole gradient for `restored`, and the same before the attention's activation.
 // `through_fixed` has already come back along the given graph.
-KERNEL edge_mix_upstream(INPUT(grad_restored), INPUT(through_fixed), INPUT(grad_adaptive),
-                         GLOBAL const store_t* to_hubs, INPUT(grad_sums), INPUT(attended),
-                         OUTPUT(total), OUTPUT(upstream), real slope, index_t rows, index_t nodes,
-                         index_t channels, index_t hubs) {
+KERNEL(edge_mix_upstream) {
   const index_t quads = ceil_div(channels, 4);
   const index_t row = quotient(thread_index(), quads);
   if (row >= rows) return;

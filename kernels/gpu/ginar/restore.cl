@@ -21,11 +21,7 @@ DEVICE void read_share(real* quad, Matrix matrix, Share share, index_t row, inde
 
 // restored = x + attended, and embedded = restored weight^T + node_bias. `own_mask` drops rows of
 // x.
-KERNEL ginar_restore(GLOBAL const store_t* x, GLOBAL const flag_t* own_mask, INPUT(attended),
-                     GLOBAL const flag_t* unused, GLOBAL const flag_t* kept,
-                     GLOBAL const store_t* weight, GLOBAL const real* node_bias, OUTPUT(restored),
-                     OUTPUT(embedded), real kept_scale, index_t rows, index_t nodes,
-                     index_t channels, index_t features) {
+KERNEL(ginar_restore) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
   const index_t first_row = BLOCK_ID * BLOCK;

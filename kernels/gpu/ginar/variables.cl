@@ -1,12 +1,7 @@
 // What a GinAR layer makes of its parameters that have a row for each variable, and the way back.
 
 // A block takes a variable: its rows of the learned graph, of the neighbours and of the bias.
-KERNEL ginar_variables(GLOBAL const store_t* source, GLOBAL const store_t* target,
-                       GLOBAL const store_t* embedding, GLOBAL const store_t* embedding_weight,
-                       GLOBAL const store_t* conv_bias, GLOBAL const store_t* adjacency,
-                       GLOBAL real* learned, GLOBAL real* neighbours, GLOBAL real* node_bias,
-                       index_t learned_start, index_t learned_stride, index_t neighbours_start,
-                       index_t nodes, index_t rank, index_t features, index_t embedding_size) {
+KERNEL(ginar_variables) {
   SHARED real exchange[BLOCK];
   FOR_MY_COLUMNS (feature, features) {
     real total = load(conv_bias, feature);
@@ -27,13 +22,7 @@ KERNEL ginar_variables(GLOBAL const store_t* source, GLOBAL const store_t* targe
 
 // A block takes a variable. It sums its rows of `graph_parts` into the first part, and its rows of
 // `grad_embedded` into `grad_node_bias`; then it takes both back to its own parameters.
-KERNEL ginar_variables_backward(GLOBAL const store_t* source, GLOBAL const store_t* target,
-                                GLOBAL const store_t* embedding_weight,
-                                GLOBAL const real* grad_embedded, GLOBAL real* graph_parts,
-                                GLOBAL real* grad_scores, GLOBAL real* grad_node_bias,
-                                GLOBAL store_t* grad_source, GLOBAL store_t* grad_embedding,
-                                index_t parts, index_t samples, index_t nodes, index_t rank,
-                                index_t features, index_t embedding_size) {
+KERNEL(ginar_variables_backward) {
   SHARED real exchange[BLOCK];
   FOR_MY_COLUMNS (j, parts > 1 ? nodes : 0) {
     real sum = 0;

@@ -1,9 +1,7 @@
 // out = x + softmax(ReLU(e e^T)) x, with a running maximum so that one pass over the keys does.
 // docs/kernels.md has the derivation.
 
-KERNEL graph_conv_forward(INPUT(x), INPUT(embedding), OUTPUT(out), GLOBAL real* unrounded_out,
-                          GLOBAL real* statistics, index_t statistics_start, index_t nodes,
-                          index_t channels, index_t features) {
+KERNEL(graph_conv_forward) {
   SHARED real queries[TILE_SIZE(BLOCK, GROUP)];
   SHARED real keys[TILE_SIZE(OTHERS, GROUP)];
   SHARED real values[TILE_SIZE(OTHERS, WIDTH)];
@@ -129,11 +127,7 @@ DEVICE void write_conv_upstream(GLOBAL real* upstream, GLOBAL real* row_terms, M
   write_statistics(row_terms, me, shifts, averages);
 }
 
-KERNEL graph_conv_upstream(GLOBAL const store_t* x, GLOBAL const store_t* embedding,
-                           GLOBAL const real* out, GLOBAL const store_t* grad_out,
-                           GLOBAL const real* statistics, GLOBAL real* upstream,
-                           GLOBAL real* row_terms, index_t nodes, index_t channels,
-                           index_t features) {
+KERNEL(graph_conv_upstream) {
   SHARED real own[TILE_SIZE(BLOCK, GROUP)];
   SHARED real others[TILE_SIZE(OTHERS, GROUP)];
   const Place me = my_place(nodes, 1);
@@ -149,9 +143,7 @@ KERNEL graph_conv_upstream(GLOBAL const store_t* x, GLOBAL const store_t* embedd
 
 // The scores are symmetric, so a block gathers its variables' gradients both as queries and as
 // keys in one pass, and nobody else writes to them. A chunk has WIDTH channels and GROUP features.
-KERNEL graph_conv_backward(INPUT(x), INPUT(embedding), INPUT(grad_out), GLOBAL const real* upstream,
-                           GLOBAL const real* row_terms, OUTPUT(grad_x), OUTPUT(grad_embedding),
-                           index_t nodes, index_t channels, index_t features, index_t chunks) {
+KERNEL(graph_conv_backward) {
   SHARED real own[TILE_SIZE(BLOCK, OTHERS)];  // the block's own rows, then the scores' gradient
   SHARED real key_weights[TILE_SIZE(BLOCK, OTHERS)];
   SHARED real keys[TILE_SIZE(OTHERS, GROUP)];

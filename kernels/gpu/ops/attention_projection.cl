@@ -30,9 +30,7 @@ DEVICE void project_rows(Matrix projected, Matrix x, GLOBAL const store_t* weigh
   FOR_UNROLLED (side, 2) put_entry_at(projected, at + side, of_own_row(totals[side]));
 }
 
-KERNEL attention_project(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
-                         GLOBAL const store_t* weight, GLOBAL const store_t* score,
-                         OUTPUT(projected), index_t rows, index_t in_channels, index_t channels) {
+KERNEL(attention_project) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
   const Matrix projected = MATRIX(projected, rows, channels);

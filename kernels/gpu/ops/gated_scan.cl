@@ -2,10 +2,7 @@
 
 DEVICE real elu(real x) { return x > 0 ? x : expm1(x); }
 
-KERNEL scan_forward(GLOBAL const store_t* candidate, GLOBAL const store_t* forget,
-                    GLOBAL const store_t* reset, GLOBAL const store_t* skip,
-                    GLOBAL const store_t* initial, GLOBAL store_t* hidden,
-                    GLOBAL store_t* final_state, index_t batch, index_t steps, index_t width) {
+KERNEL(scan_forward) {
   const index_t column = thread_index();
   if (column >= batch * width) return;
   real state = load_or_zero(initial, column);
@@ -19,13 +16,7 @@ KERNEL scan_forward(GLOBAL const store_t* candidate, GLOBAL const store_t* forge
   store(final_state, column, state);
 }
 
-KERNEL scan_backward(GLOBAL const store_t* candidate, GLOBAL const store_t* forget,
-                     GLOBAL const store_t* reset, GLOBAL const store_t* skip,
-                     GLOBAL const store_t* initial, GLOBAL const store_t* grad_hidden,
-                     GLOBAL const store_t* grad_final, GLOBAL real* earlier,
-                     GLOBAL store_t* grad_candidate, GLOBAL store_t* grad_forget,
-                     GLOBAL store_t* grad_reset, GLOBAL store_t* grad_skip,
-                     GLOBAL store_t* grad_initial, index_t batch, index_t steps, index_t width) {
+KERNEL(scan_backward) {
   const index_t column = thread_index();
   if (column >= batch * width) return;
   real state = load_or_zero(initial, column);

@@ -50,10 +50,7 @@ DEVICE real top_of_row(Matrix projected, Matrix graph, GLOBAL const flag_t* mask
 // Each row is first shifted as if it reached the sample's top key, so that the loop needs no
 // running maximum. If the graph denies it that key and its total grows faint, the block starts
 // again.
-KERNEL attention_forward(INPUT(projected), INPUT(graph), GLOBAL const flag_t* mask, OUTPUT(out),
-                         GLOBAL real* unrounded_out, GLOBAL real* statistics,
-                         index_t statistics_start, index_t nodes, index_t graph_columns,
-                         index_t channels, real slope) {
+KERNEL(attention_forward) {
   SHARED real weights[TILE_SIZE(BLOCK, OTHERS)];
   SHARED real values[TILE_SIZE(OTHERS, WIDTH)];
   SHARED real key_terms[2 * OTHERS];
@@ -137,11 +134,7 @@ KERNEL attention_forward(INPUT(projected), INPUT(graph), GLOBAL const flag_t* ma
 
 // The gradients of h: keys' sums over the queries, plus what comes through both scores. The first
 // chunk's blocks also write the scores' own gradients, which end a row of `grad_projected`.
-KERNEL attention_backward_values(INPUT(projected), INPUT(graph), GLOBAL const store_t* score,
-                                 GLOBAL const real* upstream, GLOBAL const real* query_terms,
-                                 GLOBAL const real* query_parts, GLOBAL const real* key_parts,
-                                 GLOBAL real* grad_projected, index_t rows, index_t nodes,
-                                 index_t graph_columns, index_t channels, real slope) {
+KERNEL(attention_backward_values) {
   SHARED real weights[TILE_SIZE(OTHERS, BLOCK)];
   SHARED real grads[TILE_SIZE(OTHERS, WIDTH)];
   SHARED real terms[2 * OTHERS];  // the queries' scores, then their shifts
@@ -244,9 +237,7 @@ DEVICE void write_attention_upstream(GLOBAL real* upstream, GLOBAL real* query_t
   store_wide_quad(query_terms + 4 * row, terms);
 }
 
-KERNEL attention_upstream(INPUT(projected), GLOBAL const real* out, GLOBAL const store_t* grad_out,
-                          GLOBAL const real* statistics, GLOBAL real* upstream,
-                          GLOBAL real* query_terms, index_t rows, index_t channels, real slope) {
+KERNEL(attention_upstream) {
   SHARED real exchange[4 * BLOCK];
   const Matrix projected = MATRIX(projected, rows, channels);
   const Matrix grads = NARROW_MATRIX(grad_out, rows, channels);
@@ -257,11 +248,7 @@ KERNEL attention_upstream(INPUT(projected), GLOBAL const real* out, GLOBAL const
 // A block keeps one tile of the graph, and its gradient, in registers for a run of samples. It
 // leaves graph_parts[run, query, key] and, for the two scores, query_parts[tile of keys, row] and
 // key_parts[tile of queries, row].
-KERNEL attention_backward_pairs(INPUT(projected), INPUT(graph), GLOBAL const flag_t* mask,
-                                GLOBAL const real* upstream, GLOBAL const real* query_terms,
-                                OUTPUT(graph_parts), GLOBAL real* query_parts,
-                                GLOBAL real* key_parts, index_t samples, index_t part_samples,
-                                index_t nodes, index_t channels, real slope) {
+KERNEL(attention_backward_pairs) {
   SHARED real grads[TILE_SIZE(BLOCK, GROUP)];
   SHARED real values[TILE_SIZE(OTHERS, GROUP)];
   SHARED real key_terms[2 * OTHERS];

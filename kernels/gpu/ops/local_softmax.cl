@@ -4,8 +4,7 @@ DEVICE real masked_score(GLOBAL const store_t* x, GLOBAL const flag_t* mask, ind
   return is_observed(mask, at) ? load(x, at) : -INFINITY;
 }
 
-KERNEL softmax_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBAL store_t* y,
-                       WINDOW_PARAMETERS) {
+KERNEL(softmax_forward) {
   SHARED real exchange[BLOCK];
   Window group;
   locate_window(&group, WINDOW_ARGUMENTS);
@@ -24,8 +23,7 @@ KERNEL softmax_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBA
 // An entry whose output is zero takes no part, whatever its upstream gradient holds.
 DEVICE real weighted(real y, real value) { return y == 0 ? 0 : y * value; }
 
-KERNEL softmax_backward(GLOBAL const store_t* y, GLOBAL const store_t* grad_y,
-                        GLOBAL store_t* grad_x, WINDOW_PARAMETERS) {
+KERNEL(softmax_backward) {
   SHARED real exchange[BLOCK];
   Window group;
   locate_window(&group, WINDOW_ARGUMENTS);

@@ -39,9 +39,7 @@ DEVICE void merge(Moments* window, real* pivots, Run head, GLOBAL const real* pl
       (head.squares + tail.squares + gap * tail_gap * head.count) * window->inverse_count + eps);
 }
 
-KERNEL sliding_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBAL real* planes,
-                       GLOBAL store_t* y, GLOBAL store_t* mean, GLOBAL store_t* std, real eps,
-                       WINDOW_PARAMETERS) {
+KERNEL(sliding_forward) {
   LOCATE_SEGMENTS();
   put_tails(planes, x, mask, own, segments, windows, per_series, period);
   Run head = {0, 0, 0, 0};
@@ -71,10 +69,7 @@ KERNEL sliding_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBA
 // Leaves in the planes what each window sends to its steps: a direct part for its own, then a
 // slope, and its constants for the steps in its head and in its tail. Those are taken around their
 // segment's first and last observed value, which `ends` [2, windows] gets.
-KERNEL sliding_terms(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
-                     GLOBAL const store_t* grad_y, GLOBAL const store_t* grad_mean,
-                     GLOBAL const store_t* grad_std, GLOBAL real* planes, GLOBAL real* ends,
-                     real eps, WINDOW_PARAMETERS) {
+KERNEL(sliding_terms) {
   LOCATE_SEGMENTS();
   put_tails(planes, x, mask, own, segments, windows, per_series, period);
   Run head = {0, 0, 0, 0};
@@ -115,8 +110,7 @@ KERNEL sliding_terms(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
   ends[windows + own.number] = last_seen;
 }
 
-KERNEL sliding_backward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBAL real* planes,
-                        GLOBAL const real* ends, GLOBAL store_t* grad_x, WINDOW_PARAMETERS) {
+KERNEL(sliding_backward) {
   LOCATE_SEGMENTS();
   aim_at(segments, own.offset, own.size);
   const index_t size = period * windows;

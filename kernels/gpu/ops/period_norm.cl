@@ -32,8 +32,7 @@ DEVICE Moments window_moments(GLOBAL const store_t* x, GLOBAL const flag_t* mask
   return found;
 }
 
-KERNEL disjoint_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBAL store_t* y,
-                        GLOBAL store_t* mean, GLOBAL store_t* std, real eps, WINDOW_PARAMETERS) {
+KERNEL(disjoint_forward) {
   SHARED real exchange[BLOCK];
   Window window;
   locate_window(&window, WINDOW_ARGUMENTS);
@@ -47,10 +46,7 @@ KERNEL disjoint_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOB
   }
 }
 
-KERNEL disjoint_backward(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
-                         GLOBAL const store_t* grad_y, GLOBAL const store_t* grad_mean,
-                         GLOBAL const store_t* grad_std, GLOBAL store_t* grad_x, real eps,
-                         WINDOW_PARAMETERS) {
+KERNEL(disjoint_backward) {
   SHARED real exchange[BLOCK];
   Window window;
   locate_window(&window, WINDOW_ARGUMENTS);

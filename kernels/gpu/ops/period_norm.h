@@ -42,13 +42,13 @@ inline void plan(const PeriodNormForward& call, Launcher& gpu) {
   }
   kernel::sliding_forward{.x = in.x,
                           .mask = in.mask,
-                          .planes = gpu.scratch(4 * windows.period * windows.count),
+                          .planes = gpu.scratch(4 * windows.period * in.windows.count()),
                           .y = call.y,
                           .mean = call.mean,
                           .std = call.std,
                           .eps = in.eps,
                           .windows = windows}
-      .launch(gpu, per_item(windows.count));
+      .launch(gpu, per_item(in.windows.count()));
 }
 
 inline void plan(const PeriodNormBackward& call, Launcher& gpu) {
@@ -92,8 +92,8 @@ inline void plan(const PeriodNormBackward& call, Launcher& gpu) {
         .launch(gpu, per_item(size));
     return;
   }
-  void* planes = gpu.scratch(4 * windows.period * windows.count);
-  void* ends = gpu.scratch(2 * windows.count);
+  void* planes = gpu.scratch(4 * windows.period * in.windows.count());
+  void* ends = gpu.scratch(2 * in.windows.count());
   kernel::sliding_terms{.x = in.x,
                         .mask = in.mask,
                         .grad_y = call.grad_y,
@@ -103,14 +103,14 @@ inline void plan(const PeriodNormBackward& call, Launcher& gpu) {
                         .ends = ends,
                         .eps = in.eps,
                         .windows = windows}
-      .launch(gpu, per_item(windows.count));
+      .launch(gpu, per_item(in.windows.count()));
   kernel::sliding_backward{.x = in.x,
                            .mask = in.mask,
                            .planes = planes,
                            .ends = ends,
                            .grad_x = call.grad_x,
                            .windows = windows}
-      .launch(gpu, per_item(windows.count));
+      .launch(gpu, per_item(in.windows.count()));
 }
 
 }  // namespace torch_ginar::kernels::gpu

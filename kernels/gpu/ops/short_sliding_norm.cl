@@ -25,9 +25,7 @@ DEVICE void sliding_moments(Moments* found, GLOBAL const store_t* x, GLOBAL cons
   found->inverse_count = 1 / fmax(run.count, (real)1);
 }
 
-KERNEL short_sliding_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask, GLOBAL store_t* y,
-                             GLOBAL store_t* mean, GLOBAL store_t* std, real eps, index_t size,
-                             index_t series_size, index_t stride, index_t period) {
+KERNEL(short_sliding_forward) {
   const index_t at = thread_index();
   if (at >= size) return;
   Window window;
@@ -41,10 +39,7 @@ KERNEL short_sliding_forward(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
 
 // Leaves in the planes what each window sends: a direct part for its last entry, and for each entry
 // a constant and a slope for its distance from a pivot.
-KERNEL short_sliding_terms(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
-                           GLOBAL const store_t* grad_y, GLOBAL const store_t* grad_mean,
-                           GLOBAL const store_t* grad_std, GLOBAL real* planes, real eps,
-                           index_t size, index_t series_size, index_t stride, index_t period) {
+KERNEL(short_sliding_terms) {
   const index_t at = thread_index();
   if (at >= size) return;
   Window window;
@@ -62,9 +57,7 @@ KERNEL short_sliding_terms(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
              found.pivot);
 }
 
-KERNEL short_sliding_backward(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
-                              GLOBAL const real* planes, GLOBAL store_t* grad_x, index_t size,
-                              index_t series_size, index_t stride, index_t period) {
+KERNEL(short_sliding_backward) {
   const index_t at = thread_index();
   if (at >= size) return;
   const index_t end = least(at + period * stride, (quotient(at, series_size) + 1) * series_size);

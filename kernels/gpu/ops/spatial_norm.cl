@@ -51,10 +51,7 @@ DEVICE real neighbour_moments(real* pivot, real* offset, real* variance, real* l
   return inverse_total;
 }
 
-KERNEL spatial_forward(GLOBAL const store_t* x, GLOBAL const real* by_neighbour,
-                       GLOBAL const flag_t* mask, GLOBAL store_t* y, GLOBAL store_t* mean,
-                       GLOBAL store_t* std, GLOBAL real* statistics, index_t nodes,
-                       index_t channels, real eps) {
+KERNEL(spatial_forward) {
   SHARED real tile[GROUP * CHUNK];
   SHARED real present[GROUP];
   const Variable me = my_variable(nodes, channels);
@@ -82,11 +79,7 @@ KERNEL spatial_forward(GLOBAL const store_t* x, GLOBAL const real* by_neighbour,
 // between them, and the derivative of that to the neighbour. The planes, each shaped like x, get
 // the pivot, c0, c1, c2 and the gradient that reaches x directly through y. The three coefficients
 // are still to be multiplied by the variable's lift.
-KERNEL spatial_terms(GLOBAL const store_t* x, GLOBAL const real* by_neighbour,
-                     GLOBAL const flag_t* mask, GLOBAL const store_t* grad_y,
-                     GLOBAL const store_t* grad_mean, GLOBAL const store_t* grad_std,
-                     GLOBAL real* planes, GLOBAL real* lifts, index_t size, index_t nodes,
-                     index_t channels, real eps) {
+KERNEL(spatial_terms) {
   SHARED real tile[GROUP * CHUNK];
   SHARED real present[GROUP];
   const Variable me = my_variable(nodes, channels);
@@ -136,10 +129,7 @@ DEVICE void fill_terms(LOCAL real* tiles, GLOBAL const real* planes, GLOBAL cons
   BARRIER();
 }
 
-KERNEL spatial_backward_values(GLOBAL const store_t* x, GLOBAL const store_t* weights,
-                               GLOBAL const flag_t* mask, GLOBAL const real* planes,
-                               GLOBAL const real* lifts, GLOBAL store_t* grad_x, index_t size,
-                               index_t nodes, index_t channels) {
+KERNEL(spatial_backward_values) {
   SHARED real tiles[4 * GROUP * CHUNK + GROUP];
   const Variable me = my_variable(nodes, channels);
   const Matrix values = NARROW_MATRIX(x, me.row + 1, channels);
@@ -165,10 +155,7 @@ KERNEL spatial_backward_values(GLOBAL const store_t* x, GLOBAL const store_t* we
 }
 
 // The weights' gradient over a run of samples: partial[part, variable, neighbour].
-KERNEL spatial_backward_weights(GLOBAL const store_t* x, GLOBAL const flag_t* mask,
-                                GLOBAL const real* planes, GLOBAL const real* lifts,
-                                GLOBAL real* partial, index_t size, index_t samples,
-                                index_t part_samples, index_t nodes, index_t channels) {
+KERNEL(spatial_backward_weights) {
   SHARED real tiles[4 * GROUP * CHUNK + GROUP];
   const SampleRun me = my_sample_run(nodes, samples, part_samples);
   const Matrix values = NARROW_MATRIX(x, samples * nodes, channels);

@@ -47,7 +47,7 @@ DEVICE void read_chunk(real* own, Matrix source, index_t row, index_t first) {
 }
 
 // Lets threads that each own a row of a square matrix read it coalesced.
-KERNEL transpose_square(GLOBAL const store_t* source, GLOBAL real* target, index_t side) {
+KERNEL(transpose_square) {
   SHARED real tile[GROUP][GROUP + 1];
   const index_t across = ceil_div(side, GROUP);
   const index_t top = BLOCK_ID / across * GROUP;

@@ -3,9 +3,7 @@
 
 // A thread takes one channel through the gated steps of one phase, from the products' gradient to
 // the gates'. `phase_sums` [phase, series, C, 2] gets their sum.
-KERNEL scnn_gates_backward(SCNN_PARAMETERS, GLOBAL const real* grad_products,
-                           GLOBAL const store_t* grad_future, GLOBAL real* grad_gates,
-                           GLOBAL real* phase_sums, index_t gates_start) {
+KERNEL(scnn_gates_backward) {
   const Layer layer = THIS_LAYER;
   Channel me;
   const index_t turn = locate_item(&me, layer, thread_index());
@@ -30,10 +28,7 @@ KERNEL scnn_gates_backward(SCNN_PARAMETERS, GLOBAL const real* grad_products,
 
 // A block sums, over a run of tiles, the gradient for four channels' parts and GROUP columns of
 // both taps. A tile is BLOCK series at one step, from the one before the first gated step on.
-KERNEL scnn_weight_backward(SCNN_PARAMETERS, GLOBAL const real* future,
-                            GLOBAL const store_t* future_bias, GLOBAL const real* grad_gates,
-                            GLOBAL real* weight_parts, GLOBAL real* bias_parts, index_t tiles,
-                            index_t run_tiles) {
+KERNEL(scnn_weight_backward) {
   SHARED real parts[TILE_SIZE(BLOCK, PARTS_DEPTH)];
   SHARED real grads[2 * TILE_SIZE(BLOCK, GROUP)];
   const Layer layer = THIS_LAYER;
@@ -131,8 +126,7 @@ DEVICE void gradients_of_row(real* grads, const real* sums, int r) {
 }
 
 // A block takes BLOCK series at one step of the future.
-KERNEL scnn_future_backward(SCNN_PARAMETERS, GLOBAL const real* grad_gates,
-                            GLOBAL const store_t* weight, GLOBAL real* grad_future) {
+KERNEL(scnn_future_backward) {
   SHARED real grads[TILE_SIZE(BLOCK, GROUP)];
   SHARED real taps[TILE_SIZE(GROUP, VARYING_COLUMNS)];
   const Layer layer = THIS_LAYER;
@@ -172,9 +166,7 @@ DEVICE index_t sent_at(Layer layer, Channel me, index_t step, int plane) {
 
 // A block takes BLOCK series at one kept step, through the convolution and the spatial moments.
 // `factors` gets each variable's factors for the powers of its neighbours' residuals.
-KERNEL scnn_history_backward(SCNN_PARAMETERS, GLOBAL const real* grad_gates,
-                             GLOBAL const store_t* weight, GLOBAL const real* grad_tails,
-                             GLOBAL real* sent, GLOBAL real* factors) {
+KERNEL(scnn_history_backward) {
   SHARED real grads[TILE_SIZE(BLOCK, GROUP)];
   SHARED real taps[TILE_SIZE(GROUP, VARYING_COLUMNS)];
   const Layer layer = THIS_LAYER;

@@ -31,8 +31,7 @@ DEVICE int row_exponent(GLOBAL const store_t* graph, OwnRow row, index_t nodes,
 
 // Four threads find the long-term and the seasonal moments of one channel. On the side, each block
 // lifts a row of the graph.
-KERNEL scnn_periodic(SCNN_PARAMETERS, GLOBAL const store_t* graph, GLOBAL const int* edge_indices,
-                     GLOBAL real* lifted, index_t lifted_stride, index_t edge_count) {
+KERNEL(scnn_periodic) {
   SHARED real exchange[BLOCK];
   const Layer layer = THIS_LAYER;
   OwnRow row;
@@ -84,7 +83,7 @@ KERNEL scnn_periodic(SCNN_PARAMETERS, GLOBAL const store_t* graph, GLOBAL const 
 
 // A thread for each kept step of each channel: its short-term moments, and the powers of its
 // residual that the graph is to average.
-KERNEL scnn_short_term(SCNN_PARAMETERS, GLOBAL real* powers) {
+KERNEL(scnn_short_term) {
   const Layer layer = THIS_LAYER;
   Channel me;
   const index_t step = first_kept + locate_item(&me, layer, thread_index());
@@ -109,7 +108,7 @@ KERNEL scnn_short_term(SCNN_PARAMETERS, GLOBAL real* powers) {
 }
 
 // The last steps of the parts that are extrapolated.
-KERNEL scnn_tails(SCNN_PARAMETERS, GLOBAL real* tails) {
+KERNEL(scnn_tails) {
   const Layer layer = THIS_LAYER;
   Channel me;
   const index_t step = locate_item(&me, layer, thread_index());
@@ -123,9 +122,7 @@ KERNEL scnn_tails(SCNN_PARAMETERS, GLOBAL real* tails) {
 // A block takes BLOCK series and GROUP columns of their gates through a run of steps, so that a
 // step's parts serve both its own gates and the next step's. The gates go to `saved` from
 // `gates_start` on. Their products go to its start for the history, and to `out` for the future.
-KERNEL scnn_gates(SCNN_PARAMETERS, GLOBAL const real* future, GLOBAL const store_t* future_bias,
-                  GLOBAL const store_t* weight, GLOBAL const store_t* bias, GLOBAL real* saved,
-                  GLOBAL store_t* out, index_t gates_start, index_t run_steps) {
+KERNEL(scnn_gates) {
   SHARED real parts[TILE_SIZE(BLOCK, PARTS_DEPTH)];
   SHARED real taps[TILE_SIZE(OTHERS, PARTS_DEPTH)];
   const Layer layer = THIS_LAYER;

@@ -58,7 +58,7 @@ struct ScnnSteps {
   }
   // From the gates' products to the history.
   [[nodiscard]] LinearMap mix() const {
-    return {.x = wide(layer.statistics, in.channels),
+    return {.x = wide(layer.statistics.value, in.channels),
             .weight = narrow(in.out_weight, in.channels),
             .rows = in.steps * series,
             .in_channels = in.channels,

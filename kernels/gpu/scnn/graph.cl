@@ -1,8 +1,7 @@
 // SCNN's graph: the softmax of each variable's similarities to the others.
 
 // `weights` is scratch.
-KERNEL similarity_forward(GLOBAL const store_t* embedding, GLOBAL real* weights,
-                          GLOBAL store_t* graph, index_t nodes, index_t rank) {
+KERNEL(similarity_forward) {
   SHARED real exchange[BLOCK];
   const LearnedGraph learned = {embedding, NONE, nodes, rank};
   const index_t start = BLOCK_ID * nodes;
@@ -10,8 +9,7 @@ KERNEL similarity_forward(GLOBAL const store_t* embedding, GLOBAL real* weights,
   FOR_MY_COLUMNS (j, nodes) store(graph, start + j, weights[start + j]);
 }
 
-KERNEL similarity_scores_backward(GLOBAL const store_t* embedding, GLOBAL const store_t* grad_graph,
-                                  GLOBAL real* grad_scores, index_t nodes, index_t rank) {
+KERNEL(similarity_scores_backward) {
   SHARED real exchange[BLOCK];
   const LearnedGraph learned = {embedding, NONE, nodes, rank};
   const Matrix grads = NARROW_MATRIX(grad_graph, nodes, nodes);
@@ -19,9 +17,7 @@ KERNEL similarity_scores_backward(GLOBAL const store_t* embedding, GLOBAL const 
 }
 
 // A variable is a factor of both its row and its column. `both` is scratch for their sum.
-KERNEL similarity_backward(GLOBAL const store_t* embedding, GLOBAL const real* grad_scores,
-                           GLOBAL real* both, GLOBAL store_t* grad_embedding, index_t nodes,
-                           index_t rank) {
+KERNEL(similarity_backward) {
   SHARED real exchange[BLOCK];
   const LearnedGraph learned = {embedding, NONE, nodes, rank};
   const index_t start = BLOCK_ID * nodes;

@@ -3,8 +3,7 @@
 
 // A thread for each kept step of each channel leaves the mean and the variance as the sums of
 // powers 1 and 2.
-KERNEL scnn_edge_moments(SCNN_PARAMETERS, GLOBAL const int* indices, GLOBAL const real* lifted,
-                         GLOBAL const real* powers, GLOBAL real* saved, index_t count) {
+KERNEL(scnn_edge_moments) {
   const Layer layer = THIS_LAYER;
   const Edges edges = THESE_EDGES;
   Channel me;
@@ -38,9 +37,7 @@ KERNEL scnn_edge_moments(SCNN_PARAMETERS, GLOBAL const int* indices, GLOBAL cons
 }
 
 // A block for each edge. `factors` are those of scnn_history_backward.
-KERNEL scnn_edge_weights_backward(SCNN_PARAMETERS, GLOBAL const int* indices,
-                                  GLOBAL const real* powers, GLOBAL const real* factors,
-                                  GLOBAL real* grad_lifted, index_t count) {
+KERNEL(scnn_edge_weights_backward) {
   SHARED real exchange[BLOCK];
   const Layer layer = THIS_LAYER;
   const Edges edges = THESE_EDGES;

@@ -45,12 +45,6 @@ typedef struct {
   bool is_centred;  // `sums` has means and variances for the powers 1 and 2
 } Layer;
 
-#define SCNN_PARAMETERS                                                                          \
-  GLOBAL const store_t *x, GLOBAL const flag_t *mask, GLOBAL real *periodic,                     \
-      GLOBAL real *short_term, GLOBAL const real *statistics, index_t sums_start, index_t batch, \
-      index_t steps, index_t nodes, index_t channels, index_t cycle, index_t short_period,       \
-      index_t horizon, index_t first_kept, index_t first_gated, index_t node_stride,             \
-      index_t keeps_masked, index_t is_centred
 #define THIS_LAYER          \
   {x,                       \
    mask,                    \

@@ -4,8 +4,7 @@
 // A thread for each kept step of each channel. `spread_back` is the graph's transpose times the
 // factors. The step's window leaves what it sends to each of its values, a constant and a factor
 // for the value's distance from the mean, in place of its moments' gradients.
-KERNEL scnn_short_term_backward(SCNN_PARAMETERS, GLOBAL const real* powers,
-                                GLOBAL const real* spread_back, GLOBAL real* sent) {
+KERNEL(scnn_short_term_backward) {
   const Layer layer = THIS_LAYER;
   Channel me;
   const index_t step = first_kept + locate_item(&me, layer, thread_index());
@@ -36,9 +35,7 @@ DEVICE real sent_or_zero(Layer layer, Channel me, GLOBAL const real* sent, index
 // A thread takes one channel through the steps of one phase, and leaves the long-term residual's
 // gradient in `grad_long` [step, series, C]. `long_terms` [phase, 3, series, C] gets the phase's
 // count and its shares of the long-term mean's and deviation's gradients.
-KERNEL scnn_seasonal_backward(SCNN_PARAMETERS, GLOBAL const store_t* weight,
-                              GLOBAL const real* phase_sums, GLOBAL const real* sent,
-                              GLOBAL real* grad_long, GLOBAL real* long_terms) {
+KERNEL(scnn_seasonal_backward) {
   const Layer layer = THIS_LAYER;
   Channel me;
   const index_t phase = locate_item(&me, layer, thread_index());
@@ -96,12 +93,7 @@ KERNEL scnn_seasonal_backward(SCNN_PARAMETERS, GLOBAL const store_t* weight,
 
 // Four threads finish the gradient for one channel of x. On the side, each block takes a row of the
 // graph's gradient back through its lift.
-KERNEL scnn_inputs_backward(SCNN_PARAMETERS, GLOBAL const store_t* graph,
-                            GLOBAL const int* edge_indices, GLOBAL const real* grad_lifted,
-                            GLOBAL const store_t* grad_history, GLOBAL const real* sent,
-                            GLOBAL const real* grad_long, GLOBAL const real* long_terms,
-                            GLOBAL store_t* grad_graph, GLOBAL store_t* grad_x,
-                            index_t edge_count) {
+KERNEL(scnn_inputs_backward) {
   SHARED real exchange[BLOCK];
   const Layer layer = THIS_LAYER;
   OwnRow row;
