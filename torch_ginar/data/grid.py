@@ -1,6 +1,7 @@
 """Putting later rows on the columns and the clock of the rows that a model has learned from."""
 
 import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -148,11 +149,22 @@ def warn_of_strays(strays: pd.Index, nearest: Any, name: str) -> None:
     )
 
 
-def on_own_calendar(
-    given: Table, freq: str | None, closures: bool, window: int
-) -> tuple[pd.DataFrame, Calendar, Grid | None]:
-    """A training table with no row absent or stray, and what its times turned out to follow."""
-    table = without_far_ends(without_blank_end(given.read()), window, given.name)
-    table, grid = on_own_grid(table, freq, given.grid)
-    calendar = infer_calendar(table.index, grid, closures)
-    return calendar.completed(table, given.name), calendar, grid
+@dataclass(frozen=True)
+class Prepared:
+    """A table with no row absent or stray, and what its times turned out to follow."""
+
+    table: pd.DataFrame
+    calendar: Calendar
+    grid: Grid | None
+    reading: dict[str, Any]  # how its files were read
+
+    @classmethod
+    def of(cls, frame: Any, freq: str | None, closures: bool, window: int) -> "Prepared":
+        given = Table(frame, "frame", freq)
+        table = without_far_ends(without_blank_end(given.read()), window, given.name)
+        table, grid = on_own_grid(table, freq, given.grid)
+        calendar = infer_calendar(table.index, grid, closures)
+        return cls(calendar.completed(table, given.name), calendar, grid, given.reading)
+
+    def before(self, row: int) -> "Prepared":
+        return replace(self, table=without_blank_end(self.table.iloc[:row]))

@@ -14,7 +14,7 @@ import torch
 from .._checks import require_choice, require_counts
 from .._files import AnyPath
 from ..data.frames import Table
-from ..data.grid import on_own_calendar
+from ..data.grid import Prepared
 from . import exporting, predicting
 from .config import ForecasterConfig, Settings, checked_device
 from .estimator import Estimator, plain_torch
@@ -31,6 +31,7 @@ from .training.fitted import Fitted
 from .training.given_covariates import Frames, by_kind
 from .training.trainer import rank_and_world
 
+_UPDATE_EPOCHS = 3
 _TESTED_SHARE = 0.2  # of the rows, where a backtest has no model to tell which are new
 
 
@@ -219,8 +220,8 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
                     self.prepare(frame), validation, fitted, self._frames(frame, given)
                 )
             else:
-                fitted, rows = preparation.start(self.config, frame, validation, given)
-                self.config = self.config.for_table(fitted.window, len(fitted.columns))
+                given_covariates.require_alignment(frame, given, None)
+                fitted, rows = self._started(self._on_own_calendar(frame), validation, given)
             trainer = preparation.trainer(fitted, rows, self.config.settings)
             if (report or trainer.settings.progress) and rank_and_world()[0] == 0:
                 (report or functools.partial(print, file=sys.stderr))(fitted.summary)
@@ -231,7 +232,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
         self,
         frame: Any,
         *,
-        epochs: int = 3,
+        epochs: int = _UPDATE_EPOCHS,
         add_variables: bool = False,
         past_covariates: Any = None,
         future_covariates: Any = None,
@@ -248,15 +249,9 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
             past_covariates: A frame of values that are known up to each history's end.
             future_covariates: A frame of values that are known for the horizon too.
         """
-        settings = replace(self.config.settings, epochs=epochs)
         frames = self._frames(frame, by_kind(past_covariates, future_covariates))
-        with self._training_scope():
-            fitted = copy.deepcopy(self._finished)  # a failure leaves this forecaster as it was
-            self.last_update = updating.update(
-                self.config, fitted, frame, frames, settings, add_variables
-            )
-        if self.last_update is not None or fitted.waiting is not None:
-            self._fitted, self._is_updated = fitted, True
+        rows = updating.placed_rows(self._finished, frame, add_variables)
+        self._update(rows, frames, epochs, add_variables)
         return self
 
     def predict(
@@ -386,20 +381,22 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
         predicting.require_probability(level=level)
         given = by_kind(past_covariates, future_covariates)
         with self._on_backend():
-            table, first, is_usable = self._rows_to_backtest(frame, refit is True)
+            prepared, first, is_usable = self._rows_to_backtest(frame, refit is True)
+            table = prepared.table
+            given_covariates.require_alignment(frame, given, self.fitted if is_usable else None)
             tested = backtesting.starts_of(table, first, self.input_len, self.horizon, stride)
             if is_usable:
-                scoring.check_test(self.fitted, table, self._frames(frame, given), first, tested)
+                scoring.check_test(self.fitted, table, given_covariates.for_model(given, self.fitted), first, tested)
             if len(tested) < folds:
                 raise ValueError(f"folds is {folds}, but there are {len(tested)} windows to test")
             hidden = [scoring.chosen_to_hide(hide, table.columns, seed + i) for i in range(folds)]
             model, parts = copy.copy(self), []
             for fold, starts in enumerate(tested.tensor_split(folds)):
-                earlier = table.iloc[: int(starts[0])]
+                earlier = prepared.before(int(starts[0]))
                 if refit is True and (fold or not is_usable):
-                    model.fit(earlier, **given, report=lambda _: None)
+                    model._refit(earlier, given)
                 elif refit and fold:
-                    model.update(earlier, **given)
+                    model._update(earlier.table, given_covariates.for_model(given, model.fitted))
                 windows, size = model.windows(table, **given), model.config.settings.batch_size
                 windows.hide(hidden[fold])
                 parts.append(
@@ -552,18 +549,44 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
     def _fitted_in(self, record: Record, path: AnyPath) -> Fitted:
         return Fitted.load(record, self.config, path)
 
-    def _rows_to_backtest(self, frame: Any, may_fit: bool) -> tuple[pd.DataFrame, int, bool]:
+    def _on_own_calendar(self, frame: Any) -> Prepared:
+        return Prepared.of(frame, self.config.freq, self.config.closures, self.config.window)
+
+    def _started(
+        self, prepared: Prepared, validation: Any, covariates: dict[str, Any]
+    ) -> tuple[Fitted, splits.Rows]:
+        fitted, rows = preparation.start(self.config, prepared, validation, covariates)
+        self.config = self.config.for_table(fitted.window, len(fitted.columns))
+        return fitted, rows
+
+    def _refit(self, prepared: Prepared, covariates: dict[str, Any]) -> None:
+        with self._training_scope():
+            fitted, rows = self._started(prepared, None, covariates)
+            self._train(fitted, preparation.trainer(fitted, rows, self.config.settings), None)
+
+    def _update(
+        self, rows: pd.DataFrame, covariates: Frames, epochs: int = _UPDATE_EPOCHS, add_variables: bool = False
+    ) -> None:
+        settings = replace(self.config.settings, epochs=epochs)
+        with self._training_scope():
+            fitted = copy.deepcopy(self._finished)  # a failure leaves this forecaster as it was
+            self.last_update = updating.update(
+                self.config, fitted, rows, covariates, settings, add_variables
+            )
+        if self.last_update is not None or fitted.waiting is not None:
+            self._fitted, self._is_updated = fitted, True
+
+    def _rows_to_backtest(self, frame: Any, may_fit: bool) -> tuple[Prepared, int, bool]:
         """The table, its first row to test, and whether the model at hand may forecast that."""
-        config = self.config
         if self.is_fitted or not may_fit:
-            table = self.prepare(frame)
-            seen = self.fitted.rows_seen(table)
-            if not may_fit or seen + self.horizon <= len(table):
-                return table, seen, True
+            fitted = self.fitted
+            prepared = Prepared(self.prepare(frame), fitted.calendar, fitted.grid, fitted.reading)
+            seen = fitted.rows_seen(prepared.table)
+            if not may_fit or seen + self.horizon <= len(prepared.table):
+                return prepared, seen, True
         else:
-            given = Table(frame, "frame", config.freq)
-            table = on_own_calendar(given, config.freq, config.closures, config.window)[0]
-        return table, round((1 - _TESTED_SHARE) * len(table)), False
+            prepared = self._on_own_calendar(frame)
+        return prepared, round((1 - _TESTED_SHARE) * len(prepared.table)), False
 
     def _frames(self, frame: Any, given: dict[str, Any]) -> Frames:
         given_covariates.require_alignment(frame, given, self.fitted)

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from ..._edges import Edges
 from ...checkpoints import FORMAT, VERSION
-from ...data.frames import Table
-from ...data.grid import on_own_calendar
+from ...data.grid import Prepared
 from ...data.labelled_graph import LabelledGraph
 from ...graphs import correlation_edges
 from ..config import ImputerConfig, Settings
@@ -57,8 +56,8 @@ class FittedImputer(FittedBase):
     @classmethod
     def start(cls, config: ImputerConfig, frame: Any) -> tuple["FittedImputer", pd.DataFrame]:
         """All that is learned before the first step, and the rows to train on."""
-        given = Table(frame, "frame", config.freq)
-        table, calendar, grid = on_own_calendar(given, config.freq, config.closures, config.window)
+        given = Prepared.of(frame, config.freq, config.closures, config.window)
+        table = given.table
         if len(table) < 3 or table.isna().all(axis=None):
             raise ValueError("frame needs at least 3 rows, and an observed value")
         config.for_table(min(config.window, len(table)), table.shape[1])  # refuses a large job
@@ -75,8 +74,8 @@ class FittedImputer(FittedBase):
             network=network.to(config.device),
             window=config.window,
             recent=table.iloc[-8:] * np.nan,
-            calendar=calendar,
-            grid=grid,
+            calendar=given.calendar,
+            grid=given.grid,
             reading=given.reading,
             graph=graph,
             digest=Rows(table, len(table)).digest(),

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ...data.frames import Table
-from ...data.grid import on_own_calendar
+from ...data.grid import Prepared
 from ...data.labelled_graph import LabelledGraph
 from ...data.names import listed
 from ...data.options import READING
@@ -31,7 +30,7 @@ from ..pipeline.profile import Profile
 from ..pipeline.scaling import Scaling
 from ..pipeline.seasonal_medians import Season
 from .fitted import Fitted
-from .given_covariates import on_times, require_alignment, warn_of_sparse
+from .given_covariates import on_times, warn_of_sparse
 from .randomness import OwnRandomness
 from .splits import Rows, divide
 from .summary import summary_of
@@ -39,14 +38,12 @@ from .trainer import Split, Trainer
 
 
 def start(
-    config: ForecasterConfig, frame: Any, validation: Any, covariates: dict[str, Any]
+    config: ForecasterConfig, given: Prepared, validation: Any, covariates: dict[str, Any]
 ) -> tuple[Fitted, Rows]:
     """All that is learned before the first step, and the rows to train on."""
     if covariates and config.bare:
         raise ValueError(f"a bare model takes no {next(iter(covariates))}")
-    require_alignment(frame, covariates, None)
-    given = Table(frame, "frame", config.freq)
-    table, calendar, grid = on_own_calendar(given, config.freq, config.closures, config.window)
+    table, calendar, grid = given.table, given.calendar, given.grid
     config.for_table(config.window, table.shape[1])  # refuses a job that is too large
     rows = divide(table, validation, calendar, config.input_len, config.horizon, grid)
     rows.covariates = {

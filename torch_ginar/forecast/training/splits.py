@@ -103,8 +103,8 @@ def continued(table: pd.DataFrame, fitted: Fitted) -> tuple[pd.DataFrame, NDArra
     A few rows far past the others wait in `fitted.waiting`. After an outage more will follow them,
     and after a misdated row none will.
     """
-    recent = in_zone_of(fitted.recent, table.index, "the model's last rows")
-    recent = without_blank_end(recent)
+    recent = without_blank_end(fitted.recent.reindex(columns=table.columns))
+    recent = in_zone_of(recent, table.index, "the model's last rows")
     if isinstance(table.index, pd.DatetimeIndex):
         new = table[table.index >= recent.index[0]].dropna(how="all")
         if fitted.waiting is not None:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 from tqdm.auto import tqdm
 
 from ..config import Settings
@@ -92,7 +93,10 @@ def _summed_over_ranks(numbers: Tensor) -> Tensor:
 
 
 def one_cycle(done: float) -> float:
-    """The share of the peak rate: up over the first fifth of training, then a cosine down."""
+    """The share of the peak rate: up over the first fifth of training, then a cosine down.
+
+    OneCycleLR would give both parts one shape, and keep a state that resuming would have to save.
+    """
     if done < 0.2:
         return 0.04 + 0.96 * done / 0.2
     return 0.5 + 0.5 * math.cos(math.pi * (done - 0.2) / 0.8)
@@ -272,7 +276,8 @@ class Trainer:
                 group["lr"] = rate
             step(*arguments)
             if averages:  # over fewer steps at first, while the weights still move far
-                torch._foreach_lerp_(averages, weights, max(1 / _AVERAGED_STEPS, 9 / (done + 10)))
+                decay = 1 - max(1 / _AVERAGED_STEPS, 9 / (done + 10))
+                get_ema_multi_avg_fn(decay)(averages, weights, None)
             bar.update()
             if self._totals.is_cpu and not self._totals.isfinite().all():
                 break  # asking costs nothing here

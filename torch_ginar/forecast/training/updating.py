@@ -58,26 +58,31 @@ class Update:
         )
 
 
-def update(
-    config: ForecasterConfig,
-    fitted: Fitted,
-    frame: Any,
-    covariates: Frames,
-    settings: Settings,
-    add_variables: bool,
-) -> Update | None:
-    """It changes `fitted`. None if there is nothing to learn from."""
+def placed_rows(fitted: Fitted, frame: Any, add_variables: bool) -> pd.DataFrame:
+    """On the model's grid, with the model's columns and then any that are to join them."""
     columns = fitted.columns
     if add_variables:
         frame = Table(frame, "frame").read()
         known = {str(name).casefold() for name in columns}
         is_added = [str(name).casefold() not in known for name in frame.columns]
         columns = columns.append(frame.columns[is_added & frame.notna().any().to_numpy()])
-    before, fitted.recent = fitted.recent, fitted.recent.reindex(columns=columns)
-    given = placed(frame, fitted.recent, fitted.calendar, "frame", fitted.grid)
+    like = fitted.recent.reindex(columns=columns)
+    given = placed(frame, like, fitted.calendar, "frame", fitted.grid)
     fitted.calendar.check_spacing(given.index, "frame")
+    return given
+
+
+def update(
+    config: ForecasterConfig,
+    fitted: Fitted,
+    given: pd.DataFrame,
+    covariates: Frames,
+    settings: Settings,
+    add_variables: bool,
+) -> Update | None:
+    """It changes `fitted`. None if there is nothing to learn from."""
+    before, columns = fitted.recent, given.columns
     table, is_new = continued(given, fitted)
-    fitted.recent = before
     first_new = int((table.index <= before.dropna(how="all").index[-1]).sum())
     is_untrained = fitted.network.scaling.mean.isnan().numpy()
     has_values = table.iloc[:, : len(is_untrained)].notna().any().to_numpy()
