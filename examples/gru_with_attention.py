@@ -18,14 +18,14 @@ class Forecaster(nn.Module):
             torch_ginar.nn.InterpositionAttention(SENSORS, CHANNELS) if with_attention else None
         )
         self.gru = nn.GRU(CHANNELS, CHANNELS, batch_first=True)
-        self.head = nn.Linear(CHANNELS, 1)
+        self.output = nn.Linear(CHANNELS, 1)
 
     def forward(self, x: Tensor, observed: Tensor) -> Tensor:
         features = self.lift(torch.stack([x * observed, observed.expand_as(x).float()], -1))
         if self.attention is not None:
             features = features + self.attention(features, observed)
         _, state = self.gru(features.transpose(1, 2).flatten(0, 1))
-        return self.head(state).view(-1, SENSORS)
+        return self.output(state).view(-1, SENSORS)
 
 
 def error(model: Forecaster, batch: int, failed: float) -> Tensor:

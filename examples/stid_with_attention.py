@@ -32,7 +32,7 @@ class Mlp(nn.Module):
         self.block = nn.Sequential(
             nn.Conv2d(channels, channels, 1), nn.ReLU(), nn.Conv2d(channels, channels, 1)
         )
-        self.head = nn.Conv2d(channels, HORIZON, 1)
+        self.output = nn.Conv2d(channels, HORIZON, 1)
 
     def forward(self, history: Tensor, observed: Tensor, time: Tensor) -> Tensor:
         """history [B, HISTORY, N, 1], observed [B, 1, N, 1], time [B] -> [B, HORIZON, N, 1]"""
@@ -41,7 +41,7 @@ class Mlp(nn.Module):
         features = torch.cat(parts, 1)
         if self.attention is not None:
             features = features + self.attention(features, observed)
-        return self.head(features + self.block(features))
+        return self.output(features + self.block(features))
 
 
 def errors(model: Mlp, speeds: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:

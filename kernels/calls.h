@@ -395,7 +395,7 @@ struct GinarBackward {
   void* grad_state;  // optional
 };
 
-struct HeadInputs {
+struct DecoderInputs {
   Index rows, nodes, channels, size, horizon;
   const void* x;
   const void* hidden_weight;  // [size, channels]
@@ -404,14 +404,14 @@ struct HeadInputs {
   const void* output_bias;
 };
 
-struct HeadForward {
-  HeadInputs in;
+struct DecoderForward {
+  DecoderInputs in;
   void* forecast;    // [rows / nodes, horizon, nodes]
   void* statistics;  // wide: the hidden features
 };
 
-struct HeadBackward {
-  HeadInputs in;
+struct DecoderBackward {
+  DecoderInputs in;
   const void* statistics;
   const void* grad_forecast;
   void* grad_x;
@@ -443,7 +443,7 @@ using Call = std::variant<
     SpatialNormForward, SpatialNormBackward, AttentionForward, AttentionBackward, GraphConvForward,
     GraphConvBackward, GraphPropagate, ScanForward, ScanBackward, CellForward, CellBackward,
     ScnnForward, ScnnBackward, LinearForward, LinearBackward, MixForward, MixBackward, GinarForward,
-    GinarBackward, HeadForward, HeadBackward, SimilarityForward, SimilarityBackward,
+    GinarBackward, DecoderForward, DecoderBackward, SimilarityForward, SimilarityBackward,
     EdgeAttentionForward, EdgeAttentionBackward, EdgeConvForward, EdgeConvBackward, EdgeNormForward,
     EdgeNormBackward, EdgePropagateForward, EdgePropagateBackward, EdgeMixForward, EdgeMixBackward>;
 

@@ -115,7 +115,7 @@ def _ginar_block(state=None, gate="sigmoid", eps=1e-5, dropout_mask=None, dropou
     return ginar_cell(*ginar_mix(**given, dropout=dropout), *cell, state, eps=eps, gate=gate)
 
 
-def _ginar_head(x, hidden_weight, hidden_bias, output_weight, output_bias):
+def _ginar_decoder(x, hidden_weight, hidden_bias, output_weight, output_bias):
     return output_weight @ (x @ hidden_weight.T + hidden_bias).relu().mT + output_bias[:, None]
 
 

@@ -73,7 +73,7 @@ def _ginar_block(
     return _mix(x, source, conv_weight, adjacency) + maps
 
 
-def _ginar_head(x: Size, hidden_weight: Size, output_weight: Size) -> int:
+def _ginar_decoder(x: Size, hidden_weight: Size, output_weight: Size) -> int:
     return _linear(x, hidden_weight) + _linear(x, output_weight)
 
 
@@ -111,7 +111,7 @@ _MULTIPLY_ADDS: dict[str, Callable[..., int]] = {
     "ginar_mix": _mix,
     "ginar_mix_on_edges": _mix_on_edges,
     "_ginar_block": _ginar_block,
-    "_ginar_head": _ginar_head,
+    "_ginar_decoder": _ginar_decoder,
     "_similarity_graph": _similarity,
     "scnn_fusion": _scnn_fusion,
     "scnn_block": _scnn_block,

@@ -35,7 +35,7 @@ at::Tensor quantile_positions(const at::Tensor& levels, const OptionalTensor& ca
 
 at::Tensor widening(const Scaled& window, const at::Tensor& age, const Scaling& scaling,
                     int64_t horizon) {
-  // A walk's error grows with the root of the rows since its last value.
+  // A random walk's error grows with the root of the rows since its last value.
   const at::Tensor leads = at::arange(1, horizon + 1, window.unit.options()).unsqueeze(1);
   const at::Tensor by_age = (1 + age.to(at::kDouble) / leads).sqrt();
   // A silent price has only its training rows' moves to go by, and may have grown since.

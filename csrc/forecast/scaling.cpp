@@ -5,7 +5,7 @@ namespace torch_ginar::pipeline {
 namespace {
 
 constexpr double kReachInSpreads = 100;  // where the training range is not known
-constexpr double kJump = 100;            // times a walk's usual move
+constexpr double kJump = 100;            // times a random walk's usual move
 
 at::Tensor count_observed(const at::Tensor& values) {
   return values.isnan().logical_not().sum(1, true);
@@ -45,7 +45,7 @@ at::Tensor finite_reach(const Scaling& scaling) {
 // No training value lay further from the mean.
 at::Tensor edge_of(const Scaling& scaling) { return scaling.reach / 4; }
 
-// Of moves [B, T, N]: those that dwarf a walk's others, in training and in this window.
+// Of moves [B, T, N]: those that dwarf a random walk's others, in training and in this window.
 at::Tensor is_jump(const at::Tensor& sizes, const Scaling& scaling) {
   return (sizes > finite_reach(scaling) / 8) & (sizes > kJump * scaling.usual_change) &
          (sizes > kJump * median_of_steps(sizes));
@@ -55,7 +55,7 @@ at::Tensor is_jump(const at::Tensor& sizes, const Scaling& scaling) {
 at::Tensor is_lone_spike(const at::Tensor& values, const Scaling& scaling) {
   at::Tensor usual = scaling.mean;
   at::Tensor is_far = (values - usual).abs() > scaling.reach;
-  if (scaling.has_walks) {  // a walk may go anywhere, so it is judged by the rest of its window
+  if (scaling.has_walks) {  // a random walk may go anywhere, so its own window is the measure
     usual = at::where(scaling.is_walk, median_of_steps(values), usual);
     const at::Tensor apart = (values - usual).abs();
     const at::Tensor of_walks = is_jump(apart, scaling) & (count_observed(values) > 2) &

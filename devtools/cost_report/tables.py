@@ -13,8 +13,8 @@ from .steps import Launch, Step
 ATEN = "ATen"
 
 
-def markdown(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [head, ["---"] * len(head), *rows]
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
@@ -69,16 +69,16 @@ def _kernel_row(name: str, launches: list[Launch], kernel: Kernel, card: Card) -
 
 
 def kernel_table(step: Step, kernels: dict[str, Kernel], card: Card) -> str:
-    head = ["Kernel", "Launches", "Registers", "Spilled bytes", "Occupancy", "Shared bytes"]
-    head += ["Arithmetic", "Global MB", "of the least", "Sectors, 1000s", "of the least"]
-    head += ["Conflicts per access", "Bound", "Estimated µs"]
+    header = ["Kernel", "Launches", "Registers", "Spilled bytes", "Occupancy", "Shared bytes"]
+    header += ["Arithmetic", "Global MB", "of the least", "Sectors, 1000s", "of the least"]
+    header += ["Conflicts per access", "Bound", "Estimated µs"]
     grouped = by_kernel(step, kernels)
     aten = [ATEN, len(step.aten), *[""] * 5, f"{sum(call.bytes for call in step.aten) / 1e6:.1f}"]
     rows = []
     for name, seconds in estimated_seconds(step, kernels, card).items():
         row = aten if name == ATEN else _kernel_row(name, grouped[name], kernels[name], card)
-        rows.append([*row, *[""] * (len(head) - len(row) - 1), f"{1e6 * seconds:.0f}"])
-    return markdown(head, rows)
+        rows.append([*row, *[""] * (len(header) - len(row) - 1), f"{1e6 * seconds:.0f}"])
+    return markdown(header, rows)
 
 
 def operator_table(step: Step) -> str:
@@ -96,9 +96,9 @@ def operator_table(step: Step) -> str:
 
 
 def summary(steps: dict[Task, Step], kernels: dict[str, Kernel], card: Card) -> str:
-    head = ["Forward and backward", "Launches", "Ours", "ATen's", "Our global MB"]
+    header = ["Forward and backward", "Launches", "Ours", "ATen's", "Our global MB"]
     return markdown(
-        [*head, f"Estimated ms on an {card.name}"],
+        [*header, f"Estimated ms on an {card.name}"],
         [
             [
                 title(task),

@@ -65,8 +65,8 @@ def main() -> int:
         found = [future.result() for future in futures]
         rows.append([kind, *(f"{error:.4f} ({seconds:.0f} s)" for error, seconds in found)])
         agree &= all(abs(error / found[0][0] - 1) <= TOLERANCE for error, _ in found)
-    head = ["MAE, half hidden", "CPU", " ".join(device), *graphs]
-    options.out.write_text(f"{markdown(head, rows)}\nThe fits ran side by side.")
+    header = ["MAE, half hidden", "CPU", " ".join(device), *graphs]
+    options.out.write_text(f"{markdown(header, rows)}\nThe fits ran side by side.")
     return int(not agree)
 
 

@@ -32,7 +32,7 @@
 #include "kernels/gpu/ginar/cell.cl"
 #include "kernels/gpu/ginar/backward.cl"
 #include "kernels/gpu/ginar/variables.cl"
-#include "kernels/gpu/ginar/head.cl"
+#include "kernels/gpu/ginar/decoder.cl"
 #include "kernels/gpu/ginar/mix_on_edges.cl"
 #include "kernels/gpu/scnn/graph.cl"
 #include "kernels/gpu/scnn/parts.cl"

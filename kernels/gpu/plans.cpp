@@ -5,7 +5,7 @@
 #include "kernels/gpu/edges/softmax.h"
 #include "kernels/gpu/edges/spatial_norm.h"
 #include "kernels/gpu/ginar/cell.h"
-#include "kernels/gpu/ginar/head.h"
+#include "kernels/gpu/ginar/decoder.h"
 #include "kernels/gpu/ginar/layer.h"
 #include "kernels/gpu/ginar/mix_on_edges.h"
 #include "kernels/gpu/ops/adaptive_graph_conv.h"

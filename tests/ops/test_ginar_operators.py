@@ -72,7 +72,7 @@ def test_a_nan_gradient_stays_in_its_sample(target):
     assert case.gradients(outputs, upstream)[0][1].isfinite().all()
 
 
-@pytest.mark.parametrize(("head_size", "horizon"), [(1, 1), (64, 12), (70, 40)])
+@pytest.mark.parametrize(("hidden_size", "horizon"), [(1, 1), (64, 12), (70, 40)])
 @pytest.mark.can_race
-def test_heads_of_any_width(target, head_size, horizon):
-    assert_matches_formula(cases.ginar_head(40, head_size=head_size, horizon=horizon), target)
+def test_decoders_of_any_width(target, hidden_size, horizon):
+    assert_matches_formula(cases.ginar_decoder(40, hidden_size=hidden_size, horizon=horizon), target)

@@ -74,7 +74,7 @@ def run(options: Options) -> int:
         if torch.cuda.is_available() and (reason := why_unavailable("cuda")):
             print(f"This machine has a CUDA device, but {reason}")
         if as_table:
-            print(printing.table_head(options.backends), flush=True)
+            print(printing.table_header(options.backends), flush=True)
         for each in wanted:
             rows.append(row := comparison.measure(each))
             text = printing.table_line(row, options.backends) if as_table else printing.in_full(row)

@@ -80,7 +80,7 @@ def ginar(model: Any, fixed: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         cell = (layer.weight, layer.bias, layer.norm_weight, layer.norm_bias)
         x = plain_ops.ginar_cell(restored, propagated, adaptive, *cell)[0].view_as(x)
         last.append(x[:, :, -1])
-    return plain_models.ginar_head(model, last).permute(1, 2, 0)
+    return plain_models.ginar_decoder(model, last).permute(1, 2, 0)
 
 
 def scnn_averages(product: LearnedPropagation, layer: Any, x: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def ginar(
             *mixed, layer.weight, layer.bias, layer.norm_weight, layer.norm_bias
         )
         last.append(x[:, -1])
-    return ginar_head(model, last).transpose(1, 2)
+    return ginar_decoder(model, last).transpose(1, 2)
 
 
 def ginar_features(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -40,7 +40,7 @@ def ginar_features(x: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([x[..., :1].nan_to_num(0), seen[..., None], x[..., 1:]], -1), seen
 
 
-def ginar_head(model: Any, last: list[Tensor]) -> Tensor:
+def ginar_decoder(model: Any, last: list[Tensor]) -> Tensor:
     hidden = F.linear(torch.cat(last, -1), model.hidden_weight, model.hidden_bias).relu()
     return F.linear(hidden, model.output_weight, model.output_bias)
 

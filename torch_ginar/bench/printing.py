@@ -42,7 +42,7 @@ def in_full(row: Row) -> str:
     return "\n  ".join([f"\n{row.title}", *lines, *problems(row)])
 
 
-def table_head(backends: list[str]) -> str:
+def table_header(backends: list[str]) -> str:
     times = "".join(f"{name:>10}" for name in (*backends, "eager", "compiled"))
     return f"\n{'Milliseconds':42}{times}{'speed-up':>10}"
 

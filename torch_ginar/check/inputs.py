@@ -131,17 +131,17 @@ def ginar_block(
     return Case("_ginar_block", tensors, {"eps": 1e-2} | options)
 
 
-def ginar_head(
-    size: int, channels: int = 5, batch: Batch = (2,), head_size: int = 7, horizon: int = 3
+def ginar_decoder(
+    size: int, channels: int = 5, batch: Batch = (2,), hidden_size: int = 7, horizon: int = 3
 ) -> Case:
     tensors = {
         "x": randn(batch[0], size, channels),
-        "hidden_weight": randn(head_size, channels) / channels**0.5,
-        "hidden_bias": randn(head_size),
-        "output_weight": randn(horizon, head_size) / head_size**0.5,
+        "hidden_weight": randn(hidden_size, channels) / channels**0.5,
+        "hidden_bias": randn(hidden_size),
+        "output_weight": randn(horizon, hidden_size) / hidden_size**0.5,
         "output_bias": randn(horizon),
     }
-    return Case("_ginar_head", tensors)
+    return Case("_ginar_decoder", tensors)
 
 
 def similarity_graph(size: int, channels: int = 5, batch: Batch | None = None) -> Case:

@@ -178,9 +178,9 @@ def _operator_cases() -> dict[str, list[Callable[[], Case]]]:
         "graph_propagate": [partial(inputs.graph_propagate, 20)],
         "node_linear": [partial(inputs.node_linear, 66, 33, one, in_channels=3)],
         "ginar_cell": [partial(inputs.ginar_cell, 23, channels, one) for channels in (9, 16)],
-        "GinAR's layer and head": [
+        "GinAR's layer and decoder": [
             *(partial(inputs.ginar_block, 19, channels, one) for channels in (5, 16, 20, 64)),
-            partial(inputs.ginar_head, 9, 3, one),
+            partial(inputs.ginar_decoder, 9, 3, one),
         ],
         "SCNN's layer and graph": [
             partial(inputs.scnn_block, 66, 2, one, **short_block),

@@ -21,12 +21,13 @@ from .spacing import (
     has_timetable,
     localised,
     spoken,
-    usual_gap,
+    usual_delta,
     wall_clock,
 )
 
 _MONDAY = 4 * DAY  # the first one after the epoch
 _LONGEST_HOLIDAY = 4  # working days; a longer absence is missing data
+_SAVED_AS = ("usual_delta", "usual_gap")  # a field, and its name in a checkpoint
 
 
 class Calendar(ABC):
@@ -66,7 +67,8 @@ class Calendar(ABC):
         return "step"
 
     def as_record(self) -> dict[str, Any]:
-        return {"kind": type(self).__name__, **asdict(self)}  # type: ignore[call-overload]
+        fields = asdict(self).items()  # type: ignore[call-overload]
+        return {"kind": type(self).__name__, **{k.replace(*_SAVED_AS): v for k, v in fields}}
 
 
 @dataclass
@@ -179,7 +181,7 @@ class Clock(Calendar):
     closed: list[int] = field(default_factory=list)  # slots of the week, from Monday 00:00
     holidays: list[str] = field(default_factory=list)
     keeps_wall_clock: bool = False  # across a clock change, as 06:00, 12:00 and 18:00 do
-    usual_gap: int | None = None  # between rows, if it is not the step; 0 for any
+    usual_delta: int | None = None  # between rows, if it is not the step; 0 for any
 
     def described(self) -> str:
         closures = ", but for the hours or days that never have rows" if self.closed else ""
@@ -258,31 +260,31 @@ class Clock(Calendar):
         return index.tz is not None and not is_local
 
     def check_spacing(self, index: pd.Index, name: str) -> None:
-        _check_times(index, self.step if self.usual_gap is None else self.usual_gap, name)
+        _check_times(index, self.step if self.usual_delta is None else self.usual_delta, name)
 
 
 def infer_calendar(index: pd.Index, grid: Grid | None = None, closures: bool = True) -> Calendar:
     """`index` lies on `grid`, if there is one. Without `closures`, every absent row is missing."""
     if not isinstance(index, pd.DatetimeIndex):
-        return Counter(usual_gap(np.diff(index.to_numpy())))
+        return Counter(usual_delta(np.diff(index.to_numpy())))
     wall = wall_clock(index)
-    gaps = np.diff(wall)
+    deltas = np.diff(wall)
     if grid is None:
-        calendar = Clock(int(usual_gap(gaps)))
+        calendar = Clock(int(usual_delta(deltas)))
     elif grid.step is None:
         return Anchored(grid.freq)
     else:
-        calendar = Clock(grid.step, usual_gap=None if np.mean(gaps == grid.step) > 0.8 else 0)
-    if grid is None and calendar.step >= 5 * DAY and np.ptp(gaps // DAY) > 0:
+        calendar = Clock(grid.step, usual_delta=None if np.mean(deltas == grid.step) > 0.8 else 0)
+    if grid is None and calendar.step >= 5 * DAY and np.ptp(deltas // DAY) > 0:
         return _by_dates(index, calendar)
-    if grid is None and np.mean(gaps % calendar.step != 0) > 0.05 and has_timetable(wall):
-        calendar = Clock(int(np.gcd.reduce(gaps)), usual_gap=calendar.step)
+    if grid is None and np.mean(deltas % calendar.step != 0) > 0.05 and has_timetable(wall):
+        calendar = Clock(int(np.gcd.reduce(deltas)), usual_delta=calendar.step)
     step = calendar.step
     if index.tz is not None and HOUR < step < DAY:
         on_wall, in_utc = (np.ptp(times % step) == 0 for times in (wall, index.as_unit("ns").asi8))
         calendar.keeps_wall_clock = bool(on_wall and (not in_utc or grid or wall[0] % step == 0))
     if closures and step < WEEK:
-        # A closure comes back every week, so a longer gap is an outage, and no evidence.
+        # A closure comes back every week, so a longer delta is an outage, and no evidence.
         absent = _between(wall, step, index, longest=WEEK)
         calendar.closed = _closed_slots(calendar, wall, absent)
         days_off = _days_off(wall, calendar.open_times(absent))
@@ -295,7 +297,8 @@ def infer_calendar(index: pd.Index, grid: Grid | None = None, closures: bool = T
 
 def calendar_from_record(record: dict[str, Any]) -> Calendar:
     kinds: dict[str, Any] = {kind.__name__: kind for kind in (Counter, Months, Anchored, Clock)}
-    calendar = kinds[record["kind"]](**{key: record[key] for key in record if key != "kind"})
+    fields = {key.replace(*_SAVED_AS[::-1]): record[key] for key in record if key != "kind"}
+    calendar = kinds[record["kind"]](**fields)
     is_never_open = (
         isinstance(calendar, Clock)
         and calendar.step > 0
@@ -316,18 +319,18 @@ def _by_dates(index: pd.DatetimeIndex, clock: Clock) -> Calendar:
             return float(np.mean(days.day == np.minimum(usual_day, days.days_in_month)))
         return float(np.mean([*map(pd.tseries.frequencies.to_offset(freq).is_on_offset, days)]))
 
-    gaps = np.diff(wall_clock(index))
+    deltas = np.diff(wall_clock(index))
     weekday = days.day_name().value_counts().index[0][:3].upper()
     if clock.step >= 27 * DAY:
         of_week = (f"WOM-{week}{weekday}" for week in range(1, 5))
         anchor = max((None, "ME", "BME", "BMS", *of_week, f"LWOM-{weekday}"), key=share)
         if share(anchor) >= 0.8:
-            return Months(max(int(usual_gap(np.diff(Months.numbers(index)))), 1), usual_day, anchor)
-    elif 12 * DAY <= np.median(gaps) <= 19 * DAY:
+            return Months(max(int(usual_delta(np.diff(Months.numbers(index)))), 1), usual_day, anchor)
+    elif 12 * DAY <= np.median(deltas) <= 19 * DAY:
         halves = max((f"SM{side}-{day}" for day in range(13, 18) for side in "SE"), key=share)
         if share(halves) >= 0.6:
             return Anchored(halves)
-    if np.mean(np.abs(gaps / clock.step - np.rint(gaps / clock.step)) < 0.01) < 0.7:
+    if np.mean(np.abs(deltas / clock.step - np.rint(deltas / clock.step)) < 0.01) < 0.7:
         raise ValueError(
             f"the dates lie about {spoken(clock.step)} apart, by no rule that is known here; "
             "settle it with freq= (--freq), such as 'MS' or 'W-FRI'"
@@ -370,7 +373,7 @@ def _days_off(present: Integers, absent: Integers) -> Integers:
 def _between(
     times: NDArray[Any], step: Any, index: pd.Index, longest: float = np.inf
 ) -> NDArray[Any]:
-    """The steps that fit into each gap. Counting gap by gap tolerates jitter and shifts."""
+    """The steps that fit into each delta. Counting delta by delta tolerates jitter and shifts."""
     counts = np.maximum(np.rint(np.diff(times) / step).astype(np.int64) - 1, 0)
     counts[np.diff(times) > longest] = 0
     if counts.sum() > 4 * limits.MAX_ROWS:  # closed hours are still among them
@@ -386,12 +389,12 @@ def _between(
 def _check_times(index: pd.Index, step: int, name: str, slack: float = UNEVEN) -> None:
     if not isinstance(index, pd.DatetimeIndex):
         raise ValueError(f"{name} needs a DatetimeIndex, since the model was fitted with one")
-    gaps = np.diff(wall_clock(index))
-    if not step or not (gaps > 0).any():
+    deltas = np.diff(wall_clock(index))
+    if not step or not (deltas > 0).any():
         return
-    usual = usual_gap(gaps)
+    usual = usual_delta(deltas)
     # A few slow rows may only have lost the ones between them, unless they are all alike.
-    is_plain = len(gaps) >= 7 or (len(gaps) >= 2 and usual < step) or np.sum(gaps == usual) >= 3
+    is_plain = len(deltas) >= 7 or (len(deltas) >= 2 and usual < step) or np.sum(deltas == usual) >= 3
     if is_plain and not step / slack < usual < step * slack:
         raise ValueError(
             f"{name} has a row every {pd.Timedelta(usual)}, but the model was fitted on one every "

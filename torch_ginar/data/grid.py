@@ -14,9 +14,9 @@ from .spacing import (
     Grid,
     is_on_steps,
     needed_grid,
-    reading_gaps,
-    row_gaps,
-    usual_gap,
+    reading_deltas,
+    row_deltas,
+    usual_delta,
     wall_clock,
 )
 from .zones import is_daily, offsets_of
@@ -54,7 +54,7 @@ def on_own_grid(
     if reached is not None and freq in (None, reached.freq) and _lies_on(table.index, reached):
         grid = reached
     elif freq is not None:
-        grid = Grid.fit(table.index, freq, reading_gaps(table))
+        grid = Grid.fit(table.index, freq, reading_deltas(table))
     else:
         grid = needed_grid(table, "frame")
     return table if grid is None else grid.applied(table), grid
@@ -64,13 +64,13 @@ def _lies_on(index: pd.Index, grid: Grid) -> bool:
     """A frame keeps the reader's notes even when it has been resampled since."""
     if not isinstance(index, pd.DatetimeIndex) or not grid.rows_of(index).equals(index):
         return False
-    return grid.step is None or grid.step in row_gaps(index)
+    return grid.step is None or grid.step in row_deltas(index)
 
 
 def is_off_steps(index: pd.Index, calendar: Calendar) -> bool:
     if not isinstance(index, pd.DatetimeIndex) or not isinstance(calendar, Clock):
         return False
-    return len(index) > 2 and not is_on_steps(row_gaps(index), calendar.step)
+    return len(index) > 2 and not is_on_steps(row_deltas(index), calendar.step)
 
 
 def in_zone_of(table: pd.DataFrame, known: pd.Index, name: str) -> pd.DataFrame:
@@ -114,11 +114,11 @@ def far_end(index: pd.Index, window: int, most: int) -> int:
     """How many of the last rows, up to `most`, lie far past all the others."""
     if not isinstance(index, pd.DatetimeIndex):
         return 0
-    gaps = np.abs(np.diff(wall_clock(index)))
+    deltas = np.abs(np.diff(wall_clock(index)))
     for row in range(max(len(index) - most, 2), len(index)):
-        if gaps[row - 1] > 4 * DAY:
-            step, longest = usual_gap(gaps[max(row - 1000, 0) : row - 1]), gaps[: row - 1].max()
-            if gaps[row - 1] > max(window * step, 4 * longest):
+        if deltas[row - 1] > 4 * DAY:
+            step, longest = usual_delta(deltas[max(row - 1000, 0) : row - 1]), deltas[: row - 1].max()
+            if deltas[row - 1] > max(window * step, 4 * longest):
                 return len(index) - row
     return 0
 
@@ -130,7 +130,7 @@ def without_far_ends(table: pd.DataFrame, window: int, name: str) -> pd.DataFram
     """
     index = table.index[table.notna().any(axis=1)]
     most = min(window - 1, len(index) // 3)
-    # Without the last rows, whose own gap would pass for a usual one.
+    # Without the last rows, whose own delta would pass for a usual one.
     if early := far_end(index[: len(index) - most][::-1], window, most):
         warn_of_strays(index[:early], index[early], name)
         table, index = table[table.index >= index[early]], index[early:]

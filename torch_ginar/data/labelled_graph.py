@@ -25,12 +25,12 @@ class LabelledGraph:
         names = [str(column) for column in columns]
         if not isinstance(adjacency, pd.DataFrame):
             return cls(names, adjacency_edges(adjacency, len(names)))
-        rows, heads = ([*map(str, axis)] for axis in adjacency.axes)
-        labelled = [axis for axis in (heads, rows) if not _are_positions(axis, names)]
+        rows, header = ([*map(str, axis)] for axis in adjacency.axes)
+        labelled = [axis for axis in (header, rows) if not _are_positions(axis, names)]
         if not labelled or (_are_numbers(names) and not set(names) <= set(labelled[0])):
             return cls(names, adjacency_edges(adjacency, len(names)))
         if len(labelled) == 2:
-            adjacency = adjacency.iloc[_positions(heads, rows, "row")]
+            adjacency = adjacency.iloc[_positions(header, rows, "row")]
         found = cls(labelled[0], adjacency_edges(adjacency))
         found.for_columns(columns)  # refuses now, while the caller still knows the file
         return found

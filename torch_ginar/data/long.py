@@ -136,9 +136,9 @@ def _grid(
     """All the files of a model share one."""
     known = options.evidence.get("grid")
     if known is None or known["freq"] != options.freq or not isinstance(times, pd.DatetimeIndex):
-        gaps = np.empty(0, np.int64)
+        deltas = np.empty(0, np.int64)
         if isinstance(times, pd.DatetimeIndex):
             order = np.lexsort([rows, series])
-            gaps = np.diff(wall_clock(times)[rows[order]])[np.diff(series[order]) == 0]
-        known = options.evidence["grid"] = vars(Grid.fit(times, options.freq, gaps))
+            deltas = np.diff(wall_clock(times)[rows[order]])[np.diff(series[order]) == 0]
+        known = options.evidence["grid"] = vars(Grid.fit(times, options.freq, deltas))
     return Grid(**known)

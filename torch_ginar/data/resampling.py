@@ -6,7 +6,7 @@ import pandas as pd
 from . import limits
 from .calendars import Calendar
 from .grid import grid_for
-from .spacing import DAY, UNEVEN, Grid, usual_gap, wall_clock
+from .spacing import DAY, UNEVEN, Grid, usual_delta, wall_clock
 
 
 def on_rows_of(
@@ -15,11 +15,11 @@ def on_rows_of(
     """Faster readings are averaged, and slower ones held. `known` are some of the rows."""
     if len(frame) < 2:
         return frame if grid is None else grid.applied(frame)
-    gaps, step = (
+    deltas, step = (
         np.diff(wall_clock(pd.DatetimeIndex(frame.index))),
-        usual_gap(np.diff(wall_clock(known))),
+        usual_delta(np.diff(wall_clock(known))),
     )
-    own = usual_gap(gaps)
+    own = usual_delta(deltas)
     if grid is not None or step / 1.4 < own < step * 1.4:
         grid = grid_for(frame, calendar, grid, name)
         frame = frame if grid is None else grid.applied(frame)
@@ -36,7 +36,7 @@ def on_rows_of(
         else:
             places = rows.searchsorted(frame.index, "right") - 1
         return frame.groupby(rows[places.clip(0, len(rows) - 1)]).mean()
-    if np.mean((gaps > own / UNEVEN) & (gaps < own * UNEVEN)) < 0.6:
+    if np.mean((deltas > own / UNEVEN) & (deltas < own * UNEVEN)) < 0.6:
         return frame  # a list of events, each of which concerns its own row alone
     places = frame.index.searchsorted(rows, "right") - 1
     lasts = own if own < 27 * DAY else own * UNEVEN

@@ -1,4 +1,7 @@
-"""Putting times on a grid: at the user's `freq`, or at the step that jittered readings show."""
+"""Putting times on a grid: at the user's `freq`, or at the step that jittered readings show.
+
+A *delta* is the time from one row or reading to the next, in nanoseconds.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -26,7 +29,7 @@ _ROUND_STEPS = np.concatenate(
     ]
 ).astype(np.int64)
 _SAMPLED_VARIABLES = 50
-_RUN = 6  # gaps in a row that show another rate, and not a stray or a lost reading
+_RUN = 6  # deltas in a row that show another rate, and not a stray or a lost reading
 _ADVICE = "choose the step with freq= (--freq), such as '10min'; readings in one step are averaged"
 
 
@@ -63,7 +66,7 @@ class Grid:
 
     @classmethod
     def fit(cls, index: pd.Index, freq: str, readings: Integers) -> "Grid":
-        """`readings` are the gaps between a variable's readings."""
+        """`readings` are the deltas between a variable's readings."""
         if not isinstance(index, pd.DatetimeIndex):
             raise ValueError(f"freq is {freq!r}, but the rows have no times")
         step = cls(freq).step
@@ -111,16 +114,16 @@ class Grid:
         return wall_clock(anchors[anchors.searchsorted(days, "right") - 1])
 
 
-def reading_gaps(table: pd.DataFrame) -> Integers:
-    """The gaps between a variable's readings, of those variables that report most often."""
+def reading_deltas(table: pd.DataFrame) -> Integers:
+    """The deltas between a variable's readings, of those variables that report most often."""
     if not isinstance(table.index, pd.DatetimeIndex):
         return np.empty(0, np.int64)
     times = wall_clock(table.index)
     busiest = np.argsort(-table.count().to_numpy(), kind="stable")[:_SAMPLED_VARIABLES]
     each = [np.diff(times[table.iloc[:, column].notna().to_numpy()]) for column in busiest]
-    each = [gaps for gaps in each if 2 * len(gaps) >= max(len(each[0]), 1)]
-    shortest = min((np.median(gaps) for gaps in each), default=0)
-    often = [gaps for gaps in each if np.median(gaps) <= 1.5 * shortest]
+    each = [deltas for deltas in each if 2 * len(deltas) >= max(len(each[0]), 1)]
+    shortest = min((np.median(deltas) for deltas in each), default=0)
+    often = [deltas for deltas in each if np.median(deltas) <= 1.5 * shortest]
     return np.concatenate([np.empty(0, np.int64), *often])
 
 
@@ -129,32 +132,32 @@ def needed_grid(table: pd.DataFrame, name: str) -> Grid | None:
     index = table.index
     if not isinstance(index, pd.DatetimeIndex) or len(index) < 3:
         return None
-    wall, gaps = wall_clock(index), row_gaps(index)
-    step = usual_gap(gaps)
+    wall, deltas = wall_clock(index), row_deltas(index)
+    step = usual_delta(deltas)
     if step >= 5 * DAY or has_timetable(wall):  # the calendar looks for a rule in these
         return None
-    _check_rate(index, gaps, step, name)
-    is_even = is_on_steps(gaps, step)
-    readings = reading_gaps(table)
+    _check_rate(index, deltas, step, name)
+    is_even = is_on_steps(deltas, step)
+    readings = reading_deltas(table)
     own = _round_step(readings)
     if is_even and (own is None or own < 2.5 * step):
         return None
-    if own is None and _round_step(gaps) is None:
+    if own is None and _round_step(deltas) is None:
         raise ValueError(f"{name} has readings at irregular times; {_ADVICE}")
-    freq = checked_freq(pd.Timedelta(own or _round_step(gaps) or step))
+    freq = checked_freq(pd.Timedelta(own or _round_step(deltas) or step))
     return Grid.fit(index, str(freq), readings)
 
 
-def row_gaps(index: pd.DatetimeIndex) -> Integers:
+def row_deltas(index: pd.DatetimeIndex) -> Integers:
     """Across a clock change, by whichever of the wall clock and real time keeps the usual step."""
     on_wall, real = np.diff(wall_clock(index)), np.diff(index.as_unit("ns").asi8)
-    return np.where((on_wall > 0) & (on_wall % usual_gap(real) == 0), on_wall, real)
+    return np.where((on_wall > 0) & (on_wall % usual_delta(real) == 0), on_wall, real)
 
 
-def is_on_steps(gaps: Integers, step: int) -> bool:
-    """A few long gaps may shift the steps, as a restart or a clock change does."""
-    uneven = gaps % step != 0
-    return bool(np.all(gaps[uneven] > 0.6 * step)) and uneven.sum() <= 0.05 * len(gaps)
+def is_on_steps(deltas: Integers, step: int) -> bool:
+    """A few long deltas may shift the steps, as a restart or a clock change does."""
+    uneven = deltas % step != 0
+    return bool(np.all(deltas[uneven] > 0.6 * step)) and uneven.sum() <= 0.05 * len(deltas)
 
 
 def has_timetable(wall: Integers) -> bool:
@@ -164,44 +167,44 @@ def has_timetable(wall: Integers) -> bool:
     return is_fixed and bool(np.all(times[0] % (5 * MINUTE) == 0))
 
 
-def usual_gap(gaps: NDArray[Any]) -> Any:
-    gaps = gaps[gaps > 0]
-    if len(gaps) == 0:
+def usual_delta(deltas: NDArray[Any]) -> Any:
+    deltas = deltas[deltas > 0]
+    if len(deltas) == 0:
         return 1
-    values, counts = np.unique(gaps, return_counts=True)
-    if counts.max() >= 0.3 * len(gaps):
+    values, counts = np.unique(deltas, return_counts=True)
+    if counts.max() >= 0.3 * len(deltas):
         return values[counts.argmax()].item()
-    return np.sort(gaps)[len(gaps) // 2].item()
+    return np.sort(deltas)[len(deltas) // 2].item()
 
 
-def _round_step(gaps: Integers) -> int | None:
-    """The step that nearly all of the gaps keep to within a quarter, if there is one."""
-    gaps = gaps[gaps > 0]
-    if len(gaps) < 2:
+def _round_step(deltas: Integers) -> int | None:
+    """The step that nearly all of the deltas keep to within a quarter, if there is one."""
+    deltas = deltas[deltas > 0]
+    if len(deltas) < 2:
         return None
-    usual = usual_gap(gaps)
-    near = gaps[np.abs(gaps / usual - 1) < 0.4]
+    usual = usual_delta(deltas)
+    near = deltas[np.abs(deltas / usual - 1) < 0.4]
     nearest = int(_ROUND_STEPS[np.abs(np.log(_ROUND_STEPS / near.mean())).argmin()])
     step = nearest if abs(near.mean() / nearest - 1) < 0.03 else usual
-    if step != nearest and np.mean(gaps == usual) < 0.6:
+    if step != nearest and np.mean(deltas == usual) < 0.6:
         return None
-    steps = gaps / step
+    steps = deltas / step
     kept = np.abs(steps - np.maximum(np.rint(steps), 1)) <= 0.25
-    return step if kept.mean() >= 0.85 and len(near) >= 0.6 * len(gaps) else None
+    return step if kept.mean() >= 0.85 and len(near) >= 0.6 * len(deltas) else None
 
 
-def _check_rate(index: pd.DatetimeIndex, gaps: Integers, step: int, name: str) -> None:
+def _check_rate(index: pd.DatetimeIndex, deltas: Integers, step: int, name: str) -> None:
     """Faster rows would count as whole steps. Slower ones only leave rows absent."""
-    ratios = gaps / step
+    ratios = deltas / step
     is_like_next = np.abs(ratios[1:] / ratios[:-1] - 1) < 0.1
     starts = np.flatnonzero(np.r_[True, ~is_like_next])
-    lengths = np.diff(starts, append=len(gaps))
+    lengths = np.diff(starts, append=len(deltas))
     if np.mean(is_like_next) < 0.5:
         return
     is_slower = (ratios[starts] > 1.4) & (lengths >= 3 * _RUN)
     is_faster = (ratios[starts] < 0.7) & (lengths >= _RUN)
     for run in np.flatnonzero(is_faster if is_faster.any() else is_slower)[:1]:
-        first, other = starts[run], gaps[starts[run]]
+        first, other = starts[run], deltas[starts[run]]
         row, before, after = (first, step, other) if first else (lengths[run], other, step)
         change = (
             f"the spacing of {name} changes at {index[row]}, "

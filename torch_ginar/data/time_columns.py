@@ -182,12 +182,12 @@ def _counter_column(cells: pd.DataFrame) -> Any:
         if not is_headerless and key(name) not in ("t", "ts", "day", "month", "period"):
             return name
         numbers = pd.to_numeric(cells[name], errors="coerce").dropna().astype(float)
-        gaps = np.diff(numbers.drop_duplicates() if is_long else numbers).round(9)
-        is_even = len(gaps) > 0 and np.mean(gaps == np.median(gaps)) > 0.5
+        deltas = np.diff(numbers.drop_duplicates() if is_long else numbers).round(9)
+        is_even = len(deltas) > 0 and np.mean(deltas == np.median(deltas)) > 0.5
         is_unix = len(numbers) > 0 and numbers.median() > 1e8
         if is_headerless:  # only Unix times tell
-            return name if is_unix and numbers.median() > 9e8 and np.all(gaps > 0) else None
-        if is_unix or (is_even and (is_long or np.all(gaps > 0) or np.all(gaps < 0))):
+            return name if is_unix and numbers.median() > 9e8 and np.all(deltas > 0) else None
+        if is_unix or (is_even and (is_long or np.all(deltas > 0) or np.all(deltas < 0))):
             return name
     return None
 

@@ -50,7 +50,7 @@ class History:
         scaling = fitted.network.scaling if fitted.network.drops_outliers else None
         whole = _completed(tail, fitted, rows)
         clean = _without_markers(whole, scaling)
-        # A walk is forecast from its last value, however old that is.
+        # A random walk is forecast from its last value, however old that is.
         is_walk = fitted.network.scaling.is_walk.numpy()
         silent = is_walk & (positions >= 0) & np.isnan(clean.to_numpy()[-len(tail) :]).all(0)
         found = np.full((2, len(positions)), np.nan)

@@ -123,7 +123,7 @@ class Imputer(Estimator[ImputerConfig, FittedImputer]):
         own = self._without_outliers(read, columns)
         warn_of_dropped(read, own, "frame")
         guesses = self._guesses(table)[0]
-        # A walk that is silent for a whole window can only be drawn straight across the gap.
+        # A random walk that is silent for a whole window can only be drawn straight across the gap.
         guesses = guesses.fillna(table.interpolate(limit_direction="both"))
         values, seen = (torch.from_numpy(each.to_numpy().copy())[None] for each in (guesses, table))
         assert fitted.network.bounds is not None
@@ -190,7 +190,7 @@ class Imputer(Estimator[ImputerConfig, FittedImputer]):
                     for old, new in zip((guess, doubt), found, strict=True)
                 )
             pairs.append((guess, doubt))
-        # A walk has no level that the others could tell, so it is judged by itself alone.
+        # A random walk has no level that the others could tell, so it is judged by itself alone.
         throughout = pairs[1][0].fillna(pairs[0][0]), pairs[1][1].fillna(pairs[0][1])
         return suspects(table, pairs[0], throughout, strictness)
 

@@ -28,7 +28,7 @@ class GinAR(EdgeOwner):
         layers: How many layers there are.
         adjacency: A fixed graph [N, N], whose entry [i, j] is the weight of the edge from j to i.
         graph_size: The length of the vectors that the learned graph is made from.
-        head_size: The width of the layer that makes the forecast.
+        head_size: The width of the decoder, the small MLP that makes the forecast.
         gate: "sigmoid", or the paper's "gelu".
         replace_missing: Whether the attention's result replaces the masked rows alone, as in the
             paper, and is not added to all.
@@ -157,8 +157,8 @@ class GinAR(EdgeOwner):
             hidden.append(x)
             states.append(last)
             mask = None  # the first layer has rebuilt every variable
-        head = (self.hidden_weight, self.hidden_bias, self.output_weight, self.output_bias)
+        decoder = (self.hidden_weight, self.hidden_bias, self.output_weight, self.output_bias)
         forecast = operators._ginar_decode(
-            hidden, *head, self.dropout, self.training, current_backend()
+            hidden, *decoder, self.dropout, self.training, current_backend()
         )
         return forecast, torch.stack(states)

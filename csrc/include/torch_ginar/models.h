@@ -68,7 +68,7 @@ class SCNNImpl : public torch::nn::Cloneable<SCNNImpl> {
   FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(OptionalTensor())})
 
  private:
-  std::vector<at::Tensor> heads(const at::Tensor& x, const OptionalTensor& mask,
+  std::vector<at::Tensor> forecast_pass(const at::Tensor& x, const OptionalTensor& mask,
                                 bool structured_only);
 };
 TORCH_MODULE(SCNN);

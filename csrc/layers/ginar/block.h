@@ -23,12 +23,12 @@ std::tuple<at::Tensor, at::Tensor> block(const at::Tensor& x, const OptionalTens
                                          const OptionalTensor& adjacency, const Layer& layer,
                                          std::string_view backend);
 
-struct HeadWeights {
+struct DecoderWeights {
   at::Tensor hidden_weight, hidden_bias, output_weight, output_bias;
 };
 
 // x [B, N, C] -> [B, horizon, N]
-at::Tensor head(const at::Tensor& x, const HeadWeights& weights, std::string_view backend);
-at::Tensor composed_head(const at::Tensor& x, const HeadWeights& weights, double dropout);
+at::Tensor decoder(const at::Tensor& x, const DecoderWeights& weights, std::string_view backend);
+at::Tensor composed_decoder(const at::Tensor& x, const DecoderWeights& weights, double dropout);
 
 }  // namespace torch_ginar::ginar

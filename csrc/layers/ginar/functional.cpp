@@ -143,14 +143,14 @@ at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
   Tensors last;
   for (const at::Tensor& sequence : hidden) last.push_back(sequence.select(1, -1));
   const at::Tensor x = at::cat(last, -1);
-  const ginar::HeadWeights weights{.hidden_weight = hidden_weight,
+  const ginar::DecoderWeights weights{.hidden_weight = hidden_weight,
                                    .hidden_bias = hidden_bias,
                                    .output_weight = output_weight,
                                    .output_bias = output_bias};
   // Under autocast, ATen's products give the forecast the narrow type that users expect.
   if ((training && dropout > 0) || is_under_autocast(x))
-    return ginar::composed_head(x, weights, training ? dropout : 0);
-  return ginar::head(x, weights, backend);
+    return ginar::composed_decoder(x, weights, training ? dropout : 0);
+  return ginar::decoder(x, weights, backend);
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {

@@ -241,7 +241,7 @@ void GinARImpl::reset() {
                       {"patch", options.patch()}});
   const int64_t nodes = options.num_nodes();
   const int64_t channels = options.channels();
-  const int64_t head = options.head_size();
+  const int64_t width = options.head_size();
   layers = register_module("layers", torch::nn::ModuleList());
   for (int64_t index = 0; index < options.layers(); ++index) {
     layers->push_back(nn::GinARLayer(nn::GinARLayerOptions(nodes, channels)
@@ -257,9 +257,9 @@ void GinARImpl::reset() {
       "input_weight", torch::empty({channels, options.in_channels() - 1 + 2 * options.patch()}));
   embedding = register_parameter("embedding", torch::empty({nodes, channels}));
   hidden_weight =
-      register_parameter("hidden_weight", torch::empty({head, options.layers() * channels}));
-  hidden_bias = register_parameter("hidden_bias", torch::empty({head}));
-  output_weight = register_parameter("output_weight", torch::empty({options.horizon(), head}));
+      register_parameter("hidden_weight", torch::empty({width, options.layers() * channels}));
+  hidden_bias = register_parameter("hidden_bias", torch::empty({width}));
+  output_weight = register_parameter("output_weight", torch::empty({options.horizon(), width}));
   output_bias = register_parameter("output_bias", torch::empty({options.horizon()}));
   if (const OptionalTensor& given = options.adjacency()) {
     TORCH_CHECK(given->sizes() == at::IntArrayRef({nodes, nodes}), "adjacency must be [", nodes,

@@ -127,10 +127,10 @@ std::vector<at::Tensor> scnn_decode(at::TensorList futures, const at::Tensor& me
   at::Tensor total = futures[0];
   for (const at::Tensor& future : futures.slice(1)) total = total + future;
   // [B, H, N, C] by [H, C, outputs]
-  const Tensors heads =
+  const Tensors raw =
       (total.matmul(weight.permute({1, 2, 0})) + bias.t().unsqueeze(1)).unbind(-1);
-  Tensors outputs{at::addcmul(mean, std, heads[0]).contiguous()};
-  if (heads.size() > 1) outputs.push_back(std * (at::softplus(heads[1]) + kSmallestScale));
+  Tensors outputs{at::addcmul(mean, std, raw[0]).contiguous()};
+  if (raw.size() > 1) outputs.push_back(std * (at::softplus(raw[1]) + kSmallestScale));
   return outputs;
 }
 

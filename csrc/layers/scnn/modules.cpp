@@ -115,7 +115,7 @@ void SCNNImpl::reset_parameters() {
   nn::init_linear(output_weight, output_bias);
 }
 
-std::vector<at::Tensor> SCNNImpl::heads(const at::Tensor& x, const OptionalTensor& mask,
+std::vector<at::Tensor> SCNNImpl::forecast_pass(const at::Tensor& x, const OptionalTensor& mask,
                                         bool structured_only) {
   auto [features, seen, mean, std] =
       functional::scnn_encode(x, mask, input_weight, input_bias, options.num_nodes(),
@@ -123,28 +123,28 @@ std::vector<at::Tensor> SCNNImpl::heads(const at::Tensor& x, const OptionalTenso
   std::vector<at::Tensor> futures;
   for (const auto& layer : *layers) {
     // The first layer fills the gaps, so the others need no mask.
-    const OptionalTensor gaps = futures.empty() ? OptionalTensor(seen) : std::nullopt;
+    const OptionalTensor first_mask = futures.empty() ? OptionalTensor(seen) : std::nullopt;
     std::tie(features, futures.emplace_back()) =
-        layer->as<nn::SCNNLayer>()->forward(features, gaps, structured_only);
+        layer->as<nn::SCNNLayer>()->forward(features, first_mask, structured_only);
   }
   return functional::scnn_decode(futures, mean, std, output_weight, output_bias);
 }
 
 at::Tensor SCNNImpl::forward(const at::Tensor& x, const OptionalTensor& mask) {
-  return heads(x, mask, false)[0];
+  return forecast_pass(x, mask, false)[0];
 }
 
 functional::TensorPair SCNNImpl::distribution(const at::Tensor& x, const OptionalTensor& mask) {
   TORCH_CHECK(options.probabilistic(), "distribution needs a model built with probabilistic(true)");
-  const std::vector<at::Tensor> outputs = heads(x, mask, false);
+  const std::vector<at::Tensor> outputs = forecast_pass(x, mask, false);
   return {outputs[0], outputs[1]};
 }
 
 at::Tensor SCNNImpl::loss(const at::Tensor& x, const at::Tensor& target,
                           const OptionalTensor& mask) {
-  const Tensors forecast = heads(x, mask, /*structured_only=*/false);
+  const Tensors forecast = forecast_pass(x, mask, /*structured_only=*/false);
   const Tensors structured =
-      options.regulariser() > 0 ? heads(x, mask, /*structured_only=*/true) : Tensors();
+      options.regulariser() > 0 ? forecast_pass(x, mask, /*structured_only=*/true) : Tensors();
   return functional::scnn_loss(target, forecast, structured, options.regulariser());
 }
 

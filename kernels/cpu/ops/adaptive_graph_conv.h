@@ -93,7 +93,7 @@ class Forward {
   // A row's top score lies between |e_i|^2 and |e_i| max |e|. The middle will do for a shift, if
   // both ends leave the sums far from the limits of the type.
   bool shift_by_bounds() {
-    constexpr T kWidestGap = 40;  // bits; the sums lose half as many of the type's range
+    constexpr T kWidestRange = 40;  // bits; the sums lose half as many of the type's range
     Vec<T> top{};
     for (Index i = 0; i < in_.nodes; i += kLanes<T>) {
       const T* lanes = queries(i).data + i % kBlock<T>;
@@ -104,7 +104,7 @@ class Forward {
       top = max(in_bits(square), top);
     }
     const T largest = max_lanes(top);
-    if (!(largest <= 4 * kWidestGap)) return false;
+    if (!(largest <= 4 * kWidestRange)) return false;
     for (Index i = 0; i < in_.nodes; i += kLanes<T>) {
       const Vec<T> own = load(shift_ + i);
       store(shift_ + i, nearest_integer((own + sqrt(own * largest)) / 2));

@@ -18,11 +18,11 @@ SIGNATURE(cell_gates)
 #define cell_gates_backward_PARAMETERS READ(store_t, weight), READ(real, gates), READ(real, inverse_std), WRITE(real, grad_gates), WRITE(store_t, grad_fixed), WRITE(store_t, grad_adaptive), INDEX(rows), INDEX(channels)
 SIGNATURE(cell_gates_backward)
 
-// head.cl
-#define head_forward_PARAMETERS READ(store_t, x), READ(store_t, hidden_weight), READ(store_t, hidden_bias), READ(store_t, output_weight), READ(store_t, output_bias), WRITE(real, hidden), WRITE(store_t, forecast), INDEX(rows), INDEX(nodes), INDEX(channels), INDEX(size), INDEX(horizon)
-SIGNATURE(head_forward)
-#define head_backward_PARAMETERS READ(store_t, output_weight), READ(real, hidden), READ(store_t, grad_forecast), WRITE(real, grad_output), WRITE(real, grad_hidden), INDEX(rows), INDEX(nodes), INDEX(size), INDEX(horizon)
-SIGNATURE(head_backward)
+// decoder.cl
+#define decoder_forward_PARAMETERS READ(store_t, x), READ(store_t, hidden_weight), READ(store_t, hidden_bias), READ(store_t, output_weight), READ(store_t, output_bias), WRITE(real, hidden), WRITE(store_t, forecast), INDEX(rows), INDEX(nodes), INDEX(channels), INDEX(size), INDEX(horizon)
+SIGNATURE(decoder_forward)
+#define decoder_backward_PARAMETERS READ(store_t, output_weight), READ(real, hidden), READ(store_t, grad_forecast), WRITE(real, grad_output), WRITE(real, grad_hidden), INDEX(rows), INDEX(nodes), INDEX(size), INDEX(horizon)
+SIGNATURE(decoder_backward)
 
 // mix_on_edges.cl
 #define edge_mix_restore_PARAMETERS READ(store_t, x), READ(flag_t, own_mask), READ(real, attended), WRITE(store_t, restored), WRITE(store_t, copy), INDEX(rows), INDEX(channels)

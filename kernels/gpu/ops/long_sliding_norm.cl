@@ -2,12 +2,12 @@
 // The scratch has four planes of [period, windows].
 
 // Leaves at each step of a segment the moments of its window's part in the segment before.
-DEVICE void put_tails(GLOBAL real* planes, GLOBAL const store_t* x, GLOBAL const flag_t* mask,
+DEVICE void put_suffixes(GLOBAL real* planes, GLOBAL const store_t* x, GLOBAL const flag_t* mask,
                       Window own, Segments segments, index_t windows, index_t per_series,
                       index_t period) {
-  const bool has_tail = own.size > 0 && own.number % per_series >= own.stride;
-  aim_at(segments, own.offset - period * own.stride, has_tail ? period : 0);
-  Run tail = {0, 0, 0, 0};
+  const bool has_suffix = own.size > 0 && own.number % per_series >= own.stride;
+  aim_at(segments, own.offset - period * own.stride, has_suffix ? period : 0);
+  Run suffix = {0, 0, 0, 0};
   ROLLED
   for (index_t first = (period - 1) / STEPS * STEPS; first >= 0; first -= STEPS) {
     real values[STEPS];
@@ -15,34 +15,34 @@ DEVICE void put_tails(GLOBAL real* planes, GLOBAL const store_t* x, GLOBAL const
     FOR_STEPS (back) {
       const int i = STEPS - 1 - back;
       if (first + i < own.size) {
-        put_planes(planes, period * windows, (first + i) * windows + own.number, tail.count,
-                   tail.pivot, tail.offset, tail.squares);
+        put_planes(planes, period * windows, (first + i) * windows + own.number, suffix.count,
+                   suffix.pivot, suffix.offset, suffix.squares);
       }
-      if (has_bit(seen, i)) extend(&tail, values[i]);
+      if (has_bit(seen, i)) extend(&suffix, values[i]);
     }
     BARRIER();
   }
   aim_at(segments, own.offset, own.size);
 }
 
-// The window's moments around the head's pivot. `pivots` is that pivot less the tail's.
-DEVICE void merge(Moments* window, real* pivots, Run head, GLOBAL const real* planes, index_t size,
+// The window's moments around the prefix's pivot. `pivots` is that pivot less the suffix's.
+DEVICE void merge(Moments* window, real* pivots, Run prefix, GLOBAL const real* planes, index_t size,
                   index_t at, real eps) {
-  const Run tail = {planes[at], planes[size + at], planes[2 * size + at], planes[3 * size + at]};
-  window->inverse_count = 1 / fmax(head.count + tail.count, (real)1);
-  window->pivot = head.count != 0 ? head.pivot : tail.pivot;
-  *pivots = tail.count != 0 ? window->pivot - tail.pivot : 0;
-  const real gap = *pivots + (head.offset - tail.offset);
-  const real tail_gap = gap * tail.count * window->inverse_count;
-  window->offset = head.offset - tail_gap;
+  const Run suffix = {planes[at], planes[size + at], planes[2 * size + at], planes[3 * size + at]};
+  window->inverse_count = 1 / fmax(prefix.count + suffix.count, (real)1);
+  window->pivot = prefix.count != 0 ? prefix.pivot : suffix.pivot;
+  *pivots = suffix.count != 0 ? window->pivot - suffix.pivot : 0;
+  const real delta = *pivots + (prefix.offset - suffix.offset);
+  const real suffix_delta = delta * suffix.count * window->inverse_count;
+  window->offset = prefix.offset - suffix_delta;
   window->std = sqrt(
-      (head.squares + tail.squares + gap * tail_gap * head.count) * window->inverse_count + eps);
+      (prefix.squares + suffix.squares + delta * suffix_delta * prefix.count) * window->inverse_count + eps);
 }
 
 KERNEL(sliding_forward) {
   LOCATE_SEGMENTS();
-  put_tails(planes, x, mask, own, segments, windows, per_series, period);
-  Run head = {0, 0, 0, 0};
+  put_suffixes(planes, x, mask, own, segments, windows, per_series, period);
+  Run prefix = {0, 0, 0, 0};
   ROLLED
   for (index_t first = 0; first < period; first += STEPS) {
     real values[STEPS];
@@ -51,10 +51,10 @@ KERNEL(sliding_forward) {
     const int seen = read_steps(values, x, mask, segments, first);
     FOR_STEPS (i) {
       if (first + i >= own.size) continue;
-      if (has_bit(seen, i)) extend(&head, values[i]);
+      if (has_bit(seen, i)) extend(&prefix, values[i]);
       Moments window;
       real pivots = 0;
-      merge(&window, &pivots, head, planes, period * windows, (first + i) * windows + own.number,
+      merge(&window, &pivots, prefix, planes, period * windows, (first + i) * windows + own.number,
             eps);
       values[i] = has_bit(seen, i) ? normalised(values[i], window) : 0;
       means[i] = window.pivot + window.offset;
@@ -67,12 +67,12 @@ KERNEL(sliding_forward) {
 }
 
 // Leaves in the planes what each window sends to its steps: a direct part for its own, then a
-// slope, and its constants for the steps in its head and in its tail. Those are taken around their
+// slope, and its constants for the steps in its prefix and in its suffix. Those are taken around their
 // segment's first and last observed value, which `ends` [2, windows] gets.
 KERNEL(sliding_terms) {
   LOCATE_SEGMENTS();
-  put_tails(planes, x, mask, own, segments, windows, per_series, period);
-  Run head = {0, 0, 0, 0};
+  put_suffixes(planes, x, mask, own, segments, windows, per_series, period);
+  Run prefix = {0, 0, 0, 0};
   real last_seen = 0;
   ROLLED
   for (index_t first = 0; first < period; first += STEPS) {
@@ -87,13 +87,13 @@ KERNEL(sliding_terms) {
     FOR_STEPS (i) {
       if (first + i >= own.size) continue;
       if (has_bit(seen, i)) {
-        extend(&head, values[i]);
+        extend(&prefix, values[i]);
         last_seen = values[i];
       }
       const index_t at = (first + i) * windows + own.number;
       Moments window;
       real pivots = 0;
-      merge(&window, &pivots, head, planes, period * windows, at, eps);
+      merge(&window, &pivots, prefix, planes, period * windows, at, eps);
       const real direct = has_bit(seen, i) ? to_y[i] / window.std : 0;
       const real y = has_bit(seen, i) ? normalised(values[i], window) : 0;
       MomentGradient sent;
@@ -106,7 +106,7 @@ KERNEL(sliding_terms) {
     BARRIER();
   }
   if (own.number >= windows) return;
-  ends[own.number] = head.pivot;
+  ends[own.number] = prefix.pivot;
   ends[windows + own.number] = last_seen;
 }
 

@@ -1,1 +1,1 @@
-"""Judging and explaining a fitted model."""
+"""Evaluating and explaining a fitted model."""

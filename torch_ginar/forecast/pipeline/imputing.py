@@ -109,7 +109,7 @@ class ImputingNetwork(Trainable):
     def filled(self, values: Tensor, calendar: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Raw values [B, T, N] -> raw guesses, their expected errors, and the model's unit.
 
-        A walk is measured from its median in the window, and without a value there has no guess.
+        A random walk is measured from its median in the window, so it needs a value there.
         """
         scaling, like = self.scaling, next(self.parameters())
         origin = values.nanmedian(1, keepdim=True).values.where(scaling.is_walk, scaling.mean)

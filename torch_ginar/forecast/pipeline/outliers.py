@@ -39,7 +39,7 @@ def without_own_outliers(table: pd.DataFrame) -> pd.DataFrame:
     values, suspects = table.to_numpy(), []
     for columns in _blocks(np.arange(table.shape[1]), len(values)):
         steps = np.diff(np.sort(values[:, columns], 0), axis=0, prepend=np.nan)
-        # Only a wide gap among a series' sorted values can set some of them apart.
+        # Only a wide jump between a series' sorted values can set some of them apart.
         widest = np.fmax.reduce(steps)
         suspects += columns[(4 * widest > np.nansum(steps, 0)) | (widest == 0)].tolist()
     found = table

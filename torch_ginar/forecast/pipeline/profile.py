@@ -23,7 +23,7 @@ _BLENDS = [(1, 0, 0), (0.5, 0.5, 0), (0, 1, 0), (0, 0.5, 0.5), (0, 0, 1)]
 
 @dataclass
 class Profile:
-    medians: Tensor  # [slots of the week, N], from Monday 00:00; 0 for a walk
+    medians: Tensor  # [slots of the week, N], from Monday 00:00; 0 for a random walk
     slot: int  # seconds
     blend: int
 
@@ -45,13 +45,13 @@ class Profile:
         slot = next(s for s in range(max(step, _SHORTEST_SLOT), _DAY + 1) if _DAY % s == 0)
         values, slots = _levels(table, scaling), _slots(times, slot)
         by_slot, left_out = _medians(values[:training_end], slots[:training_end], slot)
-        judged = values[training_end:]
+        held_out = values[training_end:]
         guesses = [medians[slots[training_end:]] for medians in by_slot]
-        if np.isnan(judged).all():
-            judged, guesses = values[:training_end], left_out
-        errors = [np.nansum(np.abs(_blended(guesses, i) - judged)) for i in range(len(_BLENDS))]
+        if np.isnan(held_out).all():
+            held_out, guesses = values[:training_end], left_out
+        errors = [np.nansum(np.abs(_blended(guesses, i) - held_out)) for i in range(len(_BLENDS))]
         flat = pd.DataFrame(values[:training_end]).median().to_numpy()
-        if not wanted and not min(errors) < (1 - _LEAST_GAIN) * np.nansum(np.abs(flat - judged)):
+        if not wanted and not min(errors) < (1 - _LEAST_GAIN) * np.nansum(np.abs(flat - held_out)):
             return None
         blend = int(np.argmin(errors))
         return cls(torch.from_numpy(_blended(by_slot, blend)), slot, blend)

@@ -64,7 +64,7 @@ def _gain_of_the_mean(series: Floats) -> float:
 
 
 def _levels_off(series: Floats, moves: int) -> bool:
-    """A walk's error grows with the root of the lead. Noise, or a pull, flattens it."""
+    """A random walk's error grows with the root of the lead. Noise, or a pull, flattens it."""
     leads = [lead for lead in (1, 2, 4, 8, 16, 32, 64, 128, 256) if lead <= len(series) // 3]
     errors = np.array([np.abs(series[lead:] - series[:-lead]).mean() for lead in leads])
     margins = np.maximum(0.3, 1.8 * np.sqrt(np.array(leads[3:]) / moves))

@@ -47,7 +47,7 @@ class Scaling:
 
     @classmethod
     def fit(cls, frame: pd.DataFrame, changes: bool | Sequence[Any] | None) -> "Scaling":
-        """`changes` makes all variables walks, or none, or those that it names. None decides."""
+        """`changes` names the random walks, or is True for all. With None the data decide."""
         extent = frame.max() - frame.min()
         moves, spread = (extent > 0).to_numpy(), frame.std(ddof=0)
         if changes is None:
@@ -81,7 +81,7 @@ class Scaling:
         return moved
 
     def stationary(self, table: pd.DataFrame) -> Tensor:
-        """The values, with walks as changes: unrelated walks correlate by chance."""
+        """The values, with random walks as changes: unrelated walks correlate by chance."""
         values = torch.tensor(table.to_numpy())
         return values.diff(dim=0, prepend=values[:1]).where(self.is_walk, values)
 

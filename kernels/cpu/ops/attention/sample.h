@@ -51,9 +51,9 @@ struct Sample {
     }
     top = keys > 0 ? max_lanes(tops) : 0;
     for (Index k = 0; k < keys; k += kLanes<T>) {
-      const Vec<T> gap = load(key_score + k, keys - k) - top;
-      store(steep + k, exp(min(Vec<T>{}, gap)));
-      store(shallow + k, exp(min(Vec<T>{}, gap * slope)));
+      const Vec<T> below_top = load(key_score + k, keys - k) - top;
+      store(steep + k, exp(min(Vec<T>{}, below_top)));
+      store(shallow + k, exp(min(Vec<T>{}, below_top * slope)));
     }
   }
 

@@ -86,7 +86,7 @@ void sliding_forward(const PeriodNormForward& call, const Panel<T>& panel) {
     for (Index start = 0; start < size; start += period) {
       sliding.segment(x, observed, start, least(size, start + period),
                       [&](Index t, const auto& window) {
-                        const Vec<T> deviation = x[t] - window.head_pivot - window.from_head;
+                        const Vec<T> deviation = x[t] - window.prefix_pivot - window.from_prefix;
                         y[t] = observed[t] != 0 ? deviation / window.std : Vec<T>{};
                         mean[t] = window.mean;
                         std[t] = window.std;

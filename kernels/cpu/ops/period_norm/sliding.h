@@ -21,15 +21,15 @@ struct Run {
   V count{}, pivot{}, offset{}, squares{};
 };
 
-// Time is cut into segments of one period, so each window is a tail of one segment plus a head of
+// Time is cut into segments of one period, so each window is a suffix of one segment plus a prefix of
 // the next. Nothing is ever subtracted from a sum: a spike leaves no trace once it has left.
 template <class V>
 class Sliding {
  public:
   struct Window {
     V inverse_count, std;
-    V head_pivot, tail_pivot;
-    V from_head, from_tail;  // the mean, less each pivot
+    V prefix_pivot, suffix_pivot;
+    V from_prefix, from_suffix;  // the mean, less each pivot
     V mean;
   };
 
@@ -43,24 +43,24 @@ class Sliding {
       if (start > 0) run.add(x[start - period_ + i], observed[start - period_ + i]);
       tails_[i] = run;
     }
-    Run<V> head;
+    Run<V> prefix;
     for (Index t = start; t < end; ++t) {
-      head.add(x[t], observed[t]);
-      const Run<V>& tail = tails_[t - start + 1];
-      const V inverse_count = 1 / max(head.count + tail.count, V{} + 1);
-      const V head_pivot = head.count != 0 ? head.pivot : tail.pivot;
-      const V pivots = tail.count != 0 ? head_pivot - tail.pivot : V{};
-      const V gap = pivots + (head.offset - tail.offset);
-      const V tail_gap = gap * tail.count * inverse_count;
-      const V squares = head.squares + tail.squares + gap * tail_gap * head.count;
-      const V from_head = head.offset - tail_gap;
+      prefix.add(x[t], observed[t]);
+      const Run<V>& suffix = tails_[t - start + 1];
+      const V inverse_count = 1 / max(prefix.count + suffix.count, V{} + 1);
+      const V prefix_pivot = prefix.count != 0 ? prefix.pivot : suffix.pivot;
+      const V pivots = suffix.count != 0 ? prefix_pivot - suffix.pivot : V{};
+      const V delta = pivots + (prefix.offset - suffix.offset);
+      const V suffix_delta = delta * suffix.count * inverse_count;
+      const V squares = prefix.squares + suffix.squares + delta * suffix_delta * prefix.count;
+      const V from_prefix = prefix.offset - suffix_delta;
       visit(t, Window{.inverse_count = inverse_count,
                       .std = sqrt(squares * inverse_count + eps_),
-                      .head_pivot = head_pivot,
-                      .tail_pivot = tail.pivot,
-                      .from_head = from_head,
-                      .from_tail = from_head + pivots,
-                      .mean = head_pivot + from_head});
+                      .prefix_pivot = prefix_pivot,
+                      .suffix_pivot = suffix.pivot,
+                      .from_prefix = from_prefix,
+                      .from_suffix = from_prefix + pivots,
+                      .mean = prefix_pivot + from_prefix});
     }
   }
 
@@ -83,29 +83,29 @@ class SlidingBackward {
            V* grad) {
     for (Index start = 0; start < size; start += period_) {
       const Index end = least(size, start + period_);
-      Terms tails;
+      Terms suffixes;
       sliding_.segment(x, observed, start, end, [&](Index t, const auto& window) {
         const V scale = 1 / window.std;
         const V direct = observed[t] != 0 ? grad[t] * scale : V{};
-        const V y = observed[t] != 0 ? (x[t] - window.head_pivot - window.from_head) * scale : V{};
+        const V y = observed[t] != 0 ? (x[t] - window.prefix_pivot - window.from_prefix) * scale : V{};
         const auto sent = moment_gradient(grad_mean[t], grad_std[t], Sums<V>::of(direct, y),
                                           window.inverse_count);
         const V constant = sent.constant;
         const V slope = sent.slope * scale;
         grad[t] = direct;
-        terms_[t - start] = {constant - slope * window.from_head, slope, window.head_pivot};
-        tails = {tails.constant + (constant - slope * window.from_tail), tails.slope + slope,
-                 t == start ? window.tail_pivot : tails.pivot};
+        terms_[t - start] = {constant - slope * window.from_prefix, slope, window.prefix_pivot};
+        suffixes = {suffixes.constant + (constant - slope * window.from_suffix), suffixes.slope + slope,
+                 t == start ? window.suffix_pivot : suffixes.pivot};
         // The last window to hold step s is s + period - 1.
-        if (start > 0 && t - start + 1 < period_) tails.send(x, observed, t - period_ + 1, grad);
+        if (start > 0 && t - start + 1 < period_) suffixes.send(x, observed, t - period_ + 1, grad);
       });
       for (Index s = end - period_ + 1; start > 0 && s < start; ++s)
-        tails.send(x, observed, s, grad);
-      Terms heads;
+        suffixes.send(x, observed, s, grad);
+      Terms prefixes;
       for (Index s = end - 1; s >= start; --s) {
         const Terms& own = terms_[s - start];
-        heads = {heads.constant + own.constant, heads.slope + own.slope, own.pivot};
-        heads.send(x, observed, s, grad);
+        prefixes = {prefixes.constant + own.constant, prefixes.slope + own.slope, own.pivot};
+        prefixes.send(x, observed, s, grad);
       }
     }
   }

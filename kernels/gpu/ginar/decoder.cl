@@ -1,11 +1,11 @@
-// GinAR's head: two linear maps with a ReLU between them, for each variable of each sample. Its
+// GinAR's decoder: two linear maps with a ReLU between them, for each variable of each sample. Its
 // output has the variables last. A block takes BLOCK rows.
 
 DEVICE index_t forecast_start(index_t row, index_t nodes, index_t horizon) {
   return row + quotient(row, nodes) * (horizon - 1) * nodes;
 }
 
-KERNEL(head_forward) {
+KERNEL(decoder_forward) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
   const index_t first_row = BLOCK_ID * BLOCK;
@@ -47,7 +47,7 @@ KERNEL(head_forward) {
 }
 
 // Leaves the gradients of both maps' outputs, by row.
-KERNEL(head_backward) {
+KERNEL(decoder_backward) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
   const index_t first_row = BLOCK_ID * BLOCK;

@@ -1,13 +1,13 @@
-// Launches of head.cl.
+// Launches of decoder.cl.
 #pragma once
 
 #include "kernels/gpu/core/matrix.h"
 
 namespace torch_ginar::kernels::gpu {
 
-inline void plan(const HeadForward& call, Launcher& gpu) {
-  const HeadInputs& in = call.in;
-  kernel::head_forward{.x = in.x,
+inline void plan(const DecoderForward& call, Launcher& gpu) {
+  const DecoderInputs& in = call.in;
+  kernel::decoder_forward{.x = in.x,
                        .hidden_weight = in.hidden_weight,
                        .hidden_bias = in.hidden_bias,
                        .output_weight = in.output_weight,
@@ -22,11 +22,11 @@ inline void plan(const HeadForward& call, Launcher& gpu) {
       .launch(gpu, per_item(in.rows));
 }
 
-inline void plan(const HeadBackward& call, Launcher& gpu) {
-  const HeadInputs& in = call.in;
+inline void plan(const DecoderBackward& call, Launcher& gpu) {
+  const DecoderInputs& in = call.in;
   const Output grad_output = wide(gpu.scratch(in.rows * in.horizon), in.horizon);
   const Output grad_hidden = wide(gpu.scratch(in.rows * in.size), in.size);
-  kernel::head_backward{.output_weight = in.output_weight,
+  kernel::decoder_backward{.output_weight = in.output_weight,
                         .hidden = call.statistics,
                         .grad_forecast = call.grad_forecast,
                         .grad_output = grad_output.buffer,

@@ -6,11 +6,11 @@
 namespace torch_ginar::ginar {
 namespace {
 
-class GinarHead final : public Operator {
+class GinarDecoder final : public Operator {
  public:
-  GinarHead()
-      : Operator({.name = "_ginar_head",
-                  .call = kernels::kKindOf<kernels::HeadForward>,
+  GinarDecoder()
+      : Operator({.name = "_ginar_decoder",
+                  .call = kernels::kKindOf<kernels::DecoderForward>,
                   .inputs = "Tensor x, Tensor hidden_weight, Tensor hidden_bias, "
                             "Tensor output_weight, Tensor output_bias",
                   .outputs = {"forecast"},
@@ -31,7 +31,7 @@ class GinarHead final : public Operator {
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
-    return {composed_head(arguments.tensor("x"),
+    return {composed_decoder(arguments.tensor("x"),
                           {.hidden_weight = arguments.tensor("hidden_weight"),
                            .hidden_bias = arguments.tensor("hidden_bias"),
                            .output_weight = arguments.tensor("output_weight"),
@@ -41,7 +41,7 @@ class GinarHead final : public Operator {
 
   void forward(Session& session, const Arguments& arguments,
                const Targets& results) const override {
-    session.run(kernels::HeadForward{.in = inputs(session, arguments),
+    session.run(kernels::DecoderForward{.in = inputs(session, arguments),
                                      .forecast = session.write(results["forecast"]),
                                      .statistics = session.write(results["statistics"])});
   }
@@ -49,7 +49,7 @@ class GinarHead final : public Operator {
   void backward(Session& session, const Arguments& arguments,
                 const Targets& gradients) const override {
     session.run(
-        kernels::HeadBackward{.in = inputs(session, arguments),
+        kernels::DecoderBackward{.in = inputs(session, arguments),
                               .statistics = session.read(arguments.tensor("statistics")),
                               .grad_forecast = session.read(arguments.tensor("grad_forecast")),
                               .grad_x = session.write(gradients["x"]),
@@ -60,7 +60,7 @@ class GinarHead final : public Operator {
   }
 
  private:
-  static kernels::HeadInputs inputs(Session& session, const Arguments& arguments) {
+  static kernels::DecoderInputs inputs(Session& session, const Arguments& arguments) {
     const at::Tensor x = arguments.tensor("x");
     return {.rows = x.size(0) * x.size(1),
             .nodes = x.size(1),
@@ -75,16 +75,16 @@ class GinarHead final : public Operator {
   }
 };
 
-const c10::OperatorHandle kGinarHead = register_operator(std::make_unique<GinarHead>());
+const c10::OperatorHandle kGinarDecoder = register_operator(std::make_unique<GinarDecoder>());
 
 }  // namespace
 
-at::Tensor head(const at::Tensor& x, const HeadWeights& weights, std::string_view backend) {
-  return call_operator(kGinarHead, {x, weights.hidden_weight, weights.hidden_bias,
+at::Tensor decoder(const at::Tensor& x, const DecoderWeights& weights, std::string_view backend) {
+  return call_operator(kGinarDecoder, {x, weights.hidden_weight, weights.hidden_bias,
                                     weights.output_weight, weights.output_bias, backend})[0];
 }
 
-at::Tensor composed_head(const at::Tensor& x, const HeadWeights& weights, double dropout) {
+at::Tensor composed_decoder(const at::Tensor& x, const DecoderWeights& weights, double dropout) {
   const at::Tensor features = at::linear(x, weights.hidden_weight, weights.hidden_bias).relu();
   return at::linear(at::dropout(features, dropout, /*train=*/true), weights.output_weight,
                     weights.output_bias)
