@@ -133,7 +133,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, text, message, opti
     [
         (PLAIN.replace("-2.25", "broken"), "'broken' in column '001001' at row 3"),
         (PLAIN.replace("0.39", "#DIV/0!"), "'#DIV/0!' in column 'Zürich' at row 2"),
-        (PLAIN.replace("0.39", "1e999"), "'1e999' in column 'Zürich' at row 2"),
+        (PLAIN.replace("0.39", "1e999"), "in column 'Zürich' at row 2 is not a finite number"),
         (PLAIN.replace("2024-01-11", "2024-31-11"), "'2024-31-11' in column 'time' at row 2"),
         (PLAIN.replace("2024-01-11", "2024-O1-11"), "'2024-O1-11' in column 'time' at row 2"),
         (PLAIN.replace("2024-01-13", "Total"), "'Total' in column 'time' at row 4"),

@@ -35,7 +35,7 @@ def read_body(
     )
 
     def parsed(content: bytes | memoryview, separator: str) -> pa.Table:
-        parsing = pyarrow.csv.ParseOptions(separator, newlines_in_values=lines.has('"'))
+        parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=lines.has('"'))
         return pyarrow.csv.read_csv(pa.py_buffer(content), reading, parsing, conversion)
 
     # Arrow takes only rows of one length, with nothing before a quote.

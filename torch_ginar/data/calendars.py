@@ -325,7 +325,9 @@ def _by_dates(index: pd.DatetimeIndex, clock: Clock) -> Calendar:
         of_week = (f"WOM-{week}{weekday}" for week in range(1, 5))
         anchor = max((None, "ME", "BME", "BMS", *of_week, f"LWOM-{weekday}"), key=share)
         if share(anchor) >= 0.8:
-            return Months(max(int(usual_delta(np.diff(Months.numbers(index)))), 1), usual_day, anchor)
+            return Months(
+                max(int(usual_delta(np.diff(Months.numbers(index)))), 1), usual_day, anchor
+            )
     elif 12 * DAY <= np.median(deltas) <= 19 * DAY:
         halves = max((f"SM{side}-{day}" for day in range(13, 18) for side in "SE"), key=share)
         if share(halves) >= 0.6:
@@ -394,7 +396,9 @@ def _check_times(index: pd.Index, step: int, name: str, slack: float = UNEVEN) -
         return
     usual = usual_delta(deltas)
     # A few slow rows may only have lost the ones between them, unless they are all alike.
-    is_plain = len(deltas) >= 7 or (len(deltas) >= 2 and usual < step) or np.sum(deltas == usual) >= 3
+    is_plain = (
+        len(deltas) >= 7 or (len(deltas) >= 2 and usual < step) or np.sum(deltas == usual) >= 3
+    )
     if is_plain and not step / slack < usual < step * slack:
         raise ValueError(
             f"{name} has a row every {pd.Timedelta(usual)}, but the model was fitted on one every "

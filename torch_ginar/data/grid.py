@@ -117,7 +117,10 @@ def far_end(index: pd.Index, window: int, most: int) -> int:
     deltas = np.abs(np.diff(wall_clock(index)))
     for row in range(max(len(index) - most, 2), len(index)):
         if deltas[row - 1] > 4 * DAY:
-            step, longest = usual_delta(deltas[max(row - 1000, 0) : row - 1]), deltas[: row - 1].max()
+            step, longest = (
+                usual_delta(deltas[max(row - 1000, 0) : row - 1]),
+                deltas[: row - 1].max(),
+            )
             if deltas[row - 1] > max(window * step, 4 * longest):
                 return len(index) - row
     return 0

@@ -94,13 +94,14 @@ class Layout:
         """A spreadsheet may add any number of empty rows, and people add totals and notes."""
         footer = list[Row]()
         for row, begin, _ in backwards:
-            if filled(row):
+            is_empty = not "".join(row).strip("\t;|,")  # also where two programs have saved it
+            if not is_empty:
                 is_data = len(footer) == _PREAMBLE or not self.is_footer(row)
             else:
                 is_data = self.dates is None and len(row) >= len(self.typical)
             if is_data or begin <= start:
                 break
-            footer += [row] if filled(row) else []
+            footer += [] if is_empty else [row]
             end = begin
         if summaries := [next(filter(None, row)) for row in footer if self.holds_numbers(row)]:
             warnings.warn(

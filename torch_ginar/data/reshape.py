@@ -28,11 +28,7 @@ def require_distinct(columns: pd.Index) -> None:
         raise ValueError(f"it has more than one column named {listed(repeated.unique())}")
 
 
-def to_wide(
-    cells: pd.DataFrame,
-    options: ReadOptions,
-    symbol: str | None = None
-) -> pd.DataFrame:
+def to_wide(cells: pd.DataFrame, options: ReadOptions, symbol: str | None = None) -> pd.DataFrame:
     """The index of `cells` names its rows in errors. `symbol` names a lone series of bars."""
     cells = _stacked_hours(_without_repeated_notes(cells), options)
     require_distinct(cells.columns)
