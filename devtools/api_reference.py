@@ -10,7 +10,16 @@ from typing import Any
 from torch_ginar.forecast.estimator import Estimator
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
-MODULES = ["", ".forecast", ".forecast.plots", ".ops", ".nn", ".models", ".graphs"]
+MODULES = [
+    "",
+    ".forecast",
+    ".forecast.plots",
+    ".ops",
+    ".nn",
+    ".models",
+    ".models.published",
+    ".graphs",
+]
 
 
 def entries() -> Iterator[tuple[str, Any]]:

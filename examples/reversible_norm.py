@@ -1,4 +1,4 @@
-"""PeriodNorm as a reversible normaliser: any model then follows its input's level and scale."""
+"""RevIN around any model, which then follows its input's level and scale, gaps or not."""
 
 import torch
 from torch import Tensor, nn
@@ -11,15 +11,16 @@ STEPS, HORIZON = 48, 6
 class Reversible(nn.Module):
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
-        self.norm, self.inner = torch_ginar.nn.PeriodNorm(STEPS), inner
+        self.norm, self.inner = torch_ginar.nn.RevIN(1), inner
 
     def forward(self, x: Tensor) -> Tensor:
-        y, mean, std = self.norm(x, ~x.isnan())
-        return self.inner(y) * std + mean
+        y = self.norm(x, "norm")  # [B, STEPS, 1], with 0 where x is NaN
+        return self.norm(self.inner(y.mT).mT, "denorm")
 
 
 def waves(batch: int) -> Tensor:
-    return (7 * torch.rand(batch, 1) + torch.arange(STEPS + HORIZON) * torch.pi / 6).sin()
+    angles = 7 * torch.rand(batch, 1) + torch.arange(STEPS + HORIZON) * torch.pi / 6
+    return angles.sin()[..., None]
 
 
 def main() -> float:

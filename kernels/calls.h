@@ -56,6 +56,29 @@ struct LocalSoftmaxBackward {
   void* grad_x;
 };
 
+// An [outer, length, inner] tensor whose entries along `length` each belong to one of `count`
+// groups. A backend that scatters gets `index`, and any other the last two. All are int32.
+struct IndexedGroups {
+  Index outer, length, inner, count;
+  const void* index;   // [length]
+  const void* starts;  // [count + 1]: where each group begins in `order`
+  const void* order;   // optional, [length]: the entries by group, unless they already lie so
+};
+
+struct IndexedSoftmaxForward {
+  IndexedGroups groups;
+  const void* x;
+  const void* mask;  // optional
+  void* y;
+};
+
+struct IndexedSoftmaxBackward {
+  IndexedGroups groups;
+  const void* y;
+  const void* grad_y;
+  void* grad_x;
+};
+
 struct PeriodNormInputs {
   Windows windows;
   bool sliding;
@@ -110,10 +133,11 @@ struct AttentionInputs {
   Index samples, nodes, in_channels, channels;
   double negative_slope;
   const void* x;
-  const void* weight;  // [channels, in_channels]
-  const void* score;   // [2, channels]
-  const void* graph;   // optional
-  const void* mask;    // optional
+  const void* weight;                    // [channels, in_channels]
+  const void* score;                     // [2, channels]
+  const void* graph;                     // optional
+  const void* mask;                      // optional
+  double output_slope = negative_slope;  // 1 for no activation
 };
 
 struct AttentionForward {
@@ -151,6 +175,20 @@ struct GraphConvBackward {
   GraphConvInputs in;
   const void* out;  // wide
   const void* statistics;
+  const void* grad_out;
+  void* grad_x;  // on the CPU, either of these two is optional
+  void* grad_embedding;
+};
+
+// out = x + P^T x, where the convolution above has x + P x. So each direction of this one is made
+// of both directions of that one: docs/kernels.md says how.
+struct TransposedConvForward {
+  GraphConvInputs in;
+  void* out;
+};
+
+struct TransposedConvBackward {
+  GraphConvInputs in;
   const void* grad_out;
   void* grad_x;
   void* grad_embedding;
@@ -445,7 +483,8 @@ using Call = std::variant<
     ScnnForward, ScnnBackward, LinearForward, LinearBackward, MixForward, MixBackward, GinarForward,
     GinarBackward, DecoderForward, DecoderBackward, SimilarityForward, SimilarityBackward,
     EdgeAttentionForward, EdgeAttentionBackward, EdgeConvForward, EdgeConvBackward, EdgeNormForward,
-    EdgeNormBackward, EdgePropagateForward, EdgePropagateBackward, EdgeMixForward, EdgeMixBackward>;
+    EdgeNormBackward, EdgePropagateForward, EdgePropagateBackward, EdgeMixForward, EdgeMixBackward,
+    IndexedSoftmaxForward, IndexedSoftmaxBackward, TransposedConvForward, TransposedConvBackward>;
 
 // A call's place among those.
 using CallKind = size_t;

@@ -32,8 +32,9 @@ struct EdgeAttentionInputs {
   const void* x;
   const void* weight;
   const void* score;
-  const void* graph;  // optional, by number
-  const void* mask;   // optional
+  const void* graph;                     // optional, by number
+  const void* mask;                      // optional
+  double output_slope = negative_slope;  // 1 for no activation
 };
 
 struct EdgeAttentionForward {

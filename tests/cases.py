@@ -22,6 +22,7 @@ from torch_ginar.check.inputs import (
     ginar_decoder,
     ginar_mix,
     graph_propagate,
+    indexed_softmax,
     interposition_attention,
     local_softmax,
     node_linear,
@@ -35,6 +36,7 @@ from torch_ginar.check.inputs import (
     similarity_graph,
     sliding_norm,
     spatial_norm,
+    transposed_graph_conv,
     without_corners,
 )
 
@@ -59,6 +61,8 @@ BUILDERS = [
     *ON_EDGES,
     edge_mix,
     edge_scnn_block,
+    indexed_softmax,
+    transposed_graph_conv,
 ]
 
 WITH_CPU_KERNELS = [build for build in BUILDERS if native.has_kernel(build(1).name, "cpu")]

@@ -9,27 +9,37 @@ def normalise(weights):
     return (total != 0) * weights / torch.where(total != 0, total, 1)
 
 
-def local_softmax(x, mask=None, *, dim=-1, group_size=None):
+def local_softmax(x, mask=None, *, dim=-1, group_size=None, index=None, ptr=None):
     kept = (x != -torch.inf) if mask is None else mask & (x != -torch.inf)
     x, kept = x.movedim(dim, -1), kept.movedim(dim, -1)
     weights = torch.where(kept, x, 0).exp() * kept
+    index = index if ptr is None else torch.repeat_interleave(ptr.diff())
+    if index is not None:
+        totals = weights @ (index[:, None] == index).double()
+        return (weights / totals.where(totals != 0, 1)).movedim(-1, dim)
     groups = weights.split(min(group_size or 2**62, max(x.shape[-1], 1)), -1)
     return torch.cat([normalise(group) for group in groups], -1).movedim(-1, dim)
 
 
-def interposition_attention(x, weight, score, graph=None, mask=None, *, negative_slope=0.01):
+def interposition_attention(
+    x, weight, score, graph=None, mask=None, *, negative_slope=0.01, activation=True
+):
     mask = torch.ones(x.shape[:-1], dtype=torch.bool) if mask is None else mask.expand(x.shape[:-1])
     h = torch.where(mask[..., None], x, 0) @ weight.T
     scores = F.leaky_relu(
         (h @ score[0])[..., :, None] + (h @ score[1])[..., None, :], negative_slope
     )
     weights = mask[..., None, :] * (1 if graph is None else graph) * scores.exp()
-    return F.leaky_relu(normalise(weights) @ h, negative_slope)
+    return F.leaky_relu(normalise(weights) @ h, negative_slope if activation else 1.0)
 
 
 def adaptive_graph_conv(x, embedding):
     scores = torch.einsum("...ie,...je->...ij", embedding, embedding).relu()
     return x + (scores - scores.logsumexp(-1, keepdim=True)).exp() @ x
+
+
+def _transposed_graph_conv(x, embedding):
+    return x + (embedding @ embedding.mT).relu().softmax(-2) @ x
 
 
 def graph_propagate(x, graph):
@@ -130,7 +140,8 @@ def weighted_moments(values, weights, eps):
     return mean, ((shares * (values[..., None, :] - mean[..., None]) ** 2).sum(-1) + eps).sqrt()
 
 
-def period_norm(x, period, mask=None, *, dim=-1, sliding=False, dilation=1, eps=1e-5):
+def period_norm(x, period=None, mask=None, *, dim=-1, sliding=False, dilation=1, eps=1e-5):
+    period = period or x.shape[dim] + 1
     seen = torch.ones_like(x, dtype=torch.bool) if mask is None else mask.expand(x.shape)
     x, seen = torch.where(seen, x, 0).movedim(dim, -1), seen.movedim(dim, -1)
     steps = torch.arange(x.shape[-1])

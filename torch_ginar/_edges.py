@@ -77,7 +77,8 @@ class Edges:
 
 
 def checked_edge_index(edge_index: Any, num_nodes: int) -> Tensor:
-    index = torch.as_tensor(edge_index)
+    # Not on the default device, which may be the meta one.
+    index = torch.as_tensor(edge_index, device=getattr(edge_index, "device", "cpu"))
     if index.is_floating_point() or index.is_complex() or index.dtype == torch.bool:
         raise TypeError(f"edge_index must hold integers, got {index.dtype}")
     if index.dim() != 2 or len(index) != 2:

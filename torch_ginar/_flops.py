@@ -102,6 +102,7 @@ _MULTIPLY_ADDS: dict[str, Callable[..., int]] = {
     "interposition_attention_on_edges": _attention,
     "adaptive_graph_conv": _graph_conv,
     "adaptive_graph_conv_on_edges": _graph_conv,
+    "_transposed_graph_conv": _graph_conv,
     "graph_propagate": _propagate,
     "graph_propagate_on_edges": _propagate,
     "spatial_norm": _spatial_norm,

@@ -72,8 +72,17 @@ class SortedEdges(torch.nn.Module):
         return self
 
 
-def edge_tensors(edges: Tensor | SortedEdges | None, x: Tensor) -> tuple[Tensor | None, ...]:
+def sorted_for(edges: Any, x: Tensor) -> Any:
+    """For several calls on x [..., N, C]. Unlike `SortedEdges`, it can be traced."""
+    return (
+        (edges, operators._edge_order(edges, x.shape[-2])) if isinstance(edges, Tensor) else edges
+    )
+
+
+def edge_tensors(edges: Any, x: Tensor) -> tuple[Tensor | None, ...]:
     """(index, order), as the operators take them."""
+    if isinstance(edges, tuple):  # from `sorted_for`
+        return edges
     if not isinstance(edges, SortedEdges):
         return edges, None
     if not torch.compiler.is_compiling() and edges.index._version != edges._sorted_version:

@@ -11,33 +11,18 @@ import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.serialization import config
 
-from ._edges import Edges
 from ._files import AnyPath, replace_file
-from .models import SCNN, GinAR
+from ._rebuilding import assign, description_of, on_meta, require_same, tensors_of
 
 FORMAT = "torch_ginar"
 VERSION = 4
 
 Record = dict[str, Any]
 
-_MODELS: dict[str, type[GinAR] | type[SCNN]] = {"GinAR": GinAR, "SCNN": SCNN}
 _LOADERS = {
     "forecaster": "a Forecaster; Forecaster",
     "imputer": "an Imputer; Imputer",
     None: "a bare model; torch_ginar",
-}
-# Each option with the type that C++ reads it as.
-_CONFIG: dict[str, dict[str, type]] = {
-    "GinAR": {
-        **dict.fromkeys(("num_nodes", "horizon", "in_channels", "channels", "layers"), int),
-        **dict.fromkeys(("graph_size", "head_size", "hubs", "patch"), int),
-        **{"gate": str, "replace_missing": bool, "dropout": float},
-    },
-    "SCNN": {
-        **dict.fromkeys(("num_nodes", "input_len", "horizon", "cycle", "short_period"), int),
-        **dict.fromkeys(("channels", "layers", "graph_size"), int),
-        **{"probabilistic": bool, "regulariser": float, "eps": float},
-    },
 }
 
 
@@ -48,14 +33,17 @@ class CheckpointError(ValueError):
 def save(model: torch.nn.Module, path: AnyPath) -> None:
     """Saves a GinAR or an SCNN. If it fails, an earlier file at `path` stays whole.
 
+    It refuses a model that would load as another: a subclass, a sharded model, or one whose layers
+    were changed. Save the state dict of those.
+
     Args:
-        model: A GinAR or an SCNN.
+        model: A GinAR or an SCNN, ours or the published one.
         path: The file.
     """
     write_record(model_record(model), path)
 
 
-def load(path: AnyPath, device: torch.device | str = "cpu") -> GinAR | SCNN:
+def load(path: AnyPath, device: torch.device | str = "cpu") -> Any:
     """The model in a checkpoint, in its saved dtype and in evaluation mode. No code is run.
 
     Args:
@@ -75,17 +63,15 @@ def require_kind(record: Record, kind: str | None, path: AnyPath) -> None:
 
 
 def model_record(model: torch.nn.Module) -> Record:
-    kind = next((name for name, known in _MODELS.items() if isinstance(model, known)), None)
-    if kind is None:
-        raise TypeError(f"model must be a GinAR or an SCNN, got {type(model).__name__}")
-    values = {name: getattr(model, name) for name in _CONFIG[kind]}
-    values["layers"] = len(values["layers"])
+    kind, config = description_of(model)
+    tensors = plain_tensors(tensors_of(model))
+    require_same(model, kind, config, tensors)
     return {
         "format": FORMAT,
         "version": VERSION,
         "model": kind,
-        "config": {name: convert(values[name]) for name, convert in _CONFIG[kind].items()},
-        "tensors": plain_tensors(model.state_dict()),
+        "config": config,
+        "tensors": tensors,
     }
 
 
@@ -93,28 +79,17 @@ def plain_tensors(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     return {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
 
 
-def model_from_record(record: Record, path: AnyPath) -> GinAR | SCNN:
+def model_from_record(record: Record, path: AnyPath) -> Any:
     with blaming(path):
-        tensors, options = record["tensors"], dict(record["config"])
-        if options["layers"] > len(tensors):
-            raise ValueError("it has too few tensors")
-        options["edge_index"] = tensors.get("layers.0.edge_index")
-        # Before version 4, a model could be given an option that had no effect on it.
-        options.pop("hubs" if options["edge_index"] is None else "graph_size", None)
-        if "adjacency_index" in tensors:
-            given = Edges(tensors["adjacency_index"], tensors["adjacency"], options["num_nodes"])
-            options["adjacency"] = given.as_matrix()
-        elif "adjacency" in tensors:
-            options["adjacency"] = tensors["adjacency"]
-        # On the meta device, a wrong size in the file allocates nothing.
-        model = _MODELS[record["model"]](**options, device="meta")
-        for name, expected in model.state_dict().items():
+        tensors = record["tensors"]
+        model = on_meta(record["model"], record["config"], tensors)
+        for name, expected in tensors_of(model).items():
             if tensors[name].shape != expected.shape:
                 raise CheckpointError(
                     f"{path} has a mismatched shape: {name} is {list(tensors[name].shape)}, "
                     f"but its configuration needs {list(expected.shape)}"
                 )
-        model.load_state_dict(tensors, assign=True)
+        assign(model, tensors)
     return model.eval()
 
 

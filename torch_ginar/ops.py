@@ -1,8 +1,10 @@
-"""The fused operators. Masks are boolean and broadcastable, and True means observed.
+"""The fused operators. Masks are broadcastable, and True or 1 means observed.
 
 `edge_index` is int64 [2, E], with the sources j in row 0 and the targets i in row 1, in any order.
 With it, `graph` or `weights` has a number for each edge, and all other pairs weigh nothing.
 An `nn.SortedEdges` in its place spares each call the sorting.
+
+A `graph` or `weights` may differ by sample: put the first of x's leading axes in front of it.
 """
 
 from torch import Tensor
@@ -28,26 +30,34 @@ __all__ = [
 
 
 def local_softmax(
-    x: Tensor, mask: Tensor | None = None, *, dim: int = -1, group_size: int | None = None
+    x: Tensor,
+    mask: Tensor | None = None,
+    *,
+    dim: int = -1,
+    group_size: int | None = None,
+    index: Tensor | None = None,
+    ptr: Tensor | None = None,
 ) -> Tensor:
-    """Softmax within consecutive groups of `group_size` entries along `dim`.
+    """Softmax within groups of entries along `dim`. By default the whole axis is one group.
 
     Masked and -inf entries give 0, and so does a group with nothing left.
 
     Args:
-        x: The input, with the shape given above.
+        x: The input, of any shape.
         mask: True where a value is observed. What lies under a False entry is ignored.
         dim: The axis to work along.
-        group_size: Entries in a group. By default the whole axis is one.
+        group_size: Makes groups of so many consecutive entries.
+        index: int64, each entry's group, in any order.
+        ptr: int64, where each group of consecutive entries begins, and then where the last ends.
     """
     return operators.local_softmax(
-        x, mask, dim=dim, group_size=group_size, backend=current_backend()
+        x, mask, index, ptr, dim=dim, group_size=group_size, backend=current_backend()
     )
 
 
 def period_norm(
     x: Tensor,
-    period: int,
+    period: int | None = None,
     mask: Tensor | None = None,
     *,
     dim: int = -1,
@@ -61,7 +71,7 @@ def period_norm(
 
     Args:
         x: The input, with the shape given above.
-        period: Steps in a window.
+        period: Steps in a window. By default, the whole axis.
         mask: True where a value is observed. What lies under a False entry is ignored.
         dim: The axis to work along.
         sliding: Whether a window ends at every step. Otherwise windows do not overlap.
@@ -115,6 +125,7 @@ def interposition_attention(
     mask: Tensor | None = None,
     *,
     negative_slope: float = 0.01,
+    activation: bool = True,
     edge_index: Tensor | SortedEdges | None = None,
 ) -> Tensor:
     """Rebuilds every variable from the observed ones, by graph-weighted attention.
@@ -129,6 +140,7 @@ def interposition_attention(
         graph: How much each variable may take from each other one, or along each edge.
         mask: True where a value is observed. What lies under a False entry is ignored.
         negative_slope: Of the LeakyReLU.
+        activation: Whether the output, like the scores, passes through that LeakyReLU.
         edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
     """
     if edge_index is not None:
@@ -136,10 +148,18 @@ def interposition_attention(
         return operators.interposition_attention_on_edges(
             *(x, weight, score, index, graph, mask, order),
             negative_slope=negative_slope,
+            activation=activation,
             backend=current_backend(),
         )
     return operators.interposition_attention(
-        x, weight, score, graph, mask, negative_slope=negative_slope, backend=current_backend()
+        x,
+        weight,
+        score,
+        graph,
+        mask,
+        negative_slope=negative_slope,
+        activation=activation,
+        backend=current_backend(),
     )
 
 

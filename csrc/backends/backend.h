@@ -31,6 +31,8 @@ class Session {
   virtual void allow_rounding_to(at::ScalarType /*type*/) {}
   // Whether the launches are being recorded into a graph, so that nothing may wait for the device.
   [[nodiscard]] virtual bool is_capturing() const { return false; }
+  // Whether its kernels can add to places in any order, and so need no sorted groups.
+  [[nodiscard]] virtual bool scatters() const { return false; }
   // Afterwards the written tensors hold the results, in order with the device's current stream.
   virtual void run(const kernels::Call& call) = 0;
 

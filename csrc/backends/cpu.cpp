@@ -26,6 +26,8 @@ class CpuSession final : public Session {
   explicit CpuSession(kernels::DataType type)
       : type_(type == kernels::DataType::kFloat64 ? type : kernels::DataType::kFloat32) {}
 
+  [[nodiscard]] bool scatters() const override { return true; }
+
   void run(const kernels::Call& call) override {
     kernels::cpu::run(call, type_, {.threads = at::get_num_threads(), .run = run_tasks});
     for (const auto& [narrow, wide] : widened_outputs_) narrow.copy_(wide);

@@ -58,8 +58,7 @@ class CudaSession : public Session, private kernels::gpu::Launcher {
     return output_buffer(at::empty({count}, at::device(device_).dtype(wide)));
   }
 
-  void launch(const kernels::gpu::Launch& launch,
-              kernels::gpu::Arguments arguments) override {
+  void launch(const kernels::gpu::Launch& launch, kernels::gpu::Arguments arguments) override {
     kernels::cuda::launch(type_, launch, arguments, stream_);
   }
 

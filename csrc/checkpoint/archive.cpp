@@ -94,8 +94,9 @@ std::vector<char> verified_archive(const fs::path& path) {
   TORCH_CHECK(kZipStart.starts_with(bytes.substr(0, kZipStart.size())), path,
               " is not a torch_ginar checkpoint");
   constexpr size_t kEndBytes = 22;
-  TORCH_CHECK(bytes.size() >= kEndBytes && bytes.substr(bytes.size() - kEndBytes).starts_with("PK\5\6"),
-              path, " is truncated");
+  TORCH_CHECK(
+      bytes.size() >= kEndBytes && bytes.substr(bytes.size() - kEndBytes).starts_with("PK\5\6"),
+      path, " is truncated");
   Rewritten fresh;
   try {
     fresh = rewritten(bytes);

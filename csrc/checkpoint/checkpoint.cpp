@@ -1,5 +1,6 @@
 #include "torch_ginar/checkpoint.h"
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <caffe2/serialize/inline_container.h>
 #include <torch/csrc/jit/serialization/pickler.h>
 
@@ -36,13 +37,52 @@ std::string archived(const Record& record) {
   return bytes;
 }
 
+// What the layers of a model were built with.
+std::string settings_of(const torch::nn::Module& module) {
+  if (const auto* layer = module.as<nn::GinARLayer>()) {
+    const nn::GinARLayerOptions& own = layer->options;
+    return c10::str(own.gate(), own.replace_missing(), own.keep_masked(), own.dropout());
+  }
+  if (const auto* layer = module.as<nn::InterpositionAttention>()) {
+    const nn::InterpositionAttentionOptions& own = layer->options;
+    return c10::str(own.negative_slope(), ' ', own.heads(), ' ', own.node_dim(), own.channel_dim(),
+                    own.activation(), own.prior());
+  }
+  const auto* layer = module.as<nn::SCNNLayer>();
+  return layer != nullptr ? c10::str(layer->options.keep_masked(), layer->options.cycle()) : "";
+}
+
+std::string structure_of(const torch::nn::Module& model) {
+  std::string text = model.name();
+  for (const auto& item : model.named_modules("", /*include_self=*/false))
+    text += c10::str(item.key(), item.value()->name(), settings_of(*item.value()));
+  for (const auto& item : checkpoint::named_tensors(model))
+    text += c10::str(item.key(), item.value().sizes());
+  return text;
+}
+
+template <class Model>
+void require_unchanged(const Model& model) {
+  // Building a twin draws random numbers, which saving must not use up.
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  const at::Tensor drawn = generator.get_state();
+  const Model twin(model->options);
+  generator.set_state(drawn);
+  TORCH_CHECK(structure_of(*model) == structure_of(*twin),
+              "model has been changed since it was built, and would load as another");
+}
+
 template <class Model>
 void save_model(const Model& model, const char* kind, const fs::path& path) {
+  require_unchanged(model);
   Record config = empty_record();
   auto options = model->options;
   checkpoint::for_each_option(
       options, checkpoint::kVersion,
       [&](const char* name, const auto& value) { config.insert(name, value); });
+  if constexpr (requires { options.learns_adjacency(); }) {
+    if (options.learns_adjacency()) config.insert("learns_adjacency", true);
+  }
   Record tensors = empty_record();
   for (const auto& item : checkpoint::named_tensors(*model)) {
     tensors.insert(item.key(), item.value().detach().cpu().clone(at::MemoryFormat::Contiguous));
@@ -69,8 +109,24 @@ void save(const models::GinAR& model, const fs::path& path) { save_model(model, 
 
 void save(const models::SCNN& model, const fs::path& path) { save_model(model, "SCNN", path); }
 
+void save(const models::published::GinAR& model, const fs::path& path) {
+  save_model(model, "published.GinAR", path);
+}
+
+void save(const models::published::SCNN& model, const fs::path& path) {
+  save_model(model, "published.SCNN", path);
+}
+
 models::GinAR load_ginar(const fs::path& path) { return as_bare_model(path).ginar(); }
 
 models::SCNN load_scnn(const fs::path& path) { return as_bare_model(path).scnn(); }
+
+models::published::GinAR load_published_ginar(const fs::path& path) {
+  return as_bare_model(path).published_ginar();
+}
+
+models::published::SCNN load_published_scnn(const fs::path& path) {
+  return as_bare_model(path).published_scnn();
+}
 
 }  // namespace torch_ginar

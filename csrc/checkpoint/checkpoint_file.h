@@ -6,6 +6,7 @@
 #include "csrc/checkpoint/archive.h"
 #include "csrc/layers/parameters.h"
 #include "torch_ginar/models.h"
+#include "torch_ginar/published.h"
 
 namespace torch_ginar::checkpoint {
 
@@ -46,6 +47,30 @@ void for_each_option(models::SCNNOptions& options, int64_t /*version*/, const au
   visit("eps", options.eps());
 }
 
+void for_each_option(models::published::GinAROptions& options, int64_t /*version*/,
+                     const auto& visit) {
+  visit("num_nodes", options.num_nodes());
+  visit("input_len", options.input_len());
+  visit("horizon", options.horizon());
+  visit("in_channels", options.in_channels());
+  visit("channels", options.channels());
+  visit("graph_size", options.graph_size());
+  visit("layers", options.layers());
+  visit("dropout", options.dropout());
+}
+
+void for_each_option(models::published::SCNNOptions& options, int64_t /*version*/,
+                     const auto& visit) {
+  visit("num_nodes", options.num_nodes());
+  visit("input_len", options.input_len());
+  visit("horizon", options.horizon());
+  visit("cycle", options.cycle());
+  visit("short_period", options.short_period());
+  visit("channels", options.channels());
+  visit("layers", options.layers());
+  visit("kernel_size", options.kernel_size());
+}
+
 inline auto named_tensors(const torch::nn::Module& module) {
   auto tensors = module.named_parameters();
   tensors.update(module.named_buffers());
@@ -61,8 +86,8 @@ class Checkpoint {
     const auto version = field<int64_t>("version");
     TORCH_CHECK(version <= kVersion, path_, " has the newer format version ", version,
                 "; this release reads up to ", kVersion, ". Upgrade torch_ginar");
-    TORCH_CHECK(kind() == "GinAR" || kind() == "SCNN", path_, " holds no GinAR or SCNN, but an ",
-                kind());
+    TORCH_CHECK(kind().ends_with("GinAR") || kind().ends_with("SCNN"), path_,
+                " holds no GinAR or SCNN, but an ", kind());
     for (const auto& item : field<Record>("tensors")) {
       TORCH_CHECK(item.key().isString(), path_, " is damaged: a tensor has no name");
       const auto value = field<at::Tensor>(field<Record>("tensors"), item.key().toStringRef());
@@ -90,10 +115,22 @@ class Checkpoint {
   [[nodiscard]] std::string kind() const { return field<std::string>("model"); }
 
   [[nodiscard]] models::GinAR ginar() const {
-    return restore<models::GinAR>("GinAR", models::GinAROptions(0, 0).adjacency(adjacency()));
+    const bool is_learned = field<Record>("config").contains("learns_adjacency");
+    return restore<models::GinAR>(
+        "GinAR",
+        models::GinAROptions(0, 0).adjacency(adjacency(is_learned)).learns_adjacency(is_learned));
   }
   [[nodiscard]] models::SCNN scnn() const {
     return restore<models::SCNN>("SCNN", models::SCNNOptions(0, 0, 0, 0));
+  }
+  [[nodiscard]] models::published::GinAR published_ginar() const {
+    return restore<models::published::GinAR>("published.GinAR",
+                                             models::published::GinAROptions(0, 0, 0).adjacency(
+                                                 tensor("adjacency").value_or(at::Tensor())));
+  }
+  [[nodiscard]] models::published::SCNN published_scnn() const {
+    return restore<models::published::SCNN>("published.SCNN",
+                                            models::published::SCNNOptions(0, 0, 0));
   }
 
  private:
@@ -103,8 +140,9 @@ class Checkpoint {
   }
 
   // As the constructor takes it: [N, N], and sparse if it was saved by edges.
-  [[nodiscard]] OptionalTensor adjacency() const {
+  [[nodiscard]] OptionalTensor adjacency(bool is_learned) const {
     OptionalTensor weights = tensor("adjacency");
+    if (weights && is_learned) weights = weights->abs();  // only a start must not be negative
     const OptionalTensor index = tensor("adjacency_index");
     if (!weights || !index) return weights;
     const auto nodes = field<int64_t>(field<Record>("config"), "num_nodes");
@@ -118,19 +156,21 @@ class Checkpoint {
     TORCH_CHECK(kind() == wanted, path_, " holds a ", kind(), ", not a ", wanted);
     const auto config = field<Record>("config");
     const auto saved = field<Record>("tensors");
-    options.edge_index(tensor("layers.0.edge_index"));
     for_each_option(options, field<int64_t>("version"),
                     [&]<class Value>(const char* name, Value& value) {
                       value = field<Value>(config, name);
                       if constexpr (std::is_same_v<Value, int64_t>) check_size(name, value);
                     });
-    TORCH_CHECK(std::cmp_less_equal(options.layers(), saved.size()), path_,
-                " is damaged: it has too few tensors");
-    // Before version 4, a model could be given an option that had no effect on it.
-    if (options.edge_index()) {
-      options.graph_size(nn::kDefaultGraphSize);
-    } else if constexpr (requires { options.hubs(); }) {
-      options.hubs(nn::kDefaultHubs);
+    TORCH_CHECK(kind() == "published.GinAR" || std::cmp_less_equal(options.layers(), saved.size()),
+                path_, " is damaged: it has too few tensors");
+    if constexpr (requires { options.edge_index(); }) {
+      options.edge_index(tensor("layers.0.edge_index"));
+      // Before version 4, a model could be given an option that had no effect on it.
+      if (options.edge_index()) {
+        options.graph_size(nn::kDefaultGraphSize);
+      } else if constexpr (requires { options.hubs(); }) {
+        options.hubs(options.num_nodes() == kAnyNodes ? 0 : nn::kDefaultHubs);
+      }
     }
     Model model(options);
     const auto expected = named_tensors(*model);

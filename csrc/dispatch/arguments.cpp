@@ -1,6 +1,8 @@
 #include "csrc/dispatch/arguments.h"
 
+#include <ATen/ATen.h>
 #include <ATen/ExpandUtils.h>
+#include <ATen/TensorSubclassLikeUtils.h>
 
 #include <cmath>
 
@@ -64,6 +66,21 @@ void Arguments::require_shape(std::string_view name, c10::SymIntArrayRef shape) 
           value.sym_sizes());
 }
 
+void Arguments::require_graph(std::string_view name, c10::SymIntArrayRef graph) const {
+  const at::Tensor value = tensor(name);
+  if (value.defined()) check_graph_shape(schema_->name(), name, value, graph, tensor("x"));
+}
+
+void Arguments::convert_masks_and_graphs() {
+  for_each_tensor([&](const std::string& name, const at::Tensor& given) {
+    if (name == "mask") {
+      set(name, as_mask(schema_->name(), given));
+    } else if (name == "graph" || name == "weights" || name == "adjacency") {
+      if (tensor("x").defined()) set(name, as_weights(given, tensor("x")));
+    }
+  });
+}
+
 void Arguments::require_mask(c10::SymIntArrayRef shape) const {
   const at::Tensor value = tensor("mask");
   if (!value.defined()) return;
@@ -88,6 +105,39 @@ double Arguments::non_negative(std::string_view name) const {
 at::Tensor Arguments::mask(c10::SymIntArrayRef shape) const {
   const at::Tensor value = tensor("mask");
   return value.defined() ? value.expand_symint(shape) : value;
+}
+
+const char* edge_index_hint(const at::Tensor& mask) {
+  const bool may_be_edges =
+      mask.scalar_type() == at::kLong && mask.dim() == 2 && mask.sym_size(0) == 2;
+  return may_be_edges ? ". If these are edges, give them as edge_index=" : "";
+}
+
+at::Tensor as_mask(std::string_view caller, const at::Tensor& mask) {
+  if (mask.scalar_type() == at::kBool) return mask;
+  // A mask that is added to scores, with 0 for observed, would be read the wrong way round.
+  const bool is_binary =
+      mask.layout() == at::kStrided && !mask.is_complex() &&
+      (at::isTensorSubclassLike(mask) || ((mask == 0) | (mask == 1)).all().item<bool>());
+  TORCH_CHECK(is_binary, caller, ": mask must hold booleans, or only 0 and 1, with 1 for observed",
+              edge_index_hint(mask));
+  return mask != 0;
+}
+
+at::Tensor as_weights(const at::Tensor& graph, const at::Tensor& like) {
+  const bool is_whole = at::isIntegralType(graph.scalar_type(), /*includeBool=*/true);
+  return is_whole ? graph.to(like.scalar_type()) : graph;
+}
+
+void check_graph_shape(std::string_view caller, std::string_view name, const at::Tensor& given,
+                       c10::SymIntArrayRef graph, const at::Tensor& x) {
+  const int64_t leading = given.dim() - std::ssize(graph);
+  bool fits = leading >= 0 && leading <= x.dim() - 2 && given.sym_sizes().slice(leading) == graph;
+  for (int64_t dim = 0; fits && dim < leading; ++dim)
+    fits = given.sym_size(dim) == x.sym_size(dim) || given.sym_size(dim) == 1;
+  TORCH_CHECK(fits, caller, ": ", name, " must have shape ", graph,
+              ", perhaps after the first of the samples' dimensions ",
+              c10::SymIntArrayRef(shape_of(x, 2)), "; got ", given.sym_sizes());
 }
 
 Shape shape_of(const at::Tensor& tensor, int64_t dropped, c10::SymIntArrayRef tail) {

@@ -29,6 +29,8 @@ class Arguments {
   void mark_as_autocast(at::ScalarType type);
   [[nodiscard]] std::optional<at::ScalarType> autocast_type() const;
   void set(std::string_view name, c10::IValue value);
+  // Gives masks of 0 and 1, and graphs of booleans or integers, the dtypes that kernels read.
+  void convert_masks_and_graphs();
 
   // Calls `visit(name, tensor)` for each tensor that was given.
   void for_each_tensor(const auto& visit) const {
@@ -58,6 +60,9 @@ class Arguments {
   void require_dims(std::string_view name, int64_t least, std::string_view layout) const;
   // Passes for None.
   void require_shape(std::string_view name, c10::SymIntArrayRef shape) const;
+  // Its shape is `graph`, perhaps after the first of the dimensions of x's samples. Passes for
+  // None.
+  void require_graph(std::string_view name, c10::SymIntArrayRef graph) const;
   void require_mask(c10::SymIntArrayRef shape) const;
   // The argument "dim" as an index into x's dimensions; a scalar counts as having one.
   [[nodiscard]] int64_t dim() const;
@@ -72,6 +77,19 @@ class Arguments {
   const c10::FunctionSchema* schema_;
   torch::jit::Stack values_;
 };
+
+// PyTorch Geometric's layers take their edges where ours take a mask.
+const char* edge_index_hint(const at::Tensor& mask);
+
+// From booleans, or from numbers that are all 0 or 1.
+at::Tensor as_mask(std::string_view caller, const at::Tensor& mask);
+
+// Booleans and integers get the dtype of `like`.
+at::Tensor as_weights(const at::Tensor& graph, const at::Tensor& like);
+
+// Throws unless its shape is `graph`, perhaps after the first of the dimensions of x [..., N, C].
+void check_graph_shape(std::string_view caller, std::string_view name, const at::Tensor& given,
+                       c10::SymIntArrayRef graph, const at::Tensor& x);
 
 // The shape of `tensor` with its last `dropped` sizes replaced by `tail`.
 Shape shape_of(const at::Tensor& tensor, int64_t dropped = 0, c10::SymIntArrayRef tail = {});

@@ -1,75 +1,123 @@
 #include "csrc/dispatch/autograd.h"
 
-#include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/csrc/autograd/saved_variable.h>
+
+#include <cctype>
 
 namespace torch_ginar {
+namespace {
 
-using torch::autograd::AutogradContext;
+using torch::autograd::SavedVariable;
+
+Tensors results_below_autograd(const Registered& op, torch::jit::Stack values) {
+  const at::NoGradGuard no_grad;
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  return call_operator(op.forward, std::move(values));
+}
 
 // It calls nothing but dispatcher operators, so torch.compile can trace both directions.
-class FusedOperator : public torch::autograd::Function<FusedOperator> {
+class BackwardNode final : public torch::autograd::Node {
  public:
-  static Tensors forward(AutogradContext* context, at::TensorList /*floating inputs*/,
-                         const Registered* op, const Arguments* arguments) {
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    Tensors results = call_operator(op->forward, arguments->values());
-    if (op->signature().has_statistics) context->mark_non_differentiable({results.back()});
-    context->set_materialize_grads(false);
-
-    // The backward call is laid out now; its tensors go through save_for_backward.
-    const auto& declared = op->backward.schema().arguments();
-    const size_t first = op->signature().outputs.size();
-    torch::jit::Stack constants(declared.size());
-    Tensors tensors(declared.size());
-    for (size_t i = first; i < declared.size(); ++i) {
-      const std::string& name = declared[i].name();
-      const auto result = std::ranges::find(op->results, name);
-      if (i < first + op->saved.size()) {
-        tensors[i] = results[result - op->results.begin()];
-      } else if (name.starts_with("needs_")) {
-        const at::Tensor input = arguments->tensor(op->signature().costly_gradient);
-        constants[i] = input.defined() && input.requires_grad();
-      } else if ((*arguments)[name].isTensor()) {
-        tensors[i] = arguments->tensor(name);
-      } else {
-        constants[i] = (*arguments)[name];
-      }
+  BackwardNode(const Registered& op, const Arguments& arguments)
+      : op_(&op), options_(arguments.values()), inputs_(options_.size()) {
+    for (size_t i = 0; i < options_.size(); ++i) {
+      if (!options_[i].isTensor()) continue;
+      inputs_[i] = SavedVariable(std::exchange(options_[i], {}).toTensor(), /*is_output=*/false);
     }
-    context->save_for_backward(tensors);
-    context->saved_data["operator"] = op->backward.schema().name();
-    context->saved_data["constants"] = c10::ivalue::Tuple::create(std::move(constants));
-    context->saved_data["outputs"] = static_cast<int64_t>(first);
-    return results;
+    Tensors floating;
+    for (const std::string& name : op.floating_inputs) floating.push_back(arguments.tensor(name));
+    set_next_edges(torch::autograd::collect_next_edges(floating));
   }
 
-  static Tensors backward(AutogradContext* context, const Tensors& upstream) {
-    const c10::OperatorHandle handle = c10::Dispatcher::singleton().findSchemaOrThrow(
-        context->saved_data["operator"].toStringRef().c_str(), "");
-    const c10::FunctionSchema& schema = handle.schema();
-    const auto outputs = static_cast<size_t>(context->saved_data["outputs"].toInt());
-    const Tensors tensors = context->get_saved_variables();
-    torch::jit::Stack stack = context->saved_data["constants"].toTupleRef().elements().vec();
-    bool any_upstream = false;
-    for (size_t i = 0; i < stack.size(); ++i) {
-      const at::Tensor& tensor = i < outputs ? upstream[i] : tensors[i];
-      if (tensor.defined()) stack[i] = tensor;
-      any_upstream |= i < outputs && tensor.defined();
+  // Without their history, so that the caller may still change the outputs in place.
+  void save_results(const Tensors& results) {
+    for (const std::string& name : op_->saved) {
+      const at::Tensor& result = Targets(op_->results, results)[name];
+      const c10::VariableVersion version = torch::autograd::impl::version_counter(result);
+      results_.push_back(
+          {{result.variable_data(), /*is_output=*/false}, version, version.current_version()});
     }
-    const Arguments arguments(schema, stack);
-    const Tensors all =
-        any_upstream ? call_operator(handle, std::move(stack)) : Tensors(schema.returns().size());
-    Tensors gradients;
-    for (size_t i = 0; i < all.size(); ++i) {
-      const std::string input = schema.returns()[i].name().substr(std::string_view("grad_").size());
-      if (!arguments.tensor(input).defined()) continue;
-      gradients.push_back(context->needs_input_grad(gradients.size()) ? all[i] : at::Tensor());
+  }
+
+  // As ATen names its own: LocalSoftmaxBackward.
+  [[nodiscard]] std::string name() const override {
+    std::string text;
+    char before = '_';
+    for (const char letter : op_->signature().name) {
+      if (letter != '_') text += before == '_' ? static_cast<char>(std::toupper(letter)) : letter;
+      before = letter;
     }
-    gradients.resize(gradients.size() + 2);  // none for `op` and `arguments`
+    return text + "Backward";
+  }
+
+  void release_variables() override {
+    const std::scoped_lock lock(mutex_);
+    for (SavedVariable& input : inputs_) input.reset_data();
+    for (SavedResult& result : results_) result.tensor.reset_data();
+  }
+
+ protected:
+  // NOLINTNEXTLINE(cppcoreguidelines-rvalue-reference-param-not-moved): torch's own signature.
+  Tensors apply(Tensors&& upstream) override {
+    const std::scoped_lock lock(mutex_);
+    if (std::ranges::none_of(upstream, &at::Tensor::defined)) return Tensors(num_outputs());
+    torch::jit::Stack inputs = options_;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (at::Tensor input = inputs_[i].unpack(); input.defined()) inputs[i] = std::move(input);
+    }
+    torch::jit::Stack stack;
+    for (const at::Tensor& grad : upstream) stack.push_back(grad.defined() ? grad : c10::IValue());
+    for (const at::Tensor& result : saved_results(inputs)) stack.emplace_back(result);
+    stack.insert(stack.end(), inputs.begin(), inputs.end());
+    const Names& names = op_->floating_inputs;
+    const auto costly = std::ranges::find(names, op_->signature().costly_gradient);
+    if (costly != names.end())  // its option comes before the backend
+      stack.emplace(stack.end() - 1, task_should_compute_output(costly - names.begin()));
+    Tensors gradients = call_operator(op_->backward, std::move(stack));
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      if (!task_should_compute_output(i)) gradients[i].reset();
+    }
     return gradients;
   }
+
+ private:
+  struct SavedResult {
+    SavedVariable tensor;
+    c10::VariableVersion version;  // of the caller's tensor, which shares its memory
+    uint32_t saved_version;
+  };
+
+  // If one was changed in place, as by an activation, they are computed again.
+  [[nodiscard]] Tensors saved_results(const torch::jit::Stack& inputs) const {
+    const bool is_changed = std::ranges::any_of(results_, [](const SavedResult& result) {
+      return result.version.current_version() != result.saved_version;
+    });
+    const Tensors again = is_changed ? results_below_autograd(*op_, inputs) : Tensors();
+    Tensors found;
+    for (size_t i = 0; i < results_.size(); ++i) {
+      found.push_back(is_changed ? Targets(op_->results, again)[op_->saved[i]]
+                                 : results_[i].tensor.unpack());
+    }
+    return found;
+  }
+
+  const Registered* op_;
+  torch::jit::Stack options_;  // None in the places of the tensors
+  std::vector<SavedVariable> inputs_;
+  std::vector<SavedResult> results_;
 };
 
-namespace {
+// Older releases of torch share their nodes, and newer ones count references in them.
+template <class Node, class Pointer = decltype(torch::autograd::Edge::function)>
+auto new_node(const auto&... arguments) {
+  if constexpr (requires(Pointer pointer) { pointer.owner_before(pointer); }) {
+    return std::shared_ptr<Node>(new Node(arguments...), [](auto* node) { deleteNode(node); });
+  } else {
+    return c10::make_intrusive<Node>(arguments...);
+  }
+}
 
 bool needs_recording(const Arguments& arguments) {
   bool wanted = false;
@@ -90,15 +138,13 @@ bool has_tangent(const Arguments& arguments) {
 Tensors differentiable_results(const Registered& op, const Arguments& arguments) {
   if (has_tangent(arguments)) return aten_results(op, arguments);
   if (uses_reference(op, arguments)) return reference_results(op, arguments);
-  if (!needs_recording(arguments)) {
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    return call_operator(op.forward, arguments.values());
-  }
-  Tensors inputs;
-  for (const std::string& name : op.floating_inputs) {
-    if (const auto input = arguments.optional(name)) inputs.push_back(*input);
-  }
-  return FusedOperator::apply(at::TensorList(inputs), &op, &arguments);
+  if (!needs_recording(arguments)) return results_below_autograd(op, arguments.values());
+  const auto node = new_node<BackwardNode>(op, arguments);
+  Tensors results = results_below_autograd(op, arguments.values());
+  node->save_results(results);
+  for (size_t i = 0; i < op.signature().outputs.size(); ++i)
+    torch::autograd::set_history(results[i], node);
+  return results;
 }
 
 Tensors differentiable_gradients(const Registered& op, const Arguments& arguments) {

@@ -6,6 +6,8 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include "csrc/dispatch/graph_per_sample.h"
+
 namespace torch_ginar {
 namespace {
 
@@ -139,6 +141,10 @@ Tensors compute_results(const Registered& op, const Arguments& arguments) {
   if (uses_reference(op, arguments)) return reference_results(op, arguments);
   Tensors results = allocate_results(op, arguments);
   check_storage(arguments);
+  if (has_graph_per_sample(op, arguments) && !has_empty_input(arguments)) {
+    fill_results_by_graph(op, arguments, results);
+    return results;
+  }
   const auto session = session_for(op, arguments);
   if (!session) return reference_results(op, arguments);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
@@ -207,6 +213,10 @@ Tensors compute_gradients(const Registered& op, const Arguments& arguments) {
   if (uses_reference(op, arguments)) return reference_gradients(op, arguments, false);
   Tensors gradients = allocate_gradients(op, arguments);
   check_storage(arguments);
+  if (has_graph_per_sample(op, arguments) && !has_empty_input(arguments)) {
+    fill_gradients_by_graph(op, arguments, gradients);
+    return gradients;
+  }
   const auto session = session_for(op, arguments);
   if (!session) return reference_gradients(op, arguments, false);
   Tensors wanted;

@@ -19,7 +19,7 @@ using Names = std::vector<std::string>;
 inline std::optional<at::ScalarType> discrete_type(std::string_view input) {
   if (input.ends_with("mask")) return at::kBool;
   if (input.ends_with("_order")) return at::kInt;
-  return input.ends_with("_index") ? std::optional(at::kLong) : std::nullopt;
+  return input.ends_with("index") || input == "ptr" ? std::optional(at::kLong) : std::nullopt;
 }
 
 // Gives these schemas, each with a last option `str backend="auto"`:
@@ -40,6 +40,9 @@ struct Signature {
   Names saved_outputs = {};
   // An input whose gradient is costly: the backward option `needs_<input>_grad` can skip it.
   std::string costly_gradient = {};
+  // If not 0, that input is a graph with so many dimensions, and may have those of x's first
+  // samples before them. The kernels then run once for each graph.
+  int64_t graph_dims = 0;
 };
 
 // The tensors that a kernel fills. A gradient goes by the name of its input.
@@ -69,6 +72,9 @@ class Operator {
   // The outputs, composed of ATen and of smaller operators. It runs on the reference backend and on
   // any that has no kernel for this operator. Inputs are float32 or float64, and may be empty.
   [[nodiscard]] virtual Tensors reference(const Arguments& arguments) const = 0;
+
+  // Before the calls for several graphs, it may do once what each of them would.
+  virtual void prepare_for_repeats(Arguments& /*arguments*/) const {}
 
   // These two never see an empty input. A gradient is undefined where there is none to compute.
   virtual void forward(Session& /*session*/, const Arguments& /*arguments*/,

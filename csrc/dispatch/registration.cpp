@@ -20,8 +20,9 @@ class BoxedKernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/,
                   torch::jit::Stack* stack) const {
     const c10::FunctionSchema& schema = handle.schema();
-    Tensors results =
-        implementation_(*op_, {schema, torch::jit::pop(*stack, schema.arguments().size())});
+    Arguments arguments(schema, torch::jit::pop(*stack, schema.arguments().size()));
+    arguments.convert_masks_and_graphs();
+    Tensors results = implementation_(*op_, arguments);
     results.resize(schema.returns().size());  // the public operator drops the statistics
     for (at::Tensor& result : results) stack->emplace_back(std::move(result));
   }
@@ -183,7 +184,9 @@ bool operator_has_kernel(const std::string& name, const std::string& backend) {
 
 Tensors call_operator(const c10::OperatorHandle& handle, torch::jit::Stack stack) {
   if (const Registered* op = to_open_for_tracing(handle, stack)) {
-    return reference_results(*op, {handle.schema(), std::move(stack)});
+    Arguments arguments(handle.schema(), std::move(stack));
+    arguments.convert_masks_and_graphs();
+    return reference_results(*op, arguments);
   }
   handle.callBoxed(stack);
   Tensors results;

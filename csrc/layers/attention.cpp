@@ -37,9 +37,10 @@ class AttentionCall {
                 " at channel_dim=", layer.channel_dim, ", got shape ", given_x.sym_sizes());
     check_input(kAttentionName, x, layer.weight);
     if (given_mask) mask = arranged(*given_mask, given_x);
+    if (graph) graph = as_weights(*graph, x);
     check_graph();
-    if (!graph && !edges && layer.source && layer.target)
-      graph = ginar::learned_graph(*layer.source, *layer.target, backend);
+    if (layer.source && layer.target && (layer.prior || (!graph && !edges)))
+      multiply_graph_by(ginar::learned_graph(*layer.source, *layer.target, backend));
   }
 
   // The results of `compute(weight, score)` for each head's share of the channels.
@@ -64,6 +65,14 @@ class AttentionCall {
   OptionalEdges edges;
 
  private:
+  void multiply_graph_by(at::Tensor learned) {
+    if (edges) {
+      check_edge_range(kAttentionName, "edge_index", edges->index, x.sym_size(-2));
+      learned = learned.index({edges->index[1], edges->index[0]});
+    }
+    graph = graph ? *graph * learned : learned;
+  }
+
   // It has the dimensions of x in their order, without the channels' or with 1 there.
   [[nodiscard]] at::Tensor arranged(const at::Tensor& given, const at::Tensor& given_x) const {
     const bool has_channels = given.dim() == given_x.dim() && given.sym_size(channel_dim_) == 1;
@@ -76,11 +85,9 @@ class AttentionCall {
 
   void check_graph() const {
     if (edges) {
-      const at::Tensor& index = edges->index;
-      TORCH_CHECK(index.scalar_type() == at::kLong && index.dim() == 2 && index.sym_size(0) == 2 &&
-                      index.device() == x.device(),
-                  kAttentionName, ": edge_index must be int64 [2, E] on the device of x, got ",
-                  index.dtype(), " ", index.sym_sizes(), " on ", index.device());
+      check_edge_index(kAttentionName, edges->index);
+      TORCH_CHECK(edges->index.device() == x.device(), kAttentionName,
+                  ": edge_index must be on the device of x, got ", edges->index.device());
     }
     if (!graph) return;
     TORCH_CHECK(
@@ -89,39 +96,13 @@ class AttentionCall {
     TORCH_CHECK(graph->dtype() == x.dtype() || (is_under_autocast(x) && graph->is_floating_point()),
                 kAttentionName, ": graph must have the dtype of x, ", x.dtype(), ", got ",
                 graph->dtype());
-    if (edges) {
-      TORCH_CHECK(graph->dim() == 1 && graph->sym_size(0) == edges->index.sym_size(1),
-                  kAttentionName, ": with edge_index, graph must be [E=", edges->index.sym_size(1),
-                  "], got shape ", graph->sym_sizes());
-      return;
-    }
-    bool fits = graph->dim() >= 2 && graph->dim() <= x.dim() &&
-                graph->sym_size(-2) == x.sym_size(-2) && graph->sym_size(-1) == x.sym_size(-2);
-    for (int64_t dim = 0; fits && dim < graph->dim() - 2; ++dim)
-      fits = graph->sym_size(dim) == x.sym_size(dim) || graph->sym_size(dim) == 1;
-    TORCH_CHECK(fits, kAttentionName, ": graph must be [N, N] with N=", x.sym_size(-2),
-                ", perhaps after the first of the samples' dimensions ",
-                c10::SymIntArrayRef(shape_of(x, 2)), "; got shape ", graph->sym_sizes());
+    const Shape one = edges ? Shape{edges->index.sym_size(1)} : Shape(2, x.sym_size(-2));
+    check_graph_shape(kAttentionName, "graph", *graph, one, x);
   }
 
   const AttentionLayer& layer_;
   int64_t node_dim_, channel_dim_;
 };
-
-// Calls `attend(x, mask, graph [N, N])` once for each graph. Its first dimension is `dim` of x.
-// NOLINTNEXTLINE(misc-no-recursion): once for each dimension.
-at::Tensor for_each_graph(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& graph,
-                          int64_t dim, const auto& attend) {
-  if (graph.dim() == 2) return attend(x, mask, graph);
-  if (graph.sym_size(0) <= 1) return for_each_graph(x, mask, graph.sum(0), dim + 1, attend);
-  const Tensors graphs = graph.unbind();
-  Tensors results = x.unbind(dim);
-  for (int64_t i = 0; i < std::ssize(graphs); ++i) {
-    results[i] = for_each_graph(results[i], mask ? OptionalTensor(mask->select(dim, i)) : mask,
-                                graphs[i], dim, attend);
-  }
-  return at::stack(results, dim);
-}
 
 template <auto Function>
 at::Tensor with_named_arguments(const at::Tensor& x, const OptionalTensor& mask,
@@ -129,9 +110,11 @@ at::Tensor with_named_arguments(const at::Tensor& x, const OptionalTensor& mask,
                                 const OptionalTensor& edge_order, const at::Tensor& weight,
                                 const at::Tensor& score, const OptionalTensor& source,
                                 const OptionalTensor& target, double negative_slope, int64_t heads,
-                                int64_t node_dim, int64_t channel_dim, std::string_view backend) {
+                                int64_t node_dim, int64_t channel_dim, bool activation, bool prior,
+                                std::string_view backend) {
   return Function(x, mask, {.graph = graph, .edges = edges_if_given(edge_index, edge_order)},
-                  {weight, score, source, target, negative_slope, heads, node_dim, channel_dim},
+                  {weight, score, source, target, negative_slope, heads, node_dim, channel_dim,
+                   activation, prior},
                   backend);
 }
 
@@ -142,17 +125,11 @@ at::Tensor attention_layer(const at::Tensor& x, const OptionalTensor& mask,
                            std::string_view backend) {
   const AttentionCall call(x, mask, given, layer, backend);
   const Tensors heads = call.by_head([&](const at::Tensor& weight, const at::Tensor& score) {
-    if (call.edges) {
-      return interposition_attention_on_edges(call.x, weight, score, *call.edges, call.graph,
-                                              call.mask, layer.negative_slope, backend);
-    }
-    const auto attend = [&](const at::Tensor& rows, const OptionalTensor& seen,
-                            const OptionalTensor& graph) {
-      return interposition_attention(rows, weight, score, graph, seen, layer.negative_slope,
-                                     backend);
-    };
-    return call.graph ? for_each_graph(call.x, call.mask, *call.graph, 0, attend)
-                      : attend(call.x, call.mask, {});
+    return call.edges ? interposition_attention_on_edges(
+                            call.x, weight, score, *call.edges, call.graph, call.mask,
+                            layer.negative_slope, backend, layer.activation)
+                      : interposition_attention(call.x, weight, score, call.graph, call.mask,
+                                                layer.negative_slope, backend, layer.activation);
   });
   return call.in_callers_order(heads.size() == 1 ? heads[0] : at::cat(heads, -1));
 }
@@ -165,7 +142,7 @@ at::Tensor attention_layer_weights(const at::Tensor& x, const OptionalTensor& ma
   const at::ScalarType type = layer.weight.scalar_type();
   const auto wide = [&](const at::Tensor& tensor) { return tensor.to(at::toOpMathType(type)); };
   OptionalTensor graph = call.graph ? OptionalTensor(wide(*call.graph)) : std::nullopt;
-  while (graph && !call.edges && graph->dim() < call.x.dim()) graph = graph->unsqueeze(-3);
+  if (graph) graph = aligned_graph(*graph, call.edges ? 1 : 2, call.x);
   const Tensors heads = call.by_head([&](const at::Tensor& weight, const at::Tensor& score) {
     const AttentionFormula formula(wide(call.x), wide(weight), wide(score),
                                    call.mask.value_or(at::Tensor()), layer.negative_slope);
@@ -185,7 +162,7 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
       "(Tensor x, Tensor? mask, Tensor? graph, Tensor? edge_index, Tensor? edge_order, *, Tensor "
       "weight, Tensor score, "
       "Tensor? source, Tensor? target, float negative_slope, int heads, int node_dim, "
-      "int channel_dim, str backend) -> Tensor";
+      "int channel_dim, bool activation, bool prior, str backend) -> Tensor";
   define_composite(library, "_interposition_attention_layer", named,
                    with_named_arguments<attention_layer>);
   define_composite(library, "_interposition_attention_weights", named,

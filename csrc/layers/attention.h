@@ -11,9 +11,11 @@ struct AttentionLayer {
   OptionalTensor source, target;  // of the learned graph, if it has one
   double negative_slope;
   int64_t heads = 1, node_dim = -2, channel_dim = -1;
+  bool activation = true;
+  bool prior = false;  // the caller's graph multiplies the learned one
 };
 
-// Either takes the learned graph's place.
+// Either takes the learned graph's place, unless it is a prior.
 struct CallersGraph {
   OptionalTensor graph;
   OptionalEdges edges;

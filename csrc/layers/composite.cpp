@@ -3,6 +3,8 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/autocast_mode.h>
 
+#include "csrc/dispatch/arguments.h"
+
 namespace torch_ginar::functional {
 
 bool is_under_autocast(const at::Tensor& x) {
@@ -27,13 +29,13 @@ void check_features(std::string_view layer, const at::Tensor& x, const c10::SymI
 
 at::Tensor checked_mask(std::string_view layer, const at::Tensor& mask, c10::SymIntArrayRef shape,
                         at::Device device) {
-  TORCH_CHECK(mask.scalar_type() == at::kBool, layer, ": mask must have dtype bool, got ",
-              mask.dtype());
   TORCH_CHECK(mask.device() == device, layer, ": mask must be on the device of x, ", device,
               ", got ", mask.device());
+  const at::Tensor seen = as_mask(layer, mask);
   TORCH_CHECK(at::is_expandable_to(mask.sym_sizes(), shape), layer,
-              ": mask must broadcast to shape ", shape, ", got ", mask.sym_sizes());
-  return mask.expand_symint(shape);
+              ": mask must broadcast to shape ", shape, ", got ", mask.sym_sizes(),
+              edge_index_hint(mask));
+  return seen.expand_symint(shape);
 }
 
 at::Tensor observed(std::string_view layer, const at::Tensor& values, const OptionalTensor& mask) {

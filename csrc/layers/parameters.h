@@ -23,6 +23,11 @@ inline void require_number(const char* name, double value, double most = INFINIT
               " must be finite and between 0 and ", most, ", got ", value);
 }
 
+inline void require_weights(const at::Tensor& adjacency) {
+  TORCH_CHECK((adjacency.isfinite() & (adjacency >= 0)).all().item<bool>(),
+              "adjacency must hold only finite, non-negative numbers");
+}
+
 inline OptionalTensor if_defined(const at::Tensor& tensor) {
   return tensor.defined() ? OptionalTensor(tensor) : std::nullopt;
 }
@@ -45,9 +50,7 @@ inline constexpr int64_t kDefaultGraphSize = 16, kDefaultHubs = 8;
 inline std::pair<at::Tensor, at::Tensor> scored_edges(torch::nn::Module& owner,
                                                       const at::Tensor& edge_index,
                                                       int64_t num_nodes, int64_t graph_size) {
-  TORCH_CHECK(
-      edge_index.scalar_type() == at::kLong && edge_index.dim() == 2 && edge_index.size(0) == 2,
-      "edge_index must be int64 [2, E], got ", edge_index.dtype(), " ", edge_index.sizes());
+  check_edge_index("options", edge_index);
   check_edge_range("options", "edge_index", edge_index, num_nodes);
   TORCH_CHECK(graph_size == kDefaultGraphSize, "graph_size is for a model without edge_index");
   return {owner.register_buffer("edge_index", edge_index.cpu().clone(at::MemoryFormat::Contiguous)),

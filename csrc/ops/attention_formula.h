@@ -64,13 +64,19 @@ inline Shape check_attention(const Arguments& arguments) {
   return shape_of(x, 1, {channels});
 }
 
+// 1 turns the output's activation off.
+inline double output_slope(const Arguments& arguments) {
+  return arguments["activation"].toBool() ? arguments["negative_slope"].toDouble() : 1;
+}
+
 // Their formula, and their graph for each sample.
-inline std::pair<AttentionFormula, OptionalTensor> attention_formula(const Arguments& arguments) {
+inline std::pair<AttentionFormula, OptionalTensor> attention_formula(const Arguments& arguments,
+                                                                     int64_t graph_dims) {
   const at::Tensor x = arguments.tensor("x");
   const OptionalTensor graph = arguments.optional("graph");
   return {{x, arguments.tensor("weight"), arguments.tensor("score"), arguments.mask(shape_of(x, 1)),
            arguments["negative_slope"].toDouble()},
-          graph ? OptionalTensor(graph_per_sample(*graph, shape_of(x, 2))) : graph};
+          graph ? OptionalTensor(graph_per_sample(*graph, graph_dims, x)) : graph};
 }
 
 }  // namespace torch_ginar

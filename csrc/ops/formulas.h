@@ -36,12 +36,20 @@ inline at::Tensor lifted_if_faint(const at::Tensor& weights, const at::Tensor& t
   });
 }
 
-// A graph with the samples' dimensions in front. Each sample's part of its gradient saturates, as
-// in the kernels.
-inline at::Tensor graph_per_sample(const at::Tensor& graph, c10::SymIntArrayRef samples) {
+// A graph of `dims` dimensions that broadcasts with the samples of x [..., N, C]. Any further
+// dimensions that it comes with are the first of those.
+inline at::Tensor aligned_graph(at::Tensor graph, int64_t dims, const at::Tensor& x) {
+  while (graph.dim() > dims && graph.dim() - dims < x.dim() - 2) graph = graph.unsqueeze(-dims - 1);
+  return graph;
+}
+
+// The same with all the samples' dimensions in front. Each sample's part of its gradient saturates,
+// as in the kernels.
+inline at::Tensor graph_per_sample(const at::Tensor& graph, int64_t dims, const at::Tensor& x) {
+  const c10::SymIntArrayRef samples = x.sym_sizes().slice(0, x.dim() - 2);
   c10::SymDimVector shape(samples.begin(), samples.end());
-  shape.append(graph.sym_sizes().begin(), graph.sym_sizes().end());
-  const at::Tensor repeated = graph.expand_symint(shape);
+  shape.append(graph.sym_sizes().end() - dims, graph.sym_sizes().end());
+  const at::Tensor repeated = aligned_graph(graph, dims, x).expand_symint(shape);
   if (!repeated.requires_grad()) return repeated;
   c10::SymInt count = 1;
   for (const c10::SymInt& size : samples) count *= size;
@@ -87,6 +95,17 @@ struct Moments {
 
   at::Tensor pivot, offset, std;
 };
+
+// The disjoint windows in a series. It compares no symbolic size, which would fix it in a trace.
+inline c10::SymInt count_windows(const c10::SymInt& length,
+                                 const std::optional<c10::SymInt>& period, int64_t dilation) {
+  const bool is_endless = !period || period->maybe_as_int().value_or(1) > INT64_MAX / 2 / dilation;
+  if (is_endless || TORCH_STATICALLY_KNOWN_TRUE(period->sym_ge(length)))
+    return TORCH_STATICALLY_KNOWN_TRUE(length.sym_ge(dilation)) ? dilation : length.min(dilation);
+  const c10::SymInt span = *period * dilation;
+  if (dilation == 1) return (length + span - 1) / span;
+  return length / span * dilation + (length % span).min(dilation);
+}
 
 // Windows along `dim` of a non-empty tensor. Sizes past the end change nothing, and are capped
 // so that their product cannot overflow.

@@ -11,19 +11,23 @@ class GraphPropagateOperator final : public Operator {
                   .call = kernels::kKindOf<kernels::GraphPropagate>,
                   .inputs = "Tensor x, Tensor graph",
                   .outputs = {"out"},
-                  .costly_gradient = "graph"}) {}
+                  .costly_gradient = "graph",
+                  .graph_dims = 2}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
     arguments.require_dims("x", 2, "[..., N, C]");
     const at::Tensor x = arguments.tensor("x");
-    arguments.require_shape("graph", {x.sym_size(-2), x.sym_size(-2)});
+    arguments.require_graph("graph", {x.sym_size(-2), x.sym_size(-2)});
     return {shape_of(x)};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
+    const at::Tensor x = arguments.tensor("x");
+    const at::Tensor graph = arguments.tensor("graph");
+    if (graph.dim() > 2) return {aligned_graph(graph, 2, x).matmul(x)};
     // One large product. matmul would make many narrow ones, or not, by whether there is a
     // gradient.
-    return {at::linear(arguments.tensor("x").mT().contiguous(), arguments.tensor("graph")).mT()};
+    return {at::linear(x.mT().contiguous(), graph).mT()};
   }
 
   void forward(Session& session, const Arguments& arguments,

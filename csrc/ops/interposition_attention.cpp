@@ -12,26 +12,27 @@ class InterpositionAttentionOperator final : public Operator {
                   .call = kernels::kKindOf<kernels::AttentionForward>,
                   .inputs = "Tensor x, Tensor weight, Tensor score, Tensor? graph=None, "
                             "Tensor? mask=None",
-                  .options = "float negative_slope=0.01",
+                  .options = "float negative_slope=0.01, bool activation=True",
                   .outputs = {"out"},
                   .has_statistics = true,
                   .saved_outputs = {"out"},
-                  .costly_gradient = "graph"}) {}
+                  .costly_gradient = "graph",
+                  .graph_dims = 2}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
     const Shape out = check_attention(arguments);
     const at::Tensor x = arguments.tensor("x");
     const c10::SymInt nodes = x.sym_size(-2);
-    arguments.require_shape("graph", {nodes, nodes});
+    arguments.require_graph("graph", {nodes, nodes});
     return {out, shape_of(x, 2, {2 + unrounded_rows(x, out.back()), nodes})};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
-    const auto [formula, graph] = attention_formula(arguments);
+    const auto [formula, graph] = attention_formula(arguments, 2);
     const at::Tensor weights = formula.dense_weights(graph);
     const at::Tensor mixed =
         divide_or_zero(weights.matmul(formula.values()), weights.sum(-1, /*keepdim=*/true));
-    return {at::leaky_relu(mixed, arguments["negative_slope"].toDouble())};
+    return {at::leaky_relu(mixed, output_slope(arguments))};
   }
 
   void forward(Session& session, const Arguments& arguments,
@@ -68,7 +69,8 @@ class InterpositionAttentionOperator final : public Operator {
             .weight = session.read(arguments.tensor("weight")),
             .score = session.read(arguments.tensor("score")),
             .graph = session.read(arguments.tensor("graph")),
-            .mask = session.read(arguments.mask(shape_of(x, 1)))};
+            .mask = session.read(arguments.mask(shape_of(x, 1))),
+            .output_slope = output_slope(arguments)};
   }
 };
 
@@ -80,9 +82,9 @@ const c10::OperatorHandle kInterpositionAttention =
 at::Tensor interposition_attention(const at::Tensor& x, const at::Tensor& weight,
                                    const at::Tensor& score, const OptionalTensor& graph,
                                    const OptionalTensor& mask, double negative_slope,
-                                   std::string_view backend) {
+                                   std::string_view backend, bool activation) {
   return call_operator(kInterpositionAttention,
-                       {x, weight, score, graph, mask, negative_slope, backend})[0];
+                       {x, weight, score, graph, mask, negative_slope, activation, backend})[0];
 }
 
 }  // namespace torch_ginar

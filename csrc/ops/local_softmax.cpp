@@ -1,5 +1,6 @@
 #include "csrc/dispatch/operator.h"
 #include "csrc/ops/formulas.h"
+#include "csrc/ops/groups.h"
 
 namespace torch_ginar {
 namespace {
@@ -9,7 +10,7 @@ class LocalSoftmax final : public Operator {
   LocalSoftmax()
       : Operator({.name = "local_softmax",
                   .call = kernels::kKindOf<kernels::LocalSoftmaxForward>,
-                  .inputs = "Tensor x, Tensor? mask=None",
+                  .inputs = "Tensor x, Tensor? mask=None, Tensor? index=None, Tensor? ptr=None",
                   .options = "int dim=-1, int? group_size=None",
                   .outputs = {"y"},
                   .saved_outputs = {"y"}}) {}
@@ -20,6 +21,7 @@ class LocalSoftmax final : public Operator {
     arguments.require(group_size(arguments) >= 1, "group_size must be at least 1, got ",
                       group_size(arguments));
     arguments.require_mask(shape);
+    if (has_indexed_groups(arguments)) check_indexed_groups(arguments);
     return {shape};
   }
 
@@ -29,6 +31,8 @@ class LocalSoftmax final : public Operator {
     const int64_t dim = arguments.dim();
     at::Tensor scores =
         at::atleast_1d(mask.defined() ? at::where(mask, x, kMinusInfinity) : x).movedim(dim, -1);
+    if (has_indexed_groups(arguments))
+      return {within_indexed_groups(scores, group_numbers(arguments)).movedim(-1, dim)};
     const c10::SymInt length = scores.sym_size(-1);
     const int64_t size = group_size(arguments);
     const bool grouped = !arguments["group_size"].isNone() && length > size;
@@ -47,6 +51,14 @@ class LocalSoftmax final : public Operator {
   void forward(Session& session, const Arguments& arguments,
                const Targets& results) const override {
     const at::Tensor x = arguments.tensor("x");
+    if (has_indexed_groups(arguments)) {
+      session.run(
+          kernels::IndexedSoftmaxForward{.groups = read_groups(session, arguments),
+                                         .x = session.read(x),
+                                         .mask = session.read(arguments.mask(x.sym_sizes())),
+                                         .y = session.write(results["y"])});
+      return;
+    }
     session.run(kernels::LocalSoftmaxForward{.groups = groups(arguments),
                                              .x = session.read(x),
                                              .mask = session.read(arguments.mask(x.sym_sizes())),
@@ -55,6 +67,14 @@ class LocalSoftmax final : public Operator {
 
   void backward(Session& session, const Arguments& arguments,
                 const Targets& gradients) const override {
+    if (has_indexed_groups(arguments)) {
+      session.run(
+          kernels::IndexedSoftmaxBackward{.groups = read_groups(session, arguments),
+                                          .y = session.read(arguments.tensor("y")),
+                                          .grad_y = session.read(arguments.tensor("grad_y")),
+                                          .grad_x = session.write(gradients["x"])});
+      return;
+    }
     session.run(kernels::LocalSoftmaxBackward{.groups = groups(arguments),
                                               .y = session.read(arguments.tensor("y")),
                                               .grad_y = session.read(arguments.tensor("grad_y")),
@@ -62,6 +82,21 @@ class LocalSoftmax final : public Operator {
   }
 
  private:
+  static at::Tensor within_indexed_groups(const at::Tensor& scores, const GroupNumbers& groups) {
+    const Shape table = shape_of(scores, 1, {groups.bound});
+    const at::Tensor tops =
+        scores.detach()
+            .new_full_symint(table, kMinusInfinity)
+            .scatter_reduce(-1, groups.numbers.expand_as(scores), scores.detach(), "amax");
+    const at::Tensor weights =
+        (scores - at::where(tops == kMinusInfinity, 0, tops).index_select(-1, groups.numbers))
+            .exp();
+    const at::Tensor totals =
+        weights.new_zeros_symint(table).index_add(-1, groups.numbers, weights);
+    return at::where(scores == kMinusInfinity, 0,
+                     divide_or_zero(weights, totals.index_select(-1, groups.numbers)));
+  }
+
   static int64_t group_size(const Arguments& arguments) {
     return arguments["group_size"].toOptional<int64_t>().value_or(INT64_MAX);
   }
@@ -77,7 +112,13 @@ const c10::OperatorHandle kLocalSoftmax = register_operator(std::make_unique<Loc
 
 at::Tensor local_softmax(const at::Tensor& x, const OptionalTensor& mask, int64_t dim,
                          std::optional<int64_t> group_size, std::string_view backend) {
-  return call_operator(kLocalSoftmax, {x, mask, dim, group_size, backend})[0];
+  return call_operator(kLocalSoftmax, {x, mask, {}, {}, dim, group_size, backend})[0];
+}
+
+at::Tensor local_softmax_by_index(const at::Tensor& x, const OptionalTensor& index,
+                                  const OptionalTensor& ptr, const OptionalTensor& mask,
+                                  int64_t dim, std::string_view backend) {
+  return call_operator(kLocalSoftmax, {x, mask, index, ptr, dim, {}, backend})[0];
 }
 
 }  // namespace torch_ginar

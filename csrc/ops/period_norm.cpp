@@ -1,5 +1,3 @@
-#include <c10/util/safe_numerics.h>
-
 #include "csrc/dispatch/operator.h"
 #include "csrc/ops/formulas.h"
 
@@ -11,7 +9,7 @@ class PeriodNormOperator final : public Operator {
   PeriodNormOperator()
       : Operator({.name = "period_norm",
                   .call = kernels::kKindOf<kernels::PeriodNormForward>,
-                  .inputs = "Tensor x, int period, Tensor? mask=None",
+                  .inputs = "Tensor x, SymInt? period=None, Tensor? mask=None",
                   .options = "int dim=-1, bool sliding=False, int dilation=1, float eps=1e-05",
                   .outputs = {"y", "mean", "std"}}) {}
 
@@ -20,7 +18,7 @@ class PeriodNormOperator final : public Operator {
     const Shape shape = shape_of(arguments.tensor("x"));
     const int64_t dim = arguments.dim();
     for (const char* name : {"period", "dilation"}) {
-      const int64_t value = arguments[name].toInt();
+      const c10::SymInt value = arguments[name].toOptional<c10::SymInt>().value_or(1);
       arguments.require(value >= 1, name, " must be at least 1, got ", value);
     }
     arguments.require_mask(shape);
@@ -40,8 +38,7 @@ class PeriodNormOperator final : public Operator {
     if (length == 0)
       return {x.movedim(-1, dim) * 1, x.movedim(-1, dim) * 1, x.movedim(-1, dim) * 1};
     const int64_t dilation = std::min(arguments["dilation"].toInt(), length);
-    const int64_t period =
-        std::min(arguments["period"].toInt(), kernels::ceil_div(length, dilation));
+    const int64_t period = std::min(fixed_period(arguments), kernels::ceil_div(length, dilation));
     const double eps = arguments["eps"].toDouble();
 
     Tensors outputs;
@@ -95,18 +92,19 @@ class PeriodNormOperator final : public Operator {
   }
 
  private:
+  static int64_t fixed_period(const Arguments& arguments) {
+    return arguments["period"].toOptional<c10::SymInt>().value_or(INT64_MAX).guard_int(__FILE__,
+                                                                                       __LINE__);
+  }
+
   static c10::SymInt window_count(const Arguments& arguments, const c10::SymInt& length) {
-    const int64_t dilation = arguments["dilation"].toInt();
-    int64_t span = 0;
-    if (c10::mul_overflows(arguments["period"].toInt(), dilation, &span) || length <= span) {
-      return length < dilation ? length : dilation;
-    }
-    return length / span * dilation + (length % span).min(dilation);
+    return count_windows(length, arguments["period"].toOptional<c10::SymInt>(),
+                         arguments["dilation"].toInt());
   }
 
   static kernels::PeriodNormInputs inputs(Session& session, const Arguments& arguments) {
     const at::Tensor x = arguments.tensor("x");
-    return {.windows = windows_along(x, arguments.dim(), arguments["period"].toInt(),
+    return {.windows = windows_along(x, arguments.dim(), fixed_period(arguments),
                                      arguments["dilation"].toInt()),
             .sliding = arguments["sliding"].toBool(),
             .eps = arguments["eps"].toDouble(),
@@ -119,8 +117,9 @@ const c10::OperatorHandle kPeriodNorm = register_operator(std::make_unique<Perio
 
 }  // namespace
 
-Normalised period_norm(const at::Tensor& x, int64_t period, const OptionalTensor& mask, int64_t dim,
-                       bool sliding, int64_t dilation, double eps, std::string_view backend) {
+Normalised period_norm(const at::Tensor& x, std::optional<int64_t> period,
+                       const OptionalTensor& mask, int64_t dim, bool sliding, int64_t dilation,
+                       double eps, std::string_view backend) {
   const Tensors results =
       call_operator(kPeriodNorm, {x, period, mask, dim, sliding, dilation, eps, backend});
   return {results[0], results[1], results[2]};

@@ -14,12 +14,13 @@ class SpatialNormOperator final : public Operator {
                   .outputs = {"y", "mean", "std"},
                   .has_statistics = true,
                   .saved_outputs = {"std"},
-                  .costly_gradient = "weights"}) {}
+                  .costly_gradient = "weights",
+                  .graph_dims = 2}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
     arguments.require_dims("x", 2, "[..., N, C]");
     const at::Tensor x = arguments.tensor("x");
-    arguments.require_shape("weights", {x.sym_size(-2), x.sym_size(-2)});
+    arguments.require_graph("weights", {x.sym_size(-2), x.sym_size(-2)});
     arguments.require_mask(shape_of(x, 1));
     std::ignore = arguments.non_negative("eps");
     return {4, shape_of(x)};
@@ -29,8 +30,8 @@ class SpatialNormOperator final : public Operator {
     const at::Tensor mask = arguments.mask(shape_of(arguments.tensor("x"), 1));
     const at::Tensor rows = mask.defined() ? mask.unsqueeze(-1) : mask;
     const at::Tensor x = zero_where_masked(arguments.tensor("x"), rows);
-    at::Tensor weights =
-        graph_per_sample(arguments.tensor("weights"), mask.defined() ? shape_of(x, 2) : Shape{});
+    at::Tensor weights = aligned_graph(arguments.tensor("weights"), 2, x);
+    weights = graph_per_sample(weights, 2, mask.defined() ? x : weights);
     if (mask.defined()) weights = at::where(mask.unsqueeze(-2), weights, 0);
     weights = lifted_if_faint(weights, weights.detach().sum(-1, /*keepdim=*/true));
     const Moments moments(x.unsqueeze(-3), weights.unsqueeze(-1), -2, arguments["eps"].toDouble());

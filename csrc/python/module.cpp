@@ -6,6 +6,7 @@
 #include "csrc/backends/huge_pages.h"
 #include "csrc/dispatch/autograd_position.h"
 #include "csrc/dispatch/operator.h"
+#include "csrc/layers/published/layout.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/opencl/program.h"
 #include "torch_ginar/backend.h"
@@ -48,6 +49,8 @@ PYBIND11_MODULE(_C, module) {
   namespace cpu = torch_ginar::kernels::cpu;
   module.attr("scnn_parts") = torch_ginar::kernels::kScnnParts;
   module.attr("extrapolated_parts") = torch_ginar::kernels::kExtrapolatedParts;
+  module.def("published_ginar", torch_ginar::layout::published_ginar);
+  module.def("published_scnn", torch_ginar::layout::published_scnn);
   module.def("has_kernel", torch_ginar::operator_has_kernel);
   module.def("available_backends", torch_ginar::available_backends);
   module.def("why_unavailable", why_unavailable);

@@ -53,7 +53,10 @@ auto& starters() {
 
 // Four blocks leave each thread all 255 registers; without a number, ptxas spills to save some.
 #define PROTOTYPE(name) __global__ __launch_bounds__(BLOCK, 4) void name(name##_PARAMETERS)
-#define KERNEL(name) PROTOTYPE(name); const bool name##_is_listed = starters().try_emplace({WIDTH, #name}, starter(name)).second; PROTOTYPE(name)
+#define KERNEL(name)                                                                          \
+  PROTOTYPE(name);                                                                            \
+  const bool name##_is_listed = starters().try_emplace({WIDTH, #name}, starter(name)).second; \
+  PROTOTYPE(name)
 
 namespace width16 {
 #define WIDTH 16

@@ -308,7 +308,7 @@ attention_forward(PARAMETERS(AttentionForward) call) {
     }
     FOR_WIDTH (w) {
       Tile& out = me.sums[s][w];
-      FOR_ENTRIES (r, c) out.at[r][c] = leaky_relu(out.at[r][c] * scales.items[r], in.slope);
+      FOR_ENTRIES (r, c) out.at[r][c] = leaky_relu(out.at[r][c] * scales.items[r], in.output_slope);
       store(call.out, rows, w, out);
       store_wide(call.unrounded_out, rows, w, out);
     }

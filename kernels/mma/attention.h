@@ -17,7 +17,8 @@ class Attention {
                   .transposed_graph = transposed_graph,
                   .samples = static_cast<int>(in.samples),
                   .nodes = static_cast<int>(in.nodes),
-                  .slope = static_cast<float>(in.negative_slope)},
+                  .slope = static_cast<float>(in.negative_slope),
+                  .output_slope = static_cast<float>(in.output_slope)},
         plan_(plan),
         in_(in) {}
 

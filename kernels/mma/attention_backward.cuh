@@ -39,13 +39,13 @@ DEVICE void write_terms(const Projected& in, const float* statistics, const Upst
 // Takes the rows' gradient back through the activation and the division by each row's total.
 DEVICE void write_upstream(const Projected& in, const Rows& rows, Tile (&grads)[kWide],
                            const Tile (&out)[kWide], const Pair& scales, const Upstream& upstream) {
-  const float inverse_slope = in.slope == 0 ? 0 : 1 / in.slope;
+  const float inverse_slope = in.output_slope == 0 ? 0 : 1 / in.output_slope;
   float averages[2] = {};
   FOR_WIDTH (w) {
     FOR_ENTRIES (r, c) {
       const float output = out[w].at[r][c];
       float& grad = grads[w].at[r][c];
-      grad = as_factor(grad * scales.items[r] * (output > 0 ? 1 : in.slope));
+      grad = as_factor(grad * scales.items[r] * (output > 0 ? 1 : in.output_slope));
       // From the very factor that the products will use, times the output before its activation.
       averages[r] += grad * leaky_relu(output, inverse_slope);
     }

@@ -59,7 +59,7 @@ struct Projected {
   // The graph in whole tiles, as it is and transposed. Without them every edge is 1.
   float *graph, *transposed_graph;
   int samples, nodes;
-  float slope;
+  float slope, output_slope;
 };
 
 inline constexpr int kAttentionRows = 128;  // of a block

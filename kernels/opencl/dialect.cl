@@ -1,7 +1,8 @@
 // The kernels' dialect as OpenCL C 1.2. The host defines GINAR_TYPE (0 to 3, in DataType's order),
 // WIDTH, the constants of gpu/launcher.h and kernels/limits.h, and, for a GPU, UNROLL_LOOPS.
 
-#define KERNEL(name) __kernel __attribute__((reqd_work_group_size(BLOCK, 1, 1))) void name(name##_PARAMETERS)
+#define KERNEL(name) \
+  __kernel __attribute__((reqd_work_group_size(BLOCK, 1, 1))) void name(name##_PARAMETERS)
 // Unless a helper is inlined, PoCL shares the __local arrays given to it between work-groups.
 #define DEVICE static inline __attribute__((always_inline))
 #define GLOBAL __global

@@ -49,7 +49,9 @@ class Probe {
     total.backward();
     results_.insert(name + "/grad/x", x.grad());
     for (const auto& item : module->named_parameters()) {
-      results_.insert(name + "/grad/" + item.key(), item.value().grad());
+      const torch::Tensor& grad = item.value().grad();
+      results_.insert(name + "/grad/" + item.key(),
+                      grad.defined() ? grad : torch::zeros_like(item.value()));
     }
   }
 
@@ -71,6 +73,31 @@ class Probe {
   c10::impl::GenericDict given_;
   c10::Dict<std::string, torch::Tensor> results_;
 };
+
+// Those that test_cpp.py adds to the ones below.
+void run_further_modules(Probe& probe, const torch::Tensor& edges) {
+  probe.run("RevIN", nn::RevIN(6), [](auto& module, const auto& x, const auto& mask) {
+    return module(module(x, "norm", mask).sin(), "denorm");
+  });
+  probe.run("GinARForAny", models::GinAR(torch_ginar::kAnyNodes, 3),
+            [&](auto& module, const auto& x, const auto& mask) {
+              return std::get<0>(module->on_graph(x, mask, edges));
+            });
+  namespace published = models::published;
+  const auto unmasked = [](auto& module, const auto& x, const auto&) { return module(x); };
+  probe.run("PublishedGinAR",
+            published::GinAR(published::GinAROptions(6, 12, 3)
+                                 .in_channels(8)
+                                 .channels(8)
+                                 .graph_size(8)
+                                 .layers(2)
+                                 .adjacency(torch::ones({2, 6, 6}).triu())),
+            unmasked);
+  probe.run("PublishedSCNN",
+            published::SCNN(
+                published::SCNNOptions(6, 12, 3).cycle(4).short_period(3).channels(4).layers(2)),
+            unmasked);
+}
 
 // The same modules as in tests/modules.py.
 void run_modules(const std::string& input, const std::string& output) {
@@ -122,6 +149,7 @@ void run_modules(const std::string& input, const std::string& output) {
               on_edges->named_buffers()["layers.0.edge_index"].scalar_type() == torch::kLong);
   probe.run("SCNNOnEdges", models::SCNN(models::SCNNOptions(6, 12, 3, 4).edge_index(edges)),
             masked);
+  run_further_modules(probe, edges);
   probe.write(output);
 }
 
@@ -170,6 +198,14 @@ int main(int count, char** arguments) {
       predict(words.at(2), words.at(3), words.at(4));
     } else if (words.at(1) == "flip") {
       std::cout << unnoticed_flips(words.at(2), words.at(3)) << '\n';
+    } else if (words.at(2) == "PublishedGinAR") {
+      torch_ginar::save(torch_ginar::load_published_ginar(words.at(3)), words.at(4));
+    } else if (words.at(2) == "PublishedSCNN") {
+      torch_ginar::save(torch_ginar::load_published_scnn(words.at(3)), words.at(4));
+    } else if (words.at(2) == "changed") {
+      const models::GinAR model = torch_ginar::load_ginar(words.at(3));
+      model->layers->at<nn::GinARLayerImpl>(0).options.gate("gelu");
+      torch_ginar::save(model, words.at(4));
     } else if (words.at(2).starts_with("GinAR")) {
       torch_ginar::save(torch_ginar::load_ginar(words.at(3)), words.at(4));
     } else {

@@ -20,8 +20,7 @@ class PoisoningSession : public CudaSession {
   }
 
   // Torch's profiler then lists each launch under the name that it has on a GPU.
-  void launch(const kernels::gpu::Launch& launch,
-              kernels::gpu::Arguments arguments) override {
+  void launch(const kernels::gpu::Launch& launch, kernels::gpu::Arguments arguments) override {
     RECORD_USER_SCOPE("torch_ginar::kernels::cuda::" + std::string(launch.kernel) + "()");
     CudaSession::launch(launch, arguments);
   }
@@ -35,8 +34,7 @@ class PoisoningSession : public CudaSession {
 class FaultySession final : public PoisoningSession {
   using PoisoningSession::PoisoningSession;
 
-  void launch(const kernels::gpu::Launch& launch,
-              kernels::gpu::Arguments arguments) override {
+  void launch(const kernels::gpu::Launch& launch, kernels::gpu::Arguments arguments) override {
     if (launch.blocks > 1)
       PoisoningSession::launch({launch.kernel, launch.blocks - 1, launch.width}, arguments);
   }

@@ -51,8 +51,7 @@ class MeteredSession final : public CudaSession {
     return CudaSession::output_buffer(tensor);
   }
 
-  void launch(const kernels::gpu::Launch& launch,
-              kernels::gpu::Arguments arguments) override {
+  void launch(const kernels::gpu::Launch& launch, kernels::gpu::Arguments arguments) override {
     const auto start = [&] { CudaSession::launch(launch, arguments); };
     // Later launches follow the edges that this one lists, so all its blocks run.
     if (launch.kernel == "ginar_variables") start();

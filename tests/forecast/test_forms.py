@@ -127,7 +127,7 @@ def test_a_table_comes_back(tmp_path, form, seed, rows):
 
 
 def test_blocks_keep_their_rows_and_line_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr(body, "_BLOCK", 1)
+    monkeypatch.setattr(body, "_BLOCK_BYTES", 1)
     table = sensors(2000, 2)
     lines = table.to_csv().splitlines()
     lines[900:900] = ["", "# restarted", ",,"]
@@ -228,7 +228,7 @@ def test_sheets(tmp_path):
     assert_same(read_table(tmp_path / "t.xlsx", sheet="Flow"), sensors(5, 2).round(2))
 
 
-def test_compressed_files_are_refused_from_their_headers(tmp_path, monkeypatch):
+def test_compressed_files_are_refused_before_they_are_read(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 10_000)
     monkeypatch.setattr(limits, "MAX_CELLS", 10_000)
     content = b"a,b\n" + b"1,2\n" * 10_000
@@ -236,7 +236,7 @@ def test_compressed_files_are_refused_from_their_headers(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("t.csv", content)
     np.savez_compressed(tmp_path / "t.npz", np.zeros((200, 100), np.int8))
-    for reader in ((gzip, "open"), (zipfile.ZipFile, "read"), (np.lib.format, "read_array")):
+    for reader in ((zipfile.ZipFile, "read"), (np, "load")):
         monkeypatch.delattr(*reader)
     for path in tmp_path.iterdir():
         with pytest.raises(ValueError, match="the limit is 10,000"):

@@ -31,6 +31,24 @@ def check_gradients(name):
     torch.testing.assert_close([parameter.grad for parameter in parameters], expected)
 
 
+def check_scnn_loss():
+    """The ranks have different numbers of targets."""
+    torch.manual_seed(0)
+    model = MODULES["SCNN"](dtype=torch.float64)
+    x, target = torch.randn(4, 15, 6, dtype=torch.float64).split([12, 3], 1)
+    target[0, :, :5] = torch.nan
+    expected = torch.autograd.grad(model.loss(x, target), [*model.parameters()])
+    replica = torch.nn.parallel.DistributedDataParallel(model)
+    x, target = (each.chunk(2)[dist.get_rank()] for each in (x, target))
+    for loss in (model.loss, lambda x, target: replica(x, target=target)):
+        model.zero_grad()
+        loss(x, target).backward()
+        torch.testing.assert_close([each.grad for each in model.parameters()], [*expected])
+    if dist.get_rank() == 0:
+        with torch.no_grad():
+            assert model.loss(x, target).isfinite()
+
+
 def main(folder):
     sizes, batch = [], Windows.batch
 
@@ -45,6 +63,7 @@ def main(folder):
     forecaster.save(folder / f"rank{dist.get_rank()}.ginar")
     for name in MODULES:
         check_gradients(name)
+    check_scnn_loss()
     dist.destroy_process_group()
 
 

@@ -2,6 +2,7 @@
 
 import os
 
+import modules
 import numpy as np
 import pytest
 import released
@@ -9,13 +10,27 @@ import torch
 from broken_files import BROKEN, smallest_checkpoint
 from cases import assert_near
 from fitted_kinds import KINDS, as_tensors, eventful, fitted_kind
-from modules import MODULES, inputs, outputs_and_gradients
+from modules import EDGES, ROADS, inputs, outputs_and_gradients
 from tools import ROOT, build_project, run
 
 import torch_ginar
-from torch_ginar import Forecaster
+from torch_ginar import Forecaster, models, nn
 
+MODULES = modules.MODULES | {
+    "RevIN": lambda: nn.RevIN(6),
+    "GinARForAny": lambda **where: models.GinAR(None, 3, **where),
+    "PublishedGinAR": lambda **where: models.published.GinAR(
+        6, 12, 3, in_channels=8, channels=8, graph_size=8, layers=2, adjacency=2 * [ROADS], **where
+    ),
+    "PublishedSCNN": lambda **where: models.published.SCNN(
+        6, 12, 3, cycle=4, short_period=3, channels=4, layers=2, **where
+    ),
+}
 CALLS = {
+    "RevIN": lambda layer, x, mask: layer(layer(x, "norm", mask).sin(), "denorm"),
+    "GinARForAny": lambda model, x, mask: model(x, mask, edge_index=EDGES),
+    "PublishedGinAR": lambda model, x, *_: model(x),
+    "PublishedSCNN": lambda model, x, *_: model(x),
     "AttentionWithHeads": lambda layer, x, mask: (
         layer(x, mask),
         layer(x, mask, edge_index=torch.arange(24).view(2, 12).square() % 12),
@@ -67,7 +82,9 @@ def test_same_names_outputs_and_gradients(both_sides, name):
         if value.numel() >= 48:  # enough to tell whether both start from one distribution
             assert section("initial")[key].std() == pytest.approx(value.std().item(), rel=0.4)
     call = CALLS.get(name, lambda module, *arguments: module(*arguments))
-    expected = outputs_and_gradients(module, arguments, lambda *given: call(module, *given))
+    expected = outputs_and_gradients(
+        module, arguments, lambda *given: call(module, *given), name.startswith("Published")
+    )
     results = [*section("output").values(), *section("grad").values()]
     for result, wanted in zip(results, expected, strict=True):
         assert_near(result, wanted, 2e-5)
@@ -82,6 +99,27 @@ def test_checkpoints_travel_both_ways(probe, tmp_path, name, dtype):
     returned, arguments = torch_ginar.load(tmp_path / "cpp"), inputs(name, dtype=dtype)
     assert repr(returned) == repr(model)
     assert torch.equal(returned(*arguments), model(*arguments))
+
+
+@pytest.mark.parametrize(
+    "name", ["GinARForAny", "GinARLearning", "PublishedGinAR", "PublishedSCNN"]
+)
+def test_the_other_kinds_of_model_travel_too(probe, tmp_path, name):
+    learning = models.GinAR(6, 3, adjacency=torch.nn.Parameter(ROADS.clone()))
+    learning.adjacency.detach().sub_(0.5)
+    model, arguments = MODULES.get(name, lambda: learning)(), inputs(name)
+    torch_ginar.save(model, tmp_path / "python")
+    assert run(probe, "copy", name, tmp_path / "python", tmp_path / "cpp") == ""
+    returned = torch_ginar.load(tmp_path / "cpp")
+    assert dict(returned.named_parameters()).keys() == dict(model.named_parameters()).keys()
+    call = CALLS.get(name, lambda module, *given: module(*given))
+    assert torch.equal(call(returned, *arguments), call(model, *arguments))
+
+
+def test_a_changed_model_is_not_saved(probe, tmp_path):
+    torch_ginar.save(MODULES["GinAR"](), tmp_path / "model")
+    assert "has been changed" in run(probe, "copy", "changed", tmp_path / "model", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_model_of_version_1_loads(probe, tmp_path):

@@ -28,6 +28,18 @@ def test_reversible_norm():
     assert example("reversible_norm") < 0.1
 
 
+def test_a_graph_attention_of_ones_own():
+    assert example("graph_attention") == [30, 10, 0]
+
+
+def test_sensors_that_training_never_saw():
+    assert example("new_sensors") < 0.15
+
+
+def test_a_published_baseline():
+    assert example("published_baseline") < 0.02
+
+
 def test_gradcheck_on_each_backend(monkeypatch):
     # Other tests may have added the emulator's backends to this process.
     shipped = [

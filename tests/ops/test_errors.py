@@ -22,7 +22,7 @@ def without_storage(tensor):
 FAULTS = {
     "shape": lambda tensor: tensor.new_zeros([size + 2 for size in tensor.shape]),
     "rank": lambda tensor: tensor.new_zeros([2, 2, 2, 2, 2, 2]),
-    "dtype": lambda tensor: tensor.to(torch.int32),
+    "dtype": lambda tensor: tensor.to(torch.complex64),
     "precision": lambda tensor: tensor.double(),
     "device": lambda tensor: tensor.to("meta"),
     "layout": lambda tensor: tensor.to_sparse(),
@@ -56,7 +56,7 @@ def assert_each_fault_is_named(operator, arguments, lead):
             # The first input sets the sizes, so the blame for a mismatch falls on the others.
             if name == lead and fault in ("shape", "rank", "precision"):
                 continue
-            if fault == "device" and len(tensors) == 1:
+            if (name, fault) == ("mask", "precision") or (fault == "device" and len(tensors) == 1):
                 continue
             with pytest.raises(RuntimeError, match=rf"\b{name}\b"):
                 operator(**{**arguments, **tensors, name: spoil(tensor)})

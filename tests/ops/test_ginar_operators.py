@@ -75,4 +75,6 @@ def test_a_nan_gradient_stays_in_its_sample(target):
 @pytest.mark.parametrize(("hidden_size", "horizon"), [(1, 1), (64, 12), (70, 40)])
 @pytest.mark.can_race
 def test_decoders_of_any_width(target, hidden_size, horizon):
-    assert_matches_formula(cases.ginar_decoder(40, hidden_size=hidden_size, horizon=horizon), target)
+    assert_matches_formula(
+        cases.ginar_decoder(40, hidden_size=hidden_size, horizon=horizon), target
+    )

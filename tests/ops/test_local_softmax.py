@@ -46,3 +46,56 @@ def test_nan_stays_in_its_group(target, size):
 
 def test_a_scalar(target):
     assert ops.local_softmax(torch.tensor(3.0, device=target.device)) == 1
+
+
+@pytest.mark.parametrize("by", ["index", "ptr"])
+@pytest.mark.parametrize("channels", [1, 4, 8, 21])
+@pytest.mark.can_race
+@pytest.mark.pairwise
+def test_listed_groups(target, by, channels):
+    assert_matches_formula(cases.indexed_softmax(300, channels, (), by), target)
+
+
+def test_both_derivatives_with_ptr(target):
+    function, inputs = (
+        cases.indexed_softmax(9, 2, by="ptr").to(torch.float64, target.device).as_function()
+    )
+    assert torch.autograd.gradcheck(function, inputs)
+    assert torch.autograd.gradgradcheck(function, inputs)
+
+
+@pytest.mark.parametrize("channels", [1, 4, 5])
+def test_threads_share_the_entries_of_listed_groups(threads, channels):
+    threads(3)
+    x, index = randn(60_000, channels).requires_grad_(), torch.randint(3, (60_000,))
+    y, upstream = ops.local_softmax(x, dim=0, index=index), randn(*x.shape)
+    expected = torch.zeros_like(x)
+    for group in range(3):
+        expected[index == group] = x[index == group].softmax(0)
+    found, wanted = ([each, *torch.autograd.grad(each, x, upstream)] for each in (y, expected))
+    torch.testing.assert_close(found, wanted, rtol=1e-9, atol=1e-15)
+
+
+def test_listed_groups_with_far_numbers_and_scores(target):
+    x = torch.tensor([1e4, torch.nan, -torch.inf, 1e4, 0, -torch.inf, -1e4], device=target.device)
+    index = torch.tensor([2**62, 5, 0, 2**62, 5, 2**62, 7], device=target.device)
+    expected = torch.tensor([0.5, torch.nan, 0, 0.5, torch.nan, 0, 1])
+    torch.testing.assert_close(ops.local_softmax(x, index=index).cpu(), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        ({"index": [0, -1, 1]}, "index must hold no negative"),
+        ({"index": [0, 1]}, "each of the 3 entries along dim=-1"),
+        ({"ptr": [0, 2]}, "ptr must rise from 0 to the 3"),
+        ({"ptr": [0, 4, 3]}, "ptr must rise"),
+        ({"ptr": [1, 3]}, "ptr must rise"),
+        ({"ptr": [0, 1, 3], "index": [0, 0, 1]}, "the same groups"),
+    ],
+)
+@pytest.mark.targets("portable", "reference", "opencl", "cuda")
+def test_wrong_groups_are_named(target, groups, message):
+    given = {name: torch.tensor(each, device=target.device) for name, each in groups.items()}
+    with pytest.raises(RuntimeError, match=message):
+        ops.local_softmax(torch.zeros(3, device=target.device), **given)

@@ -33,6 +33,12 @@ def test_meta_tensors(build):
     assert [(t.shape, t.stride()) for t in meta] == [(t.shape, t.stride()) for t in real]
 
 
+@pytest.mark.parametrize("build", cases.WITH_CPU_KERNELS, ids=lambda build: build.__name__)
+def test_a_backward_node_has_its_operators_name(build):
+    case = build(6).to(torch.float32)
+    assert case.call()[0].grad_fn.name() == case.name.title().replace("_", "") + "Backward"
+
+
 @each_operator
 def test_torch_func_and_forward_mode(build):
     function, inputs = build(5).to(torch.float64).as_function()

@@ -108,6 +108,39 @@ void attention(Trial& trial, const Shape& shape) {
 }
 
 // Long embeddings need the true maxima, and the pass for sharp rows.
+void indexed_softmax(Trial& trial, const Shape& shape) {
+  const Index length = 40 * shape.nodes;
+  const Index size = shape.samples * length * shape.channels;
+  const IndexedGroups groups{
+      shape.samples, length, shape.channels, shape.nodes, trial.numbers_below(shape.nodes, length),
+      nullptr,       nullptr};
+  const IndexedSoftmaxForward forward{.groups = groups,
+                                      .x = trial.uniform(size, -3, 3),
+                                      .mask = shape.optional ? trial.mask(size) : nullptr,
+                                      .y = trial.output(size)};
+  trial.run(forward);
+  trial.run(IndexedSoftmaxBackward{.groups = groups,
+                                   .y = forward.y,
+                                   .grad_y = trial.uniform(size),
+                                   .grad_x = trial.output(size)});
+}
+
+void transposed_conv(Trial& trial, const Shape& shape) {
+  const Index features = shape.optional ? 16 : 3;
+  const double unit = shape.optional ? 1 : 1e20;  // which float32 redoes in float64
+  const GraphConvInputs in{.samples = shape.samples,
+                           .nodes = shape.nodes,
+                           .channels = shape.channels,
+                           .features = features,
+                           .x = trial.uniform(shape.items(), -unit, unit),
+                           .embedding = trial.uniform(shape.rows() * features)};
+  trial.run(TransposedConvForward{.in = in, .out = trial.output(shape.items())});
+  trial.run(TransposedConvBackward{.in = in,
+                                   .grad_out = trial.uniform(shape.items()),
+                                   .grad_x = trial.output(shape.items()),
+                                   .grad_embedding = trial.output(shape.rows() * features)});
+}
+
 template <int Spread>
 void graph_conv(Trial& trial, const Shape& shape) {
   const Index features = shape.optional ? 16 : 3;
@@ -331,7 +364,8 @@ void add_cases_over_variables(std::vector<Case>& cases, bool optional) {
       {"sharp graph_conv", graph_conv<12>, 7}, {"graph_propagate", graph_propagate, 40},
       {"node_linear", node_linear, 40},        {"gated_scan", gated_scan, 20},
       {"ginar_cell", ginar_cell, 5},           {"ginar_mix", ginar_mix, 7},
-      {"scnn_block", scnn_block<false>, 3},    {"scnn_block on edges", scnn_block<true>, 3}};
+      {"scnn_block", scnn_block<false>, 3},    {"scnn_block on edges", scnn_block<true>, 3},
+      {"indexed softmax", indexed_softmax, 7}, {"transposed graph_conv", transposed_conv, 7}};
   for (const Kernel& kernel : kernels) {
     const auto add = [&](Index samples, Index nodes, Index channels, bool must_use_threads) {
       const Shape shape{samples, nodes, channels, optional};

@@ -37,6 +37,12 @@ const void* Trial::mask(Index size) {
   return bytes;
 }
 
+const void* Trial::numbers_below(Index bound, Index size) {
+  auto* numbers = static_cast<std::int32_t*>(allocate(size * 4));
+  for (Index i = 0; i < size; ++i) numbers[i] = static_cast<std::int32_t>(random_() % bound);
+  return numbers;
+}
+
 EdgeList Trial::edges(Index nodes) {
   const auto below = [&](Index bound) {
     return static_cast<std::int32_t>(unit() * static_cast<double>(bound));

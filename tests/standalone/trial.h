@@ -23,6 +23,7 @@ class Trial {
   // Weights of which about `density` are not zero.
   const void* sparse(Index size, double density);
   const void* mask(Index size);
+  const void* numbers_below(Index bound, Index size);  // int32
   // Each variable gets from none to 40. The outgoing order, which no CPU kernel reads, is left out.
   EdgeList edges(Index nodes);
   // It starts as NaN, so that an entry which the kernel forgets shows.

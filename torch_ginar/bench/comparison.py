@@ -92,7 +92,7 @@ class Comparison:
             started = time.perf_counter()
             with guard(contender.label):
                 step, timing, results = _prepared(contender, run, task)
-                if PRECISIONS[task.precision].is_reduced:
+                if PRECISIONS[task.precision].is_reduced or work.is_sensitive:
                     results = run.with_parameters_joined(results)
                 expected = expected or [result.clone() for result in results]
                 if found := disagreement(results, expected, PRECISIONS[task.precision].tolerance):

@@ -77,6 +77,19 @@ def propagate(task: Task) -> Workload:
     return work
 
 
+def softmax(task: Task) -> Workload:
+    """As a graph attention has it: the batch is one graph, and a channel is an attention head."""
+    nodes = task.shape.batch * task.shape.nodes
+    index = torch.randint(nodes, (nodes * EDGES_EACH,))
+    return Workload(
+        [torch.randn(len(index), task.shape.channels)],
+        lambda x, index: ops.local_softmax(x, dim=0, index=index),
+        {"scattered": partial(plain_edges.softmax, nodes)},
+        constants=[index],
+        compiles_on_cpu=False,
+    )
+
+
 def _distinct_edges(nodes: int) -> Tensor:
     """Sorted by target and then by source, as a compressed sparse matrix has them."""
     return random_edges(nodes).flip(0).unique(dim=1).flip(0)

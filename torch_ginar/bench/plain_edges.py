@@ -46,6 +46,14 @@ def attention(x: Tensor, weight: Tensor, score: Tensor, graph: Tensor, edges: Te
     return _attend(_by_node(x), (weight, score, graph), edges).movedim(0, -2)
 
 
+def softmax(groups: int, x: Tensor, index: Tensor) -> Tensor:
+    """x [E, heads]"""
+    tops = x.new_zeros(groups, x.shape[1])
+    tops.scatter_reduce_(0, index[:, None].expand_as(x), x.detach(), "amax", include_self=False)
+    weights = (x - tops.index_select(0, index)).exp()
+    return weights / _summed(weights, index, groups).index_select(0, index)
+
+
 def graph_conv(x: Tensor, embedding: Tensor, edges: Tensor) -> Tensor:
     rows = _by_node(embedding)
     products = rows.index_select(0, edges[0]) * rows.index_select(0, edges[1])

@@ -7,6 +7,7 @@ from .workloads import WORKLOADS, task
 
 _MODELS = ("ginar", "scnn")
 _STEPS = [name for name, entry in WORKLOADS.items() if entry.backward is None]
+_PUBLISHED = [name for name in _STEPS if name.startswith("published_")]
 _ON_EDGES = [name for name in _STEPS if name.startswith("edge_")]
 
 
@@ -38,13 +39,17 @@ def models() -> list[Task]:
     ]
 
 
+def published() -> list[Task]:
+    return [task(name) for name in _PUBLISHED]
+
+
 def operators() -> list[Task]:
     """Those that memory bounds get tensors of 40 MB or more, which no cache here holds."""
     batches = {"gated_scan": 256} | dict.fromkeys(
         ["local_softmax", "masked_softmax", "grouped_softmax"], 32
     )
     batches |= dict.fromkeys(["period_norm", "contiguous_norm", "sliding_norm"], 32)
-    left_out = (*_MODELS, *_ON_EDGES, "scnn_fusion")  # the last has no kernel
+    left_out = (*_MODELS, *_PUBLISHED, *_ON_EDGES, "scnn_fusion")  # the last has no kernel
     names = [name for name in _STEPS if name not in left_out]
     return [task(name, batch=batches.get(name, WORKLOADS[name].shape.batch)) for name in names]
 
@@ -66,5 +71,6 @@ def sweeps() -> list[Task]:
 
 
 PRESETS: dict[str, Callable[[], list[Task]]] = {
-    preset.__name__: preset for preset in (short, models, operators, edges, forecaster, sweeps)
+    preset.__name__: preset
+    for preset in (short, models, published, operators, edges, forecaster, sweeps)
 }

@@ -28,7 +28,8 @@ class Runner:
         self.parameters: list[Tensor] = []
         self.optimizer = None
         if work.model is not None:
-            self.parameters = [*work.model.to(task.device, task.dtype).parameters()]
+            model = work.model.to(task.device, task.dtype)
+            self.parameters = [each for each in model.parameters() if each.requires_grad]
             # A model's step includes Adam; at rate 0 all contenders keep the same weights.
             self.optimizer = torch.optim.Adam(self.parameters, 0, fused=True, capturable=on_gpu)
         self.upstream: list[Tensor] = []

@@ -121,3 +121,5 @@ class Workload:
     loop: Callable[[Function], Tensor] | None = None
     # Such a call with its steps replayed as CUDA graphs, if it has that option.
     ours_with_graphs: Function | None = None
+    # Whether float32 is already too short to compare each parameter's gradient alone.
+    is_sensitive: bool = False

@@ -9,6 +9,7 @@ from . import edge_workloads as edges
 from . import forecaster_workloads as forecasters
 from . import model_workloads as models
 from . import operator_workloads as operators
+from . import published_workloads as published
 from .tasks import Shape, Task, Workload
 
 
@@ -38,6 +39,7 @@ WORKLOADS = {
     "edge_graph_conv": Entry(edges.graph_conv, _LARGE),
     "edge_spatial_norm": Entry(edges.spatial_norm, _LARGE),
     "edge_propagate": Entry(edges.propagate, _LARGE),
+    "edge_softmax": Entry(edges.softmax, replace(_LARGE, channels=4)),
     "edge_ginar": Entry(edges.ginar, _LARGE),
     "edge_scnn": Entry(edges.scnn, _LARGE),
     "scnn": Entry(models.scnn, _SCNN, has_trained_weights=True),
@@ -47,6 +49,8 @@ WORKLOADS = {
     "spatial_norm": Entry(operators.spatial_norm, _SCNN),
     "scnn_fusion": Entry(operators.scnn_fusion, _SCNN),
     "scnn_block": Entry(models.scnn_block, _SCNN),
+    "published_ginar": Entry(published.ginar, _GINAR),
+    "published_scnn": Entry(published.scnn, _SCNN),
     "fit": Entry(partial(forecasters.fit, "ginar"), _GINAR, backward=True),
     "predict": Entry(partial(forecasters.predict, "ginar"), _GINAR, backward=False),
     "scnn_fit": Entry(partial(forecasters.fit, "scnn"), _SCNN, backward=True),

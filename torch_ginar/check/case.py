@@ -45,7 +45,7 @@ class Case:
         return {
             name: tensor
             for name, tensor in self.tensors.items()
-            if not name.endswith(("mask", "_index", "_order"))
+            if not name.endswith(("mask", "index", "ptr", "_order"))
         }
 
     def replacing(self, **tensors: Tensor | None) -> "Case":

@@ -23,6 +23,14 @@ def local_softmax(size: int, channels: int = 3, batch: Batch = (2,), **options: 
     return Case("local_softmax", {"x": x, "mask": torch.rand(x.shape) < 0.7}, options)
 
 
+def indexed_softmax(size: int, channels: int = 3, batch: Batch = (2,), by: str = "index") -> Case:
+    """Groups of about four along the variables, some of them empty."""
+    x, index = 3 * randn(*batch, size, channels), torch.randint(size // 4 + 1, (size,))
+    ptr = torch.searchsorted(index.sort().values, torch.arange(size // 4 + 2))
+    groups = {"index": index} if by == "index" else {"ptr": ptr}
+    return Case("local_softmax", {"x": x, "mask": torch.rand(x.shape) < 0.7, **groups}, {"dim": -2})
+
+
 def interposition_attention(
     size: int,
     channels: int = 5,
@@ -47,6 +55,10 @@ def adaptive_graph_conv(
     features = channels if features is None else features
     embedding = randn(*batch, size, features) / max(features, 1) ** 0.25
     return Case("adaptive_graph_conv", {"x": randn(*batch, size, channels), "embedding": embedding})
+
+
+def transposed_graph_conv(*sizes: Any, **options: Any) -> Case:
+    return Case("_transposed_graph_conv", adaptive_graph_conv(*sizes, **options).tensors)
 
 
 def graph_propagate(
@@ -260,6 +272,6 @@ def without_corners(case: Case) -> Case:
     """A rounded product that crosses a ReLU's corner would change its gradient outright."""
     if "score" in case.tensors:
         return Case(case.name, case.tensors, case.options | {"negative_slope": 1.0})
-    if case.name == "adaptive_graph_conv":
+    if case.name.endswith("graph_conv"):
         return case.replacing(embedding=case.tensors["embedding"].abs())
     return case

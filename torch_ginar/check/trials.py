@@ -156,6 +156,8 @@ def _operator_cases() -> dict[str, list[Callable[[], Case]]]:
         "local_softmax": [
             partial(inputs.local_softmax, 300, 2, one),
             partial(inputs.local_softmax, 23, group_size=9),
+            partial(inputs.indexed_softmax, 70, 3, one),
+            partial(inputs.indexed_softmax, 23, 1, by="ptr"),
         ],
         "period_norm": [
             partial(inputs.period_norm, 300, 2, one, period=260),
@@ -173,6 +175,7 @@ def _operator_cases() -> dict[str, list[Callable[[], Case]]]:
             *(partial(convolution, *sizes, one) for sizes in [(66, 3), (5, 17)]),
             *(partial(convolution, *sizes, one, features=8) for sizes in [*widths, (8, 68)]),
             partial(_scaled, "embedding", 10, convolution, 17, 17, one),
+            partial(inputs.transposed_graph_conv, 9, 4, one),
         ],
         "gated_scan": [partial(inputs.gated_scan, 20)],
         "graph_propagate": [partial(inputs.graph_propagate, 20)],

@@ -386,7 +386,13 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
             given_covariates.require_alignment(frame, given, self.fitted if is_usable else None)
             tested = backtesting.starts_of(table, first, self.input_len, self.horizon, stride)
             if is_usable:
-                scoring.check_test(self.fitted, table, given_covariates.for_model(given, self.fitted), first, tested)
+                scoring.check_test(
+                    self.fitted,
+                    table,
+                    given_covariates.for_model(given, self.fitted),
+                    first,
+                    tested,
+                )
             if len(tested) < folds:
                 raise ValueError(f"folds is {folds}, but there are {len(tested)} windows to test")
             hidden = [scoring.chosen_to_hide(hide, table.columns, seed + i) for i in range(folds)]
@@ -565,7 +571,11 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
             self._train(fitted, preparation.trainer(fitted, rows, self.config.settings), None)
 
     def _update(
-        self, rows: pd.DataFrame, covariates: Frames, epochs: int = _UPDATE_EPOCHS, add_variables: bool = False
+        self,
+        rows: pd.DataFrame,
+        covariates: Frames,
+        epochs: int = _UPDATE_EPOCHS,
+        add_variables: bool = False,
     ) -> None:
         settings = replace(self.config.settings, epochs=epochs)
         with self._training_scope():

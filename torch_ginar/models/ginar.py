@@ -5,28 +5,31 @@ from torch import Tensor, nn
 
 from .._checks import require_counts
 from .._native import operators
-from .._sorted_edges import SortedEdges
+from .._sorted_edges import SortedEdges, sorted_for
 from ..backends import current_backend
 from ..graphs import adjacency_edges, checked_adjacency
 from ..nn import GinARLayer
 from ..nn._edge_owner import EdgeOwner
-from ..nn._module import DEFAULT_HUBS, Device, ParameterFactory, init_linear
+from ..nn._module import AdjacencyOwner, Device, ParameterFactory, init_linear
+from ..nn.ginar import usual_hubs
 
 
-class GinAR(EdgeOwner):
-    """Forecasts all variables from those that still report (Yu et al., KDD 2024).
+class GinAR(AdjacencyOwner, EdgeOwner):
+    """Forecasts all variables from those that still report (after Yu et al., KDD 2024).
 
     x [B, T, N] or [B, T, N, in_channels], mask [B, T, N] -> [B, horizon, N]. Channel 0 is the
     target; the others are covariates, known even where it is not. The mask defaults to "not NaN".
     On edges nothing is of size N x N, and `adjacency` is kept as [E] beside `adjacency_index`.
 
     Args:
-        num_nodes: The number of variables.
+        num_nodes: The number of variables. With None, nothing is learned for each variable, and a
+            call takes any number of them with their `edge_index`.
         horizon: Rows to forecast.
         in_channels: The value, and then any covariates.
         channels: Features for each variable.
         layers: How many layers there are.
         adjacency: A fixed graph [N, N], whose entry [i, j] is the weight of the edge from j to i.
+            If it is a Parameter, it is learned.
         graph_size: The length of the vectors that the learned graph is made from.
         head_size: The width of the decoder, the small MLP that makes the forecast.
         gate: "sigmoid", or the paper's "gelu".
@@ -34,7 +37,7 @@ class GinAR(EdgeOwner):
             paper, and is not added to all.
         dropout: The share of features that training drops.
         edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
-        hubs: How many learned averages of all variables each one reads, on edges.
+        hubs: How many learned averages of all variables each one reads, on edges. By default 8.
         patch: Steps that are folded into one before the layers.
         device: Where the parameters are made.
         dtype: The parameters' type.
@@ -47,11 +50,11 @@ class GinAR(EdgeOwner):
         EdgeOwner._set_index,
         doc="On edges, those of `adjacency`: int64 [2, E].",
     )
-    adjacency: Tensor | None
+    embedding: nn.Parameter | None
 
     def __init__(
         self,
-        num_nodes: int,
+        num_nodes: int | None,
         horizon: int,
         *,
         in_channels: int = 1,
@@ -64,7 +67,7 @@ class GinAR(EdgeOwner):
         replace_missing: bool = False,
         dropout: float = 0.0,
         edge_index: Any = None,
-        hubs: int = DEFAULT_HUBS,
+        hubs: int | None = None,
         patch: int = 1,
         device: Device = None,
         dtype: torch.dtype | None = None,
@@ -72,6 +75,7 @@ class GinAR(EdgeOwner):
         super().__init__()
         require_counts(horizon=horizon, in_channels=in_channels, layers=layers, head_size=head_size)
         require_counts(patch=patch)
+        hubs = usual_hubs(num_nodes) if hubs is None else hubs
         self.is_on_edges, self.hubs, self.patch = edge_index is not None, hubs, patch
         self.num_nodes, self.horizon, self.in_channels = num_nodes, horizon, in_channels
         self.channels, self.graph_size, self.head_size = channels, graph_size, head_size
@@ -94,39 +98,70 @@ class GinAR(EdgeOwner):
         )
         parameter = ParameterFactory(device, dtype)
         self.input_weight = parameter(channels, in_channels - 1 + 2 * patch)
-        self.embedding = parameter(num_nodes, channels)
+        self.register_parameter("embedding", parameter(num_nodes, channels) if num_nodes else None)
         self.hidden_weight = parameter(head_size, layers * channels)
         self.hidden_bias = parameter(head_size)
         self.output_weight = parameter(horizon, head_size)
         self.output_bias = parameter(horizon)
-        if adjacency is not None and self.is_on_edges:
-            given = adjacency_edges(adjacency, num_nodes)
-            adjacency = given.weights.to(self.embedding, copy=True)
-            self.edges = SortedEdges(given.index, num_nodes).to(self.embedding.device)
-        elif adjacency is not None:
-            adjacency = checked_adjacency(adjacency, num_nodes).to(self.embedding, copy=True)
-        self.register_buffer("adjacency", adjacency)
+        self.learns_adjacency = isinstance(adjacency, nn.Parameter)
+        if adjacency is None:
+            self.register_buffer("adjacency", None)
+        else:
+            self._add_adjacency(adjacency)
         self.reset_parameters()
+
+    def _add_adjacency(self, given: Any) -> None:
+        if self.num_nodes is None:
+            raise ValueError("with num_nodes=None there is no adjacency; each call takes a graph")
+        like = self.input_weight
+        with torch.device("cpu"):  # its checks need values, whatever the default device
+            if self.is_on_edges:
+                edges = adjacency_edges(given, self.num_nodes)
+                self.edges = SortedEdges(edges.index, self.num_nodes).to(like.device)
+                weights = self._placed_adjacency(edges.weights, like)
+            else:
+                weights = self._placed_adjacency(checked_adjacency(given, self.num_nodes), like)
+        if not self.learns_adjacency:
+            self.register_buffer("adjacency", weights)
+            return
+        kinds = {(each.shape, each.dtype, each.device, each.layout) for each in (given, weights)}
+        self.adjacency = given if len(kinds) == 1 else nn.Parameter(weights, given.requires_grad)
 
     def reset_parameters(self) -> None:
         for layer in self.layers:
             cast(GinARLayer, layer).reset_parameters()
         init_linear(self.input_weight)
-        nn.init.normal_(self.embedding, std=0.3)
+        if self.embedding is not None:
+            nn.init.normal_(self.embedding, std=0.3)
         init_linear(self.hidden_weight, self.hidden_bias)
         init_linear(self.output_weight, self.output_bias)
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        *,
+        edge_index: Tensor | SortedEdges | None = None,
+        graph: Tensor | None = None,
+    ) -> Tensor:
         """x [B, T, N] or [B, T, N, in_channels], mask [B, T, N] -> [B, horizon, N].
 
         Args:
             x: The input, with the shape given above.
             mask: True where a value is observed. What lies under a False entry is ignored.
+            edge_index: For num_nodes=None: int64 [2, E], sources above targets.
+            graph: The weights of those edges, [E] or [B, E]. By default, ones.
         """
-        return self.step(x, mask)[0]
+        return self.step(x, mask, edge_index=edge_index, graph=graph)[0]
 
     def step(
-        self, x: Tensor, mask: Tensor | None = None, state: Tensor | None = None
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        state: Tensor | None = None,
+        *,
+        edge_index: Tensor | SortedEdges | None = None,
+        graph: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Continues from `state` [layers, B, N, channels]; returns the forecast and the new state.
 
@@ -137,7 +172,13 @@ class GinAR(EdgeOwner):
             x: The input, with the shape given above.
             mask: True where a value is observed. What lies under a False entry is ignored.
             state: The state to continue from. By default, zeros.
+            edge_index: For num_nodes=None: int64 [2, E], sources above targets.
+            graph: The weights of those edges, [E] or [B, E]. By default, ones.
         """
+        if self.num_nodes is None and edge_index is None:
+            raise ValueError("a model with num_nodes=None needs edge_index in each call")
+        if self.num_nodes is not None and not (edge_index is None and graph is None):
+            raise ValueError("edge_index and graph are for a model with num_nodes=None")
         if state is not None and (state.dim() != 4 or len(state) != len(self.layers)):
             raise ValueError(
                 f"state must be [layers={len(self.layers)}, B, N, C], got {list(state.shape)}"
@@ -149,11 +190,14 @@ class GinAR(EdgeOwner):
         x, mask = operators._ginar_encode(
             x, mask, self.input_weight, self.embedding, self.patch, current_backend()
         )
-        on_edges = {"adjacency_index": self.edges} if self.is_on_edges else {}
+        edges = self.edges if edge_index is None else sorted_for(edge_index, x)
+        on_edges = {} if edges is None else {"adjacency_index": edges}
+        if self.adjacency is not None:
+            graph = self.adjacency.clamp_min(0) if self.learns_adjacency else self.adjacency
         hidden, states = [], []
         for index, layer in enumerate(self.layers):
             first = None if state is None else state[index]
-            x, last = layer(x, mask, first, self.adjacency, **on_edges)
+            x, last = layer(x, mask, first, graph, **on_edges)
             hidden.append(x)
             states.append(last)
             mask = None  # the first layer has rebuilt every variable

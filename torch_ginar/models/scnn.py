@@ -3,6 +3,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from .. import _ddp
 from .._checks import require_counts, require_numbers
 from .._native import operators
 from ..backends import current_backend
@@ -14,7 +15,7 @@ DEFAULT_REGULARISER = 0.5
 
 
 class SCNN(Module):
-    """Forecasts each series from its structured components (Deng et al., TKDE 2024).
+    """Forecasts each series from its structured components (after Deng et al., TKDE 2024).
 
     x [B, input_len, N], mask [B, input_len, N] -> [B, horizon, N]. The mask defaults to "not NaN".
 
@@ -104,8 +105,9 @@ class SCNN(Module):
         *,
         structured_only: bool = False,
         return_scale: bool = False,
+        target: Tensor | None = None,
     ) -> Any:
-        """The mean, or with `return_scale` the pair (mean, scale).
+        """The mean, or with `return_scale` the pair (mean, scale), or with `target` the `loss`.
 
         `structured_only` gives the regulariser's pass, which sees no residuals.
 
@@ -115,7 +117,12 @@ class SCNN(Module):
             structured_only: Whether the fusion sees only the means and deviations, as the
                 regulariser's pass does.
             return_scale: Whether to return the scale too.
+            target: The truth, as `loss` takes it.
         """
+        if target is not None:
+            if structured_only or return_scale:
+                raise ValueError("with target it gives the loss, and takes no other option")
+            return self._loss(x, target, mask)
         if return_scale and not self.probabilistic:
             raise ValueError("return_scale needs a model built with probabilistic=True")
         x, mask, mean, std = operators._scnn_encode(
@@ -139,19 +146,31 @@ class SCNN(Module):
     def loss(self, x: Tensor, target: Tensor, mask: Tensor | None = None) -> Tensor:
         """Squared error or Gaussian likelihood, with the regulariser, over non-NaN targets.
 
+        Under DistributedDataParallel it runs through that wrapper, and weighs each rank by its
+        targets, so that the gradients are those of the whole batch.
+
         Args:
             x: The input, with the shape given above.
             target: The truth [B, horizon, N], with NaN where it is missing.
             mask: True where a value is observed. What lies under a False entry is ignored.
         """
+        wrapper = _ddp.training_wrapper(self)
+        if wrapper is not None and not _ddp.is_running(wrapper):
+            return wrapper(x, mask, target=target)
+        return self._loss(x, target, mask)
 
+    def _loss(self, x: Tensor, target: Tensor, mask: Tensor | None) -> Tensor:
         def outputs(structured_only: bool) -> list[Tensor]:
             output = self(x, mask, structured_only=structured_only, return_scale=self.probabilistic)
             return list(output) if self.probabilistic else [output]
 
         forecast = outputs(False)
         structured = outputs(True) if self.regulariser else []
-        return operators._scnn_loss(target, forecast, structured, self.regulariser)
+        loss = operators._scnn_loss(target, forecast, structured, self.regulariser)
+        wrapper = _ddp.training_wrapper(self)
+        if wrapper is None:
+            return loss
+        return loss * _ddp.own_share(wrapper, (~target.isnan()).sum()).to(loss)
 
     def decompose(self, x: Tensor, mask: Tensor | None = None) -> dict[str, Tensor]:
         """The first layer's view of x, as five [B, input_len, N] parts that add up to it.

@@ -2,7 +2,7 @@
 
 from .._sorted_edges import SortedEdges
 from .ginar import AdaptiveGraphConv, GinARLayer, HubConv, InterpositionAttention
-from .norms import PeriodNorm, SpatialNorm
+from .norms import PeriodNorm, RevIN, SpatialNorm
 from .scnn import SCNNLayer
 from .softmax import LocalSoftMax
 
@@ -13,6 +13,7 @@ __all__ = [
     "InterpositionAttention",
     "LocalSoftMax",
     "PeriodNorm",
+    "RevIN",
     "SCNNLayer",
     "SortedEdges",
     "SpatialNorm",

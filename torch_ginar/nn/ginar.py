@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from .._checks import require_choice, require_counts, require_integers, require_numbers
 from .._native import operators
-from .._sorted_edges import SortedEdges, edge_tensors
+from .._sorted_edges import SortedEdges, edge_tensors, sorted_for
 from ..backends import current_backend
 from ._edge_owner import GraphLayer
 from ._module import (
@@ -36,13 +36,15 @@ class InterpositionAttention(Module):
         heads: how many attentions run side by side, all on the same graph.
         node_dim: The axis of x that holds the variables.
         channel_dim: The axis that holds the features.
+        activation: Whether the output passes through the LeakyReLU.
+        prior: Whether a graph given to a call multiplies the learned one, and does not replace it.
         device: Where the parameters are made.
         dtype: The parameters' type.
     """
 
     _shown = (
         *("num_nodes", "channels", "in_channels", "graph_size", "negative_slope"),
-        *("heads", "node_dim", "channel_dim"),
+        *("heads", "node_dim", "channel_dim", "activation", "prior"),
     )
     source: nn.Parameter | None
     target: nn.Parameter | None
@@ -58,6 +60,8 @@ class InterpositionAttention(Module):
         heads: int = 1,
         node_dim: int = -2,
         channel_dim: int = -1,
+        activation: bool = True,
+        prior: bool = False,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -74,6 +78,9 @@ class InterpositionAttention(Module):
             raise ValueError(f"heads must divide channels={channels}, got {heads}")
         if node_dim == channel_dim:
             raise ValueError(f"node_dim and channel_dim must differ, got {node_dim} for both")
+        if prior and num_nodes is None:
+            raise ValueError("prior needs num_nodes, for a learned graph")
+        self.activation, self.prior = activation, prior
         self.num_nodes, self.channels, self.in_channels = num_nodes, channels, in_channels
         self.graph_size, self.negative_slope = graph_size, negative_slope
         self.heads, self.node_dim, self.channel_dim = heads, node_dim, channel_dim
@@ -99,11 +106,11 @@ class InterpositionAttention(Module):
         graph: Tensor | None = None,
         edge_index: Tensor | SortedEdges | None = None,
     ) -> Tensor:
-        """Either keyword takes the learned graph's place.
+        """Either keyword takes the learned graph's place or, with `prior`, multiplies it.
 
         `graph[i, j]` >= 0 is how much variable i may take from j. It is [N, N], or has the first of
         the samples' axes in front, as in [B, N, N]. With `edge_index` [2, E], sources above
-        targets, it is [E] and defaults to ones.
+        targets, it is [E] or [B, E], and defaults to ones.
 
         Args:
             x: The input, with the shape given above.
@@ -140,13 +147,13 @@ class InterpositionAttention(Module):
 
     def _arguments(self) -> dict[str, object]:
         names = ("weight", "score", "source", "target", "negative_slope")
-        layout = ("heads", "node_dim", "channel_dim")
+        layout = ("heads", "node_dim", "channel_dim", "activation", "prior")
         given = {name: getattr(self, name) for name in names + layout}
         return {**given, "backend": current_backend()}
 
     @property
     def _fits_fused_layer(self) -> bool:
-        return (self.heads, self.node_dim, self.channel_dim) == (1, -2, -1)
+        return (self.heads, self.node_dim, self.channel_dim) == (1, -2, -1) and self.activation
 
 
 class AdaptiveGraphConv(Module):
@@ -155,7 +162,7 @@ class AdaptiveGraphConv(Module):
     x [..., N, channels] -> [..., N, channels]
 
     Args:
-        num_nodes: The number of variables.
+        num_nodes: The number of variables. With None it learns no embeddings, and takes any number.
         channels: Features for each variable.
         graph_size: The length of the vectors that the learned graph is made from.
         device: Where the parameters are made.
@@ -163,10 +170,12 @@ class AdaptiveGraphConv(Module):
     """
 
     _shown = ("num_nodes", "channels", "graph_size")
+    embedding: nn.Parameter | None
+    embedding_weight: nn.Parameter | None
 
     def __init__(
         self,
-        num_nodes: int,
+        num_nodes: int | None,
         channels: int,
         *,
         graph_size: int = 16,
@@ -174,28 +183,37 @@ class AdaptiveGraphConv(Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        require_counts(num_nodes=num_nodes, channels=channels, graph_size=graph_size)
+        require_counts(num_nodes=1 if num_nodes is None else num_nodes)
+        require_counts(channels=channels, graph_size=graph_size)
         self.num_nodes, self.channels, self.graph_size = num_nodes, channels, graph_size
         parameter = ParameterFactory(device, dtype)
         self.weight = parameter(graph_size, channels)
-        self.embedding = parameter(num_nodes, graph_size)
-        self.embedding_weight = parameter(graph_size, graph_size)
+        for name, rows in (("embedding", num_nodes), ("embedding_weight", graph_size)):
+            self.register_parameter(
+                name, parameter(rows, graph_size) if num_nodes and rows else None
+            )
         self.bias = parameter(graph_size)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        if self.embedding is None or self.embedding_weight is None:
+            init_linear(self.weight, self.bias)
+            return
         init_linear(self.weight)
         nn.init.normal_(self.embedding)
         init_linear(self.embedding_weight, self.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, *, edge_index: Tensor | SortedEdges | None = None) -> Tensor:
         """x [..., N, channels] -> the same shape.
 
         Args:
             x: The input, with the shape given above.
+            edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
         """
         parameters = (self.weight, self.embedding, self.embedding_weight, self.bias)
-        return operators._adaptive_graph_conv_layer(x, *parameters, current_backend())
+        return operators._adaptive_graph_conv_layer(
+            x, *edge_tensors(edge_index, x), *parameters, current_backend()
+        )
 
 
 class HubConv(Module):
@@ -243,13 +261,18 @@ class HubConv(Module):
         return operators._hub_conv_layer(x, self.to_hubs, self.from_hubs, current_backend())
 
 
+def usual_hubs(num_nodes: int | None) -> int:
+    return 0 if num_nodes is None else DEFAULT_HUBS
+
+
 class GinARLayer(GraphLayer):
     """Attention, two graph convolutions and a gated recurrence, for all time steps at once.
 
     On edges, a HubConv takes the place of the AdaptiveGraphConv.
 
     Args:
-        num_nodes: The number of variables.
+        num_nodes: The number of variables. With None it learns nothing for each, and a call's
+            `adjacency_index` and `adjacency` serve for all of its graphs.
         channels: Features for each variable.
         graph_size: The length of the vectors that the learned graph is made from.
         gate: "sigmoid", or the paper's "gelu".
@@ -258,7 +281,7 @@ class GinARLayer(GraphLayer):
         keep_masked: Whether masked rows hold usable features. Otherwise they count as zeros.
         dropout: The share of features that training drops.
         edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
-        hubs: How many learned averages of all variables each one reads, on edges.
+        hubs: How many learned averages of all variables each one reads, on edges. By default 8.
         device: Where the parameters are made.
         dtype: The parameters' type.
     """
@@ -267,7 +290,7 @@ class GinARLayer(GraphLayer):
 
     def __init__(
         self,
-        num_nodes: int,
+        num_nodes: int | None,
         channels: int,
         *,
         graph_size: int = 16,
@@ -276,7 +299,7 @@ class GinARLayer(GraphLayer):
         keep_masked: bool = False,
         dropout: float = 0.0,
         edge_index: Any = None,
-        hubs: int = DEFAULT_HUBS,
+        hubs: int | None = None,
         device: Device = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -287,8 +310,13 @@ class GinARLayer(GraphLayer):
         self.replace_missing, self.keep_masked = replace_missing, keep_masked
         parameter = ParameterFactory(device, dtype)
         where: dict[str, Any] = {"device": device, "dtype": dtype}
-        if edge_index is None:
-            if hubs != DEFAULT_HUBS:
+        hubs = usual_hubs(num_nodes) if hubs is None else hubs
+        if num_nodes is None and (edge_index is not None or hubs != 0):
+            raise ValueError(
+                "with num_nodes=None there are no hubs, and each call takes the edge_index"
+            )
+        if edge_index is None or num_nodes is None:
+            if hubs != usual_hubs(num_nodes):
                 raise ValueError("hubs is for a model on edges; give edge_index or neighbours")
             self.attention = InterpositionAttention(
                 num_nodes, channels, graph_size=graph_size, **where
@@ -326,8 +354,8 @@ class GinARLayer(GraphLayer):
     ) -> tuple[Tensor, Tensor]:
         """x [B, T, N, C], mask [B, T, N], state [B, N, C], adjacency [N, N] -> (hidden, state).
 
-        A layer on edges also takes `adjacency` as [E] beside `adjacency_index` [2, E]. That spares
-        it listing the matrix's entries in every call, and a `SortedEdges` spares it sorting them.
+        A layer on edges also takes `adjacency` as [E] or [B, E] beside `adjacency_index`. That
+        spares listing the matrix's entries in every call; a `SortedEdges` spares the sorting too.
 
         Args:
             x: The input, with the shape given above.
@@ -337,12 +365,16 @@ class GinARLayer(GraphLayer):
                 i.
             adjacency_index: The edges [2, E] of an `adjacency` that is given as [E].
         """
+        if self.num_nodes is None:
+            return self._on_given_graph(x, mask, state, adjacency, adjacency_index)
         if self.is_on_edges:
             return self._on_edges(x, mask, state, adjacency, *edge_tensors(adjacency_index, x))
         if adjacency_index is not None:
             raise ValueError("adjacency_index is for a layer built with edge_index")
         attention, conv = self.attention, self.graph_conv
-        if self._may_fuse(conv, AdaptiveGraphConv) and attention.source is not None:
+        if self._may_fuse(conv, AdaptiveGraphConv) and not (
+            attention.source is None or conv.embedding is None
+        ):
             return operators._ginar_layer(
                 *(x, mask, state, adjacency),
                 source=attention.source,
@@ -355,6 +387,25 @@ class GinARLayer(GraphLayer):
             )
         x = self._restored(x, attention(x, mask), mask)
         return operators._ginar_recur(x, conv(x), adjacency, state, **self._cell_arguments())
+
+    def _on_given_graph(
+        self, x: Tensor, mask: Tensor | None, state: Tensor | None, graph: Tensor | None, edges: Any
+    ) -> tuple[Tensor, Tensor]:
+        if edges is None:
+            raise ValueError("a layer with num_nodes=None needs adjacency_index in each call")
+        edges = sorted_for(edges, x)
+        x = self._restored(x, self.attention(x, mask, graph=graph, edge_index=edges), mask)
+        index, order = edge_tensors(edges, x)
+        weights = torch.ones_like(index, dtype=torch.bool)[0] if graph is None else graph  # type: ignore[arg-type]
+        return operators._ginar_recur_on_edges(
+            x,
+            self.graph_conv(x, edge_index=edges),
+            weights,
+            index,
+            order,
+            state,
+            **self._cell_arguments(),
+        )
 
     def _on_edges(
         self, x: Tensor, mask: Tensor | None, state: Tensor | None, *adjacency: Tensor | None

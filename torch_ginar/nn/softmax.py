@@ -6,7 +6,7 @@ from ._module import Module
 
 
 class LocalSoftMax(Module):
-    """Softmax within consecutive groups of `group_size` entries along `dim`.
+    """Softmax within groups along `dim`: of `group_size` entries, or as a call names them.
 
     Args:
         dim: The axis to work along.
@@ -21,11 +21,22 @@ class LocalSoftMax(Module):
             require_counts(group_size=group_size)
         self.dim, self.group_size = dim, group_size
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        *,
+        index: Tensor | None = None,
+        ptr: Tensor | None = None,
+    ) -> Tensor:
         """x of any shape -> the same shape.
 
         Args:
             x: The input, with the shape given above.
             mask: True where a value is observed. What lies under a False entry is ignored.
+            index: int64, each entry's group, in any order.
+            ptr: int64, where each group of consecutive entries begins, and where the last ends.
         """
-        return ops.local_softmax(x, mask, dim=self.dim, group_size=self.group_size)
+        return ops.local_softmax(
+            x, mask, dim=self.dim, group_size=self.group_size, index=index, ptr=ptr
+        )

@@ -24,12 +24,18 @@ class GinARImpl : public torch::nn::Cloneable<GinARImpl> {
   [[nodiscard]] std::tuple<at::Tensor, at::Tensor> step(const at::Tensor& x,
                                                         const OptionalTensor& mask = {},
                                                         const OptionalTensor& state = {});
+  // The same for a model with kAnyNodes. `graph` is [E] or [B, E], and by default ones.
+  [[nodiscard]] std::tuple<at::Tensor, at::Tensor> on_graph(const at::Tensor& x,
+                                                            const OptionalTensor& mask,
+                                                            const std::optional<Edges>& edges,
+                                                            const OptionalTensor& graph = {},
+                                                            const OptionalTensor& state = {});
 
   GinAROptions options;
   torch::nn::ModuleList layers{nullptr};
   at::Tensor input_weight, embedding, hidden_weight, hidden_bias, output_weight, output_bias;
-  // Buffers, undefined without a graph. On edges they are [E] and [2, E], and otherwise the first
-  // alone is there, as [N, N].
+  // Undefined without a graph. On edges they are [E] and [2, E], and otherwise the first alone is
+  // there, as [N, N].
   at::Tensor adjacency;
   at::Tensor adjacency_index;
   SortedBuffer sorted_adjacency;
@@ -69,7 +75,7 @@ class SCNNImpl : public torch::nn::Cloneable<SCNNImpl> {
 
  private:
   std::vector<at::Tensor> forecast_pass(const at::Tensor& x, const OptionalTensor& mask,
-                                bool structured_only);
+                                        bool structured_only);
 };
 TORCH_MODULE(SCNN);
 

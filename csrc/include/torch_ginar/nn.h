@@ -15,6 +15,10 @@ class LocalSoftMaxImpl : public torch::nn::Cloneable<LocalSoftMaxImpl> {
   explicit LocalSoftMaxImpl(const LocalSoftMaxOptions& given = {});
   void reset() override;
   [[nodiscard]] at::Tensor forward(const at::Tensor& x, const OptionalTensor& mask = {});
+  // Within the groups that `index` names for each entry, or that begin where `ptr` says.
+  [[nodiscard]] at::Tensor by_index(const at::Tensor& x, const OptionalTensor& index,
+                                    const OptionalTensor& ptr = {},
+                                    const OptionalTensor& mask = {}) const;
 
   LocalSoftMaxOptions options;
 
@@ -25,9 +29,11 @@ TORCH_MODULE(LocalSoftMax);
 
 class PeriodNormImpl : public torch::nn::Cloneable<PeriodNormImpl> {
  public:
-  explicit PeriodNormImpl(const PeriodNormOptions& given);
+  explicit PeriodNormImpl(const PeriodNormOptions& given = PeriodNormOptions());
   void reset() override;
   [[nodiscard]] Normalised forward(const at::Tensor& x, const OptionalTensor& mask = {});
+  [[nodiscard]] at::Tensor inverse(const at::Tensor& y, const at::Tensor& mean,
+                                   const at::Tensor& std) const;
 
   PeriodNormOptions options;
 
@@ -36,6 +42,24 @@ class PeriodNormImpl : public torch::nn::Cloneable<PeriodNormImpl> {
 };
 TORCH_MODULE(PeriodNorm);
 
+class RevINImpl : public torch::nn::Cloneable<RevINImpl> {
+ public:
+  explicit RevINImpl(const RevINOptions& given);
+  explicit RevINImpl(int64_t num_features) : RevINImpl(RevINOptions(num_features)) {}
+  void reset() override;
+  // x [B, T, N]. `mode` is "norm", or "denorm" to undo the last of those.
+  [[nodiscard]] at::Tensor forward(const at::Tensor& x, std::string_view mode,
+                                   const OptionalTensor& mask = {});
+
+  RevINOptions options;
+  at::Tensor affine_weight, affine_bias;  // undefined without `affine`
+  at::Tensor mean, stdev;
+
+ private:
+  at::Tensor centre_;
+};
+TORCH_MODULE(RevIN);
+
 class SpatialNormImpl : public torch::nn::Cloneable<SpatialNormImpl> {
  public:
   explicit SpatialNormImpl(const SpatialNormOptions& given);
@@ -43,6 +67,8 @@ class SpatialNormImpl : public torch::nn::Cloneable<SpatialNormImpl> {
   void reset_parameters();
   // x [..., N, C], mask [..., N]
   [[nodiscard]] Normalised forward(const at::Tensor& x, const OptionalTensor& mask = {});
+  [[nodiscard]] Normalised on_edges(const at::Tensor& x, const OptionalTensor& mask,
+                                    const std::optional<Edges>& edges) const;
 
   SpatialNormOptions options;
   at::Tensor embedding;  // undefined below three variables
@@ -87,6 +113,7 @@ class AdaptiveGraphConvImpl : public torch::nn::Cloneable<AdaptiveGraphConvImpl>
   void reset_parameters();
   // x [..., N, channels]
   [[nodiscard]] at::Tensor forward(const at::Tensor& x);
+  [[nodiscard]] at::Tensor on_edges(const at::Tensor& x, const std::optional<Edges>& edges) const;
 
   AdaptiveGraphConvOptions options;
   at::Tensor weight, embedding, embedding_weight, bias;
@@ -120,7 +147,8 @@ class GinARLayerImpl : public torch::nn::Cloneable<GinARLayerImpl> {
                                                            const OptionalTensor& mask = {},
                                                            const OptionalTensor& state = {},
                                                            const OptionalTensor& adjacency = {});
-  // For a layer on edges, `adjacency` may also be [E] beside adjacency_index [2, E].
+  // For a layer on edges, `adjacency` may also be [E] or [B, E] beside adjacency_index [2, E]. A
+  // layer for kAnyNodes needs those edges, and takes them for all of its graphs.
   [[nodiscard]] std::tuple<at::Tensor, at::Tensor> on_graph(
       const at::Tensor& x, const OptionalTensor& mask, const OptionalTensor& state,
       const OptionalTensor& adjacency, const std::optional<Edges>& adjacency_index);

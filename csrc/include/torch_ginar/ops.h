@@ -17,10 +17,12 @@ using OptionalTensor = std::optional<at::Tensor>;
 // (y, mean, std)
 using Normalised = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 
-// Normalises disjoint or sliding windows of `period` steps, `dilation` apart, along `dim`.
-Normalised period_norm(const at::Tensor& x, int64_t period, const OptionalTensor& mask = {},
-                       int64_t dim = -1, bool sliding = false, int64_t dilation = 1,
-                       double eps = 1e-5, std::string_view backend = current_backend());
+// Normalises disjoint or sliding windows of `period` steps, `dilation` apart, along `dim`. Without
+// a period, a window takes the whole axis.
+Normalised period_norm(const at::Tensor& x, std::optional<int64_t> period = {},
+                       const OptionalTensor& mask = {}, int64_t dim = -1, bool sliding = false,
+                       int64_t dilation = 1, double eps = 1e-5,
+                       std::string_view backend = current_backend());
 
 // Normalises x [..., N, C] by the observed variables, weighted by `weights` [N, N].
 Normalised spatial_norm(const at::Tensor& x, const at::Tensor& weights,
@@ -32,11 +34,17 @@ at::Tensor local_softmax(const at::Tensor& x, const OptionalTensor& mask = {}, i
                          std::optional<int64_t> group_size = {},
                          std::string_view backend = current_backend());
 
+// Softmax within the groups that `index` names for each entry, or that begin where `ptr` says.
+at::Tensor local_softmax_by_index(const at::Tensor& x, const OptionalTensor& index,
+                                  const OptionalTensor& ptr = {}, const OptionalTensor& mask = {},
+                                  int64_t dim = -1, std::string_view backend = current_backend());
+
 // x [..., N, Cin], weight [C, Cin], score [2, C], graph [N, N], mask [..., N] -> [..., N, C].
 at::Tensor interposition_attention(const at::Tensor& x, const at::Tensor& weight,
                                    const at::Tensor& score, const OptionalTensor& graph = {},
                                    const OptionalTensor& mask = {}, double negative_slope = 0.01,
-                                   std::string_view backend = current_backend());
+                                   std::string_view backend = current_backend(),
+                                   bool activation = true);
 
 // x [..., N, C], embedding [..., N, E] -> [..., N, C].
 at::Tensor adaptive_graph_conv(const at::Tensor& x, const at::Tensor& embedding,
@@ -47,12 +55,10 @@ at::Tensor graph_propagate(const at::Tensor& x, const at::Tensor& graph,
                            std::string_view backend = current_backend());
 
 // The four graph operators on edges. `graph` and `weights` have a number for each edge.
-at::Tensor interposition_attention_on_edges(const at::Tensor& x, const at::Tensor& weight,
-                                            const at::Tensor& score, const Edges& edges,
-                                            const OptionalTensor& graph = {},
-                                            const OptionalTensor& mask = {},
-                                            double negative_slope = 0.01,
-                                            std::string_view backend = current_backend());
+at::Tensor interposition_attention_on_edges(
+    const at::Tensor& x, const at::Tensor& weight, const at::Tensor& score, const Edges& edges,
+    const OptionalTensor& graph = {}, const OptionalTensor& mask = {}, double negative_slope = 0.01,
+    std::string_view backend = current_backend(), bool activation = true);
 at::Tensor adaptive_graph_conv_on_edges(const at::Tensor& x, const at::Tensor& embedding,
                                         const Edges& edges,
                                         std::string_view backend = current_backend());

@@ -7,6 +7,14 @@
 
 #include "torch_ginar/ops.h"
 
+namespace torch_ginar {
+
+// As `num_nodes` of AdaptiveGraphConv, GinARLayer and GinAR, it is Python's None: nothing is
+// learned for each variable, and any number of them will do.
+inline constexpr int64_t kAnyNodes = -1;
+
+}  // namespace torch_ginar
+
 namespace torch_ginar::nn {
 
 struct LocalSoftMaxOptions {
@@ -15,12 +23,20 @@ struct LocalSoftMaxOptions {
 };
 
 struct PeriodNormOptions {
-  explicit PeriodNormOptions(int64_t period) : period_(period) {}
-  TORCH_ARG(int64_t, period);
+  explicit PeriodNormOptions(std::optional<int64_t> period = {}) : period_(period) {}
+  TORCH_ARG(std::optional<int64_t>, period);
   TORCH_ARG(int64_t, dim) = -1;
   TORCH_ARG(bool, sliding) = false;
   TORCH_ARG(int64_t, dilation) = 1;
   TORCH_ARG(double, eps) = 1e-5;
+};
+
+struct RevINOptions {
+  explicit RevINOptions(int64_t num_features) : num_features_(num_features) {}
+  TORCH_ARG(int64_t, num_features);
+  TORCH_ARG(double, eps) = 1e-5;
+  TORCH_ARG(bool, affine) = true;
+  TORCH_ARG(bool, subtract_last) = false;
 };
 
 struct SpatialNormOptions {
@@ -41,6 +57,8 @@ struct InterpositionAttentionOptions {
   TORCH_ARG(int64_t, heads) = 1;
   TORCH_ARG(int64_t, node_dim) = -2;
   TORCH_ARG(int64_t, channel_dim) = -1;
+  TORCH_ARG(bool, activation) = true;
+  TORCH_ARG(bool, prior) = false;
   TORCH_ARG(bool, learns_graph) = true;
 
  public:
@@ -75,7 +93,7 @@ struct GinARLayerOptions {
   TORCH_ARG(bool, keep_masked) = false;
   TORCH_ARG(double, dropout) = 0;
   TORCH_ARG(OptionalTensor, edge_index);
-  TORCH_ARG(int64_t, hubs) = 8;
+  TORCH_ARG(int64_t, hubs) = num_nodes_ == kAnyNodes ? 0 : 8;
 };
 
 struct SCNNLayerOptions {
@@ -110,8 +128,10 @@ struct GinAROptions {
   TORCH_ARG(bool, replace_missing) = false;
   TORCH_ARG(double, dropout) = 0;
   TORCH_ARG(OptionalTensor, edge_index);
-  TORCH_ARG(int64_t, hubs) = 8;
+  TORCH_ARG(int64_t, hubs) = num_nodes_ == kAnyNodes ? 0 : 8;
   TORCH_ARG(int64_t, patch) = 1;
+  // Python learns an adjacency that is given as a Parameter.
+  TORCH_ARG(bool, learns_adjacency) = false;
 };
 
 struct SCNNOptions {

@@ -7,3 +7,4 @@
 #include "torch_ginar/nn.h"
 #include "torch_ginar/opencl.h"
 #include "torch_ginar/ops.h"
+#include "torch_ginar/published.h"

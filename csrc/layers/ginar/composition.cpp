@@ -40,7 +40,7 @@ at::Tensor after_dropout(const at::Tensor& attended, const MixOptions& options) 
 at::Tensor restore(const at::Tensor& x, const at::Tensor& attended, const OptionalTensor& mask,
                    bool replace_missing, bool keep_masked) {
   if (!mask) return x + attended;
-  const at::Tensor rows = mask->unsqueeze(-1);
+  const at::Tensor rows = as_mask("GinARLayer", *mask).unsqueeze(-1);
   if (replace_missing) return at::where(rows, x, attended);
   return (keep_masked ? x : at::where(rows, x, 0)) + attended;
 }

@@ -32,31 +32,31 @@ class GinarDecoder final : public Operator {
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
     return {composed_decoder(arguments.tensor("x"),
-                          {.hidden_weight = arguments.tensor("hidden_weight"),
-                           .hidden_bias = arguments.tensor("hidden_bias"),
-                           .output_weight = arguments.tensor("output_weight"),
-                           .output_bias = arguments.tensor("output_bias")},
-                          /*dropout=*/0)};
+                             {.hidden_weight = arguments.tensor("hidden_weight"),
+                              .hidden_bias = arguments.tensor("hidden_bias"),
+                              .output_weight = arguments.tensor("output_weight"),
+                              .output_bias = arguments.tensor("output_bias")},
+                             /*dropout=*/0)};
   }
 
   void forward(Session& session, const Arguments& arguments,
                const Targets& results) const override {
     session.run(kernels::DecoderForward{.in = inputs(session, arguments),
-                                     .forecast = session.write(results["forecast"]),
-                                     .statistics = session.write(results["statistics"])});
+                                        .forecast = session.write(results["forecast"]),
+                                        .statistics = session.write(results["statistics"])});
   }
 
   void backward(Session& session, const Arguments& arguments,
                 const Targets& gradients) const override {
     session.run(
         kernels::DecoderBackward{.in = inputs(session, arguments),
-                              .statistics = session.read(arguments.tensor("statistics")),
-                              .grad_forecast = session.read(arguments.tensor("grad_forecast")),
-                              .grad_x = session.write(gradients["x"]),
-                              .grad_hidden_weight = session.write(gradients["hidden_weight"]),
-                              .grad_hidden_bias = session.write(gradients["hidden_bias"]),
-                              .grad_output_weight = session.write(gradients["output_weight"]),
-                              .grad_output_bias = session.write(gradients["output_bias"])});
+                                 .statistics = session.read(arguments.tensor("statistics")),
+                                 .grad_forecast = session.read(arguments.tensor("grad_forecast")),
+                                 .grad_x = session.write(gradients["x"]),
+                                 .grad_hidden_weight = session.write(gradients["hidden_weight"]),
+                                 .grad_hidden_bias = session.write(gradients["hidden_bias"]),
+                                 .grad_output_weight = session.write(gradients["output_weight"]),
+                                 .grad_output_bias = session.write(gradients["output_bias"])});
   }
 
  private:
@@ -81,7 +81,7 @@ const c10::OperatorHandle kGinarDecoder = register_operator(std::make_unique<Gin
 
 at::Tensor decoder(const at::Tensor& x, const DecoderWeights& weights, std::string_view backend) {
   return call_operator(kGinarDecoder, {x, weights.hidden_weight, weights.hidden_bias,
-                                    weights.output_weight, weights.output_bias, backend})[0];
+                                       weights.output_weight, weights.output_bias, backend})[0];
 }
 
 at::Tensor composed_decoder(const at::Tensor& x, const DecoderWeights& weights, double dropout) {

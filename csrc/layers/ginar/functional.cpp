@@ -54,13 +54,22 @@ TensorPair ginar_layer_by_name(const at::Tensor& x, const OptionalTensor& mask,
       dropout, backend);
 }
 
+at::Tensor graph_conv_by_name(const at::Tensor& x, const OptionalTensor& edge_index,
+                              const OptionalTensor& edge_order, const at::Tensor& weight,
+                              const OptionalTensor& embedding,
+                              const OptionalTensor& embedding_weight, const at::Tensor& bias,
+                              std::string_view backend) {
+  return adaptive_graph_conv_layer(x, edges_if_given(edge_index, edge_order), weight, embedding,
+                                   embedding_weight, bias, backend);
+}
+
 // From [B, T, N, ...] to [B, T / patch, N, ..., patch]. Zeros fill the front of the first patch.
 at::Tensor in_patches(const at::Tensor& steps, int64_t patch) {
   const c10::SymInt patches = (steps.sym_size(1) + patch - 1) / patch;
   Shape padding(2 * (steps.dim() - 1), 0);
   padding[padding.size() - 2] = patches * patch - steps.sym_size(1);
-  const at::Tensor whole =
-      padding[padding.size() - 2] == 0 ? steps : at::constant_pad_nd_symint(steps, padding);
+  const bool is_whole = TORCH_STATICALLY_KNOWN_TRUE(padding[padding.size() - 2].sym_eq(0));
+  const at::Tensor whole = is_whole ? steps : at::constant_pad_nd_symint(steps, padding);
   return whole.unflatten_symint(1, {patches, patch}).movedim(2, -1);
 }
 
@@ -88,14 +97,19 @@ ginar::MixOptions with_dropout(ginar::MixOptions options, const at::Tensor& x, d
   return options;
 }
 
-at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
-                                     const at::Tensor& embedding,
-                                     const at::Tensor& embedding_weight, const at::Tensor& bias,
+at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const OptionalEdges& edges,
+                                     const at::Tensor& weight, const OptionalTensor& embedding,
+                                     const OptionalTensor& embedding_weight, const at::Tensor& bias,
                                      std::string_view backend) {
-  check_features("AdaptiveGraphConv", x, embedding.sym_size(0), weight.sym_size(1));
+  const c10::SymInt nodes = embedding ? embedding->sym_size(0) : x.dim() >= 2 ? x.sym_size(-2) : 0;
+  check_features("AdaptiveGraphConv", x, nodes, weight.sym_size(1));
   check_input("AdaptiveGraphConv", x, weight);
-  return ginar::convolve(x, ginar::embedding_map(weight, embedding, embedding_weight, bias),
-                         backend);
+  const at::Tensor own =
+      embedding && embedding_weight
+          ? ginar::embedding_map(weight, *embedding, *embedding_weight, bias).bias
+          : bias.expand_symint({nodes, -1});
+  if (!edges) return ginar::convolve(x, {.weight = weight, .bias = own}, backend);
+  return adaptive_graph_conv_on_edges(x, node_linear(x, weight, own, backend), *edges, backend);
 }
 
 TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const OptionalTensor& state,
@@ -111,13 +125,15 @@ TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const Op
 }
 
 TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
-                        const at::Tensor& embedding, int64_t patch, std::string_view backend) {
+                        const OptionalTensor& embedding, int64_t patch, std::string_view backend) {
   TORCH_CHECK(patch >= 1, "GinAR: patch must be at least 1, got ", patch);
   const c10::SymInt in_channels = weight.sym_size(1) - 2 * patch + 1;
   const at::Tensor series = x.dim() == 3 ? x.unsqueeze(-1) : x;
   TORCH_CHECK(series.dim() == 4 && series.sym_size(1) > 0 &&
-                  series.sym_size(2) == embedding.sym_size(0) && series.sym_size(3) == in_channels,
-              "GinAR: x must be [B, T, num_nodes=", embedding.sym_size(0),
+                  (!embedding || series.sym_size(2) == embedding->sym_size(0)) &&
+                  series.sym_size(3) == in_channels,
+              "GinAR: x must be [B, T, ",
+              embedding ? c10::str("num_nodes=", embedding->sym_size(0)) : "N",
               ", in_channels=", in_channels,
               "] with T >= 1 (one channel may be left out), got shape ", x.sym_sizes());
   check_input("GinAR", x, weight);
@@ -144,9 +160,9 @@ at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
   for (const at::Tensor& sequence : hidden) last.push_back(sequence.select(1, -1));
   const at::Tensor x = at::cat(last, -1);
   const ginar::DecoderWeights weights{.hidden_weight = hidden_weight,
-                                   .hidden_bias = hidden_bias,
-                                   .output_weight = output_weight,
-                                   .output_bias = output_bias};
+                                      .hidden_bias = hidden_bias,
+                                      .output_weight = output_weight,
+                                      .output_bias = output_bias};
   // Under autocast, ATen's products give the forecast the narrow type that users expect.
   if ((training && dropout > 0) || is_under_autocast(x))
     return ginar::composed_decoder(x, weights, training ? dropout : 0);
@@ -155,9 +171,9 @@ at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,
 
 TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
   define_composite(library, "_adaptive_graph_conv_layer",
-                   "(Tensor x, Tensor weight, Tensor embedding, Tensor embedding_weight, "
-                   "Tensor bias, str backend) -> Tensor",
-                   adaptive_graph_conv_layer);
+                   "(Tensor x, Tensor? edge_index, Tensor? edge_order, Tensor weight, Tensor? "
+                   "embedding, Tensor? embedding_weight, Tensor bias, str backend) -> Tensor",
+                   graph_conv_by_name);
   define_composite(library, "_ginar_restore",
                    "(Tensor x, Tensor attended, Tensor? mask, bool replace_missing, "
                    "bool keep_masked) -> Tensor",
@@ -176,7 +192,7 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
                    "bool keep_masked, float dropout, str gate, str backend) -> (Tensor, Tensor)",
                    ginar_layer_by_name);
   define_composite(library, "_ginar_encode",
-                   "(Tensor x, Tensor? mask, Tensor weight, Tensor embedding, int patch, "
+                   "(Tensor x, Tensor? mask, Tensor weight, Tensor? embedding, int patch, "
                    "str backend) -> (Tensor, Tensor)",
                    ginar_encode);
   define_composite(library, "_ginar_decode",

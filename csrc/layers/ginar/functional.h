@@ -3,6 +3,7 @@
 
 #include "csrc/layers/composite.h"
 #include "csrc/layers/ginar/block.h"
+#include "csrc/layers/weighted_graph.h"
 
 namespace torch_ginar::functional {
 
@@ -12,9 +13,10 @@ void check_adjacency(const at::Tensor& adjacency, const at::Tensor& x);
 // Draws the dropout's mask.
 ginar::MixOptions with_dropout(ginar::MixOptions options, const at::Tensor& x, double dropout);
 
-at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const at::Tensor& weight,
-                                     const at::Tensor& embedding,
-                                     const at::Tensor& embedding_weight, const at::Tensor& bias,
+// Without `embedding`, nothing belongs to a variable.
+at::Tensor adaptive_graph_conv_layer(const at::Tensor& x, const OptionalEdges& edges,
+                                     const at::Tensor& weight, const OptionalTensor& embedding,
+                                     const OptionalTensor& embedding_weight, const at::Tensor& bias,
                                      std::string_view backend);
 
 // Returns (hidden, state).
@@ -24,7 +26,7 @@ TensorPair ginar_layer(const at::Tensor& x, const OptionalTensor& mask, const Op
 
 // Returns (features [B, T / patch, N, C], mask [B, T / patch, N]), with the quotient rounded up.
 TensorPair ginar_encode(const at::Tensor& x, const OptionalTensor& mask, const at::Tensor& weight,
-                        const at::Tensor& embedding, int64_t patch, std::string_view backend);
+                        const OptionalTensor& embedding, int64_t patch, std::string_view backend);
 
 // From every layer's hidden sequence to the forecast [B, horizon, N].
 at::Tensor ginar_decode(at::TensorList hidden, const at::Tensor& hidden_weight,

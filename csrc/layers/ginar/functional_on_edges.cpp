@@ -1,6 +1,7 @@
 #include "csrc/layers/ginar/functional_on_edges.h"
 
 #include "csrc/layers/ginar/functional.h"
+#include "csrc/ops/edges/edge_index.h"
 
 namespace torch_ginar::functional {
 namespace {
@@ -15,10 +16,8 @@ std::optional<WeightedGraph> normalised_adjacency(const OptionalTensor& adjacenc
   if (!index) check_adjacency(*adjacency, x);
   const WeightedGraph given = index ? WeightedGraph{*adjacency, index} : as_edges(*adjacency);
   const Edges edges = given.edges.value_or(at::Tensor());
-  TORCH_CHECK(edges.index.dim() == 2 && given.weights.dim() == 1 &&
-                  given.weights.sym_size(0) == edges.index.sym_size(1),
-              "GinARLayer: adjacency must be [E] beside adjacency_index [2, E], got shapes ",
-              given.weights.sym_sizes(), " and ", edges.index.sym_sizes());
+  check_edge_index("GinARLayer", edges.index);
+  check_graph_shape("GinARLayer", "adjacency", given.weights, {edges.index.sym_size(1)}, x);
   return ginar::normalised_edges(given.weights.to(type), edges, x.sym_size(2), backend);
 }
 
@@ -27,23 +26,16 @@ at::Tensor hub_conv_by_name(const at::Tensor& x, const at::Tensor& to_hubs,
   return hub_conv_layer(x, {.to_hubs = to_hubs, .from_hubs = from_hubs}, backend);
 }
 
-// The rest of a layer, for Python to call after submodules that have hooks or were replaced.
 TensorPair recur_on_edges(const at::Tensor& x, const at::Tensor& adaptive,
                           const OptionalTensor& adjacency, const OptionalTensor& adjacency_index,
                           const OptionalTensor& adjacency_order, const OptionalTensor& state,
                           const at::Tensor& weight, const at::Tensor& bias,
                           const at::Tensor& norm_weight, const at::Tensor& norm_bias,
                           std::string_view gate, std::string_view backend) {
-  check_sequences(x);
-  const at::Tensor fixed = ginar::propagate_on_edges(
-      x,
-      normalised_adjacency(adjacency, edges_if_given(adjacency_index, adjacency_order), x,
-                           weight.scalar_type(), backend),
-      backend);
-  return ginar::gate_and_scan(
-      {.restored = x, .fixed = fixed, .adaptive = adaptive}, state,
+  return ginar_recur_on_edges(
+      x, adaptive, adjacency, edges_if_given(adjacency_index, adjacency_order), state,
       {.weight = weight, .bias = bias, .norm_weight = norm_weight, .norm_bias = norm_bias}, gate,
-      ginar::kLayerNormEps, backend);
+      backend);
 }
 
 TensorPair layer_on_edges_by_name(
@@ -79,6 +71,17 @@ at::Tensor hub_conv_layer(const at::Tensor& x, const ginar::Hubs& scores,
               ", C], got shape ", x.sym_sizes());
   check_input("HubConv", x, scores.to_hubs);
   return ginar::convolve_through_hubs(x, ginar::hub_shares(scores, backend));
+}
+
+TensorPair ginar_recur_on_edges(const at::Tensor& x, const at::Tensor& adaptive,
+                                const OptionalTensor& adjacency, const OptionalEdges& edges,
+                                const OptionalTensor& state, const ginar::CellWeights& cell,
+                                std::string_view gate, std::string_view backend) {
+  check_sequences(x);
+  const at::Tensor fixed = ginar::propagate_on_edges(
+      x, normalised_adjacency(adjacency, edges, x, cell.weight.scalar_type(), backend), backend);
+  return ginar::gate_and_scan({.restored = x, .fixed = fixed, .adaptive = adaptive}, state, cell,
+                              gate, ginar::kLayerNormEps, backend);
 }
 
 TensorPair ginar_layer_on_edges(const at::Tensor& x, const OptionalTensor& mask,

@@ -8,6 +8,12 @@ namespace torch_ginar::functional {
 
 at::Tensor hub_conv_layer(const at::Tensor& x, const ginar::Hubs& scores, std::string_view backend);
 
+// The rest of a layer, after its attention and its adaptive convolution have run one by one.
+TensorPair ginar_recur_on_edges(const at::Tensor& x, const at::Tensor& adaptive,
+                                const OptionalTensor& adjacency, const OptionalEdges& edges,
+                                const OptionalTensor& state, const ginar::CellWeights& cell,
+                                std::string_view gate, std::string_view backend);
+
 struct GinarLayerOnEdges {
   at::Tensor attention_weight, score, edge_scores;
   Edges edges;

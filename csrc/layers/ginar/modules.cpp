@@ -2,7 +2,7 @@
 #include "csrc/layers/ginar/functional.h"
 #include "csrc/layers/ginar/functional_on_edges.h"
 #include "csrc/layers/parameters.h"
-#include "torch_ginar/models.h"
+#include "torch_ginar/nn.h"
 
 namespace torch_ginar::nn {
 
@@ -16,7 +16,9 @@ functional::AttentionLayer layer_of(const InterpositionAttentionImpl& module) {
           .negative_slope = module.options.negative_slope(),
           .heads = module.options.heads(),
           .node_dim = module.options.node_dim(),
-          .channel_dim = module.options.channel_dim()};
+          .channel_dim = module.options.channel_dim(),
+          .activation = module.options.activation(),
+          .prior = module.options.prior()};
 }
 
 }  // namespace
@@ -37,6 +39,8 @@ void InterpositionAttentionImpl::reset() {
               "heads must divide channels=", options.channels(), ", got ", options.heads());
   weight = register_parameter("weight", torch::empty({options.channels(), in_channels}));
   score = register_parameter("score", torch::empty({2, options.channels()}));
+  TORCH_CHECK(options.learns_graph() || !options.prior(),
+              "prior needs num_nodes, for a learned graph");
   if (options.learns_graph()) {
     require_counts({{"num_nodes", options.num_nodes()}});
     source =
@@ -82,23 +86,29 @@ AdaptiveGraphConvImpl::AdaptiveGraphConvImpl(const AdaptiveGraphConvOptions& giv
 
 void AdaptiveGraphConvImpl::reset() {
   const int64_t size = options.graph_size();
-  require_counts(
-      {{"num_nodes", options.num_nodes()}, {"channels", options.channels()}, {"graph_size", size}});
+  require_counts({{"channels", options.channels()}, {"graph_size", size}});
   weight = register_parameter("weight", torch::empty({size, options.channels()}));
-  embedding = register_parameter("embedding", torch::empty({options.num_nodes(), size}));
-  embedding_weight = register_parameter("embedding_weight", torch::empty({size, size}));
+  if (options.num_nodes() != kAnyNodes) {
+    require_counts({{"num_nodes", options.num_nodes()}});
+    embedding = register_parameter("embedding", torch::empty({options.num_nodes(), size}));
+    embedding_weight = register_parameter("embedding_weight", torch::empty({size, size}));
+  }
   bias = register_parameter("bias", torch::empty({size}));
   reset_parameters();
 }
 
 void AdaptiveGraphConvImpl::reset_parameters() {
-  init_linear(weight);
+  init_linear(weight, embedding.defined() ? at::Tensor() : bias);
+  if (!embedding.defined()) return;
   torch::nn::init::normal_(embedding);
   init_linear(embedding_weight, bias);
 }
 
-at::Tensor AdaptiveGraphConvImpl::forward(const at::Tensor& x) {
-  return functional::adaptive_graph_conv_layer(x, weight, embedding, embedding_weight, bias,
+at::Tensor AdaptiveGraphConvImpl::forward(const at::Tensor& x) { return on_edges(x, {}); }
+
+at::Tensor AdaptiveGraphConvImpl::on_edges(const at::Tensor& x, const OptionalEdges& edges) const {
+  return functional::adaptive_graph_conv_layer(x, edges, weight, if_defined(embedding),
+                                               if_defined(embedding_weight), bias,
                                                current_backend());
 }
 
@@ -132,6 +142,9 @@ void GinARLayerImpl::reset() {
   require_number("dropout", options.dropout(), 1);
   const int64_t nodes = options.num_nodes();
   const int64_t channels = options.channels();
+  const bool is_for_any = nodes == kAnyNodes;
+  TORCH_CHECK(!is_for_any || (!options.edge_index() && options.hubs() == 0),
+              "with kAnyNodes there are no hubs, and edge_index is given to each call");
   if (const OptionalTensor& edges = options.edge_index()) {
     attention = register_module(
         "attention",
@@ -140,11 +153,12 @@ void GinARLayerImpl::reset() {
     sorted_edges = {};
     std::tie(edge_index, edge_scores) = scored_edges(*this, *edges, nodes, options.graph_size());
   } else {
-    TORCH_CHECK(options.hubs() == kDefaultHubs, "hubs is for a model with edge_index");
+    TORCH_CHECK(is_for_any || options.hubs() == kDefaultHubs,
+                "hubs is for a model with edge_index");
     attention = register_module(
-        "attention",
-        InterpositionAttention(
-            InterpositionAttentionOptions(nodes, channels).graph_size(options.graph_size())));
+        "attention", InterpositionAttention(InterpositionAttentionOptions(nodes, channels)
+                                                .graph_size(options.graph_size())
+                                                .learns_graph(!is_for_any)));
     graph_conv = register_module(
         "graph_conv",
         AdaptiveGraphConv(
@@ -189,14 +203,27 @@ functional::TensorPair GinARLayerImpl::on_graph(const at::Tensor& x, const Optio
                                                 const OptionalTensor& adjacency,
                                                 const OptionalEdges& adjacency_index) {
   const InterpositionAttentionOptions& form = attention->options;
-  TORCH_CHECK(form.heads() == 1 && form.node_dim() == -2 && form.channel_dim() == -1,
-              "GinARLayer: attention must have one head and the default dimensions");
+  TORCH_CHECK(
+      form.heads() == 1 && form.node_dim() == -2 && form.channel_dim() == -1 && form.activation() &&
+          !form.prior(),
+      "GinARLayer: attention must have its default heads, dimensions, activation and prior");
   const ginar::CellWeights cell{
       .weight = weight, .bias = bias, .norm_weight = norm_weight, .norm_bias = norm_bias};
   const ginar::MixOptions mixing{.negative_slope = form.negative_slope(),
                                  .replace_missing = options.replace_missing(),
                                  .keep_masked = options.keep_masked()};
   const double dropout = is_training() ? options.dropout() : 0;
+  if (options.num_nodes() == kAnyNodes) {
+    TORCH_CHECK(adjacency_index, "GinARLayer: with kAnyNodes it needs the edges in each call");
+    const at::Tensor attended =
+        at::dropout(attention->on_graph(x, mask, adjacency, adjacency_index), dropout, true);
+    const at::Tensor restored =
+        ginar::restore(x, attended, mask, mixing.replace_missing, mixing.keep_masked);
+    return functional::ginar_recur_on_edges(
+        restored, graph_conv->on_edges(restored, adjacency_index),
+        adjacency ? *adjacency : weight.new_ones({adjacency_index->index.size(1)}), adjacency_index,
+        state, cell, options.gate(), current_backend());
+  }
   if (edge_index.defined()) {
     return functional::ginar_layer_on_edges(
         x, mask, state, adjacency, adjacency_index,
@@ -228,97 +255,3 @@ functional::TensorPair GinARLayerImpl::on_graph(const at::Tensor& x, const Optio
 }
 
 }  // namespace torch_ginar::nn
-
-namespace torch_ginar::models {
-
-GinARImpl::GinARImpl(GinAROptions given) : options(std::move(given)) { GinARImpl::reset(); }
-
-void GinARImpl::reset() {
-  nn::require_counts({{"horizon", options.horizon()},
-                      {"in_channels", options.in_channels()},
-                      {"layers", options.layers()},
-                      {"head_size", options.head_size()},
-                      {"patch", options.patch()}});
-  const int64_t nodes = options.num_nodes();
-  const int64_t channels = options.channels();
-  const int64_t width = options.head_size();
-  layers = register_module("layers", torch::nn::ModuleList());
-  for (int64_t index = 0; index < options.layers(); ++index) {
-    layers->push_back(nn::GinARLayer(nn::GinARLayerOptions(nodes, channels)
-                                         .graph_size(options.graph_size())
-                                         .gate(options.gate())
-                                         .replace_missing(options.replace_missing())
-                                         .keep_masked(true)
-                                         .dropout(options.dropout())
-                                         .edge_index(options.edge_index())
-                                         .hubs(options.hubs())));
-  }
-  input_weight = register_parameter(
-      "input_weight", torch::empty({channels, options.in_channels() - 1 + 2 * options.patch()}));
-  embedding = register_parameter("embedding", torch::empty({nodes, channels}));
-  hidden_weight =
-      register_parameter("hidden_weight", torch::empty({width, options.layers() * channels}));
-  hidden_bias = register_parameter("hidden_bias", torch::empty({width}));
-  output_weight = register_parameter("output_weight", torch::empty({options.horizon(), width}));
-  output_bias = register_parameter("output_bias", torch::empty({options.horizon()}));
-  if (const OptionalTensor& given = options.adjacency()) {
-    TORCH_CHECK(given->sizes() == at::IntArrayRef({nodes, nodes}), "adjacency must be [", nodes,
-                ", ", nodes, "], got ", given->sizes());
-    const auto [weights, index] = options.edge_index() ? as_edges(given->detach())
-                                                       : WeightedGraph{given->detach().to_dense()};
-    adjacency = register_buffer("adjacency", weights.to(embedding, false, /*copy=*/true));
-    TORCH_CHECK((adjacency.isfinite() & (adjacency >= 0)).all().item<bool>(),
-                "adjacency must hold only finite, non-negative numbers");
-    if (index) adjacency_index = register_buffer("adjacency_index", index->index.cpu());
-    sorted_adjacency = {};
-  }
-  reset_parameters();
-}
-
-void GinARImpl::to(torch::Device device, torch::Dtype dtype, bool non_blocking) {
-  nn::cast_but_for_indices(*this, device, dtype, non_blocking);
-}
-
-void GinARImpl::to(torch::Dtype dtype, bool non_blocking) {
-  nn::cast_but_for_indices(*this, dtype, non_blocking);
-}
-
-void GinARImpl::reset_parameters() {
-  for (const auto& layer : *layers) layer->as<nn::GinARLayer>()->reset_parameters();
-  nn::init_linear(input_weight);
-  torch::nn::init::normal_(embedding, 0, 0.3);
-  nn::init_linear(hidden_weight, hidden_bias);
-  nn::init_linear(output_weight, output_bias);
-}
-
-at::Tensor GinARImpl::forward(const at::Tensor& x, const OptionalTensor& mask) {
-  return std::get<0>(step(x, mask));
-}
-
-functional::TensorPair GinARImpl::step(const at::Tensor& x, const OptionalTensor& mask,
-                                       const OptionalTensor& state) {
-  if (state) {
-    TORCH_CHECK(state->dim() == 4 && state->size(0) == options.layers(),
-                "state must be [layers=", options.layers(), ", B, N, C], got ", state->sizes());
-    TORCH_CHECK(x.dim() < 2 || x.size(1) % options.patch() == 0,
-                "with a state, x must hold whole patches of ", options.patch(), " steps, got ",
-                x.size(1));
-  }
-  auto [features, seen] = functional::ginar_encode(x, mask, input_weight, embedding,
-                                                   options.patch(), current_backend());
-  std::vector<at::Tensor> hidden;
-  std::vector<at::Tensor> states;
-  for (int64_t index = 0; index < options.layers(); ++index) {
-    // The first layer rebuilds every variable, so the others need no mask.
-    std::tie(features, states.emplace_back()) = layers->at<nn::GinARLayerImpl>(index).on_graph(
-        features, index == 0 ? OptionalTensor(seen) : std::nullopt,
-        state ? OptionalTensor((*state)[index]) : std::nullopt, nn::if_defined(adjacency),
-        nn::edges_of(adjacency_index, sorted_adjacency, options.num_nodes()));
-    hidden.push_back(features);
-  }
-  return {functional::ginar_decode(hidden, hidden_weight, hidden_bias, output_weight, output_bias,
-                                   options.dropout(), is_training(), current_backend()),
-          at::stack(states)};
-}
-
-}  // namespace torch_ginar::models

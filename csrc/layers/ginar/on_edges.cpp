@@ -135,11 +135,12 @@ at::Tensor convolve_through_hubs(const at::Tensor& x, const Hubs& shares) {
 WeightedGraph normalised_edges(const at::Tensor& weights, const Edges& edges,
                                const c10::SymInt& nodes, std::string_view backend) {
   // Not index_add: on CUDA it adds with atomics, in no fixed order.
-  const at::Tensor degree =
-      graph_propagate_on_edges(weights.new_ones_symint({nodes, 1}), weights, edges, backend);
-  const at::Tensor scales = degree_scales(degree.squeeze(-1));
-  return {scales.index_select(0, edges.index[1]) * weights * scales.index_select(0, edges.index[0]),
-          edges};
+  const at::Tensor ones = weights.new_ones_symint(shape_of(weights, 1, {nodes, 1}));
+  const at::Tensor scales =
+      degree_scales(graph_propagate_on_edges(ones, weights, edges, backend).squeeze(-1));
+  return {
+      scales.index_select(-1, edges.index[1]) * weights * scales.index_select(-1, edges.index[0]),
+      edges};
 }
 
 at::Tensor propagate_on_edges(const at::Tensor& x, const std::optional<WeightedGraph>& normalised,
@@ -151,7 +152,8 @@ at::Tensor propagate_on_edges(const at::Tensor& x, const std::optional<WeightedG
 CellOperands mix_on_edges(const at::Tensor& x, const OptionalTensor& mask, const EdgeMix& mix,
                           std::string_view backend) {
   const MixOptions& options = mix.options;
-  if (options.dropout_mask || (options.replace_missing && mask))
+  const bool has_sample_graphs = mix.normalised && mix.normalised->weights.dim() > 1;
+  if (options.dropout_mask || (options.replace_missing && mask) || has_sample_graphs)
     return composed_on_edges(x, mask, mix, backend);
   const auto [adjacency, fixed] = mix.normalised.value_or(WeightedGraph{});
   const OptionalTensor none;

@@ -64,8 +64,8 @@ Components::Components(const at::Tensor& x, OptionalTensor mask, const WeightedG
   OptionalTensor entries;
   if (mask) entries = mask->unsqueeze(-1).expand_as(x).contiguous();
   long_term = Component(
-      period_norm(x, kWholeSeries, entries, 1, false, 1, kernels::kComponentEps, backend));
-  seasonal = Component(period_norm(long_term.y, kWholeSeries, entries, 1, false, cycle,
+      period_norm(x, std::nullopt, entries, 1, false, 1, kernels::kComponentEps, backend));
+  seasonal = Component(period_norm(long_term.y, std::nullopt, entries, 1, false, cycle,
                                    kernels::kComponentEps, backend));
   const auto keep = [&](const at::Tensor& tensor, int64_t steps) {
     return tail_only ? last_steps(tensor, steps) : tensor;

@@ -7,8 +7,6 @@
 
 namespace torch_ginar {
 
-inline constexpr int64_t kWholeSeries = INT32_MAX;
-
 // Steps [first, first + count) of a [B, cycle, ...] tensor that repeats for ever.
 at::Tensor by_phase(const at::Tensor& periodic, const c10::SymInt& first, const c10::SymInt& count);
 

@@ -1,5 +1,6 @@
 #include "csrc/layers/scnn/functional.h"
 
+#include <cfloat>
 #include <numbers>
 
 #include "csrc/dispatch/arguments.h"
@@ -15,14 +16,23 @@ struct Standardised {
   at::Tensor y, seen, mean, std;
 };
 
+// A window that is constant, to within rounding, has only sqrt(eps) to be divided by. Its y is 0
+// or noise, and the gradient through that quotient would swamp all others.
+at::Tensor without_stuck_gradients(const at::Tensor& y, const at::Tensor& mean,
+                                   const at::Tensor& std, double eps) {
+  const double rounding = y.scalar_type() == at::kDouble ? DBL_EPSILON : FLT_EPSILON;
+  const at::Tensor least = at::full({}, std::sqrt(eps), std.options()) * (1 + 8 * rounding);
+  return at::where(std <= least + mean.abs() * (2 * rounding), y.detach(), y);
+}
+
 Standardised standardise(const at::Tensor& x, const OptionalTensor& mask, int64_t nodes,
                          int64_t input_len, double eps, std::string_view backend) {
   TORCH_CHECK(x.dim() == 3 && x.sym_size(1) == input_len && x.sym_size(2) == nodes,
               "SCNN: x must be [B, input_len=", input_len, ", num_nodes=", nodes, "], got shape ",
               x.sym_sizes());
   const at::Tensor seen = observed("SCNN", x, mask);
-  const auto [y, mean, std] = period_norm(x, kWholeSeries, seen, 1, false, 1, eps, backend);
-  return {y, seen, mean, std};
+  const auto [y, mean, std] = period_norm(x, std::nullopt, seen, 1, false, 1, eps, backend);
+  return {x.requires_grad() ? without_stuck_gradients(y, mean, std, eps) : y, seen, mean, std};
 }
 
 at::Tensor target_errors(const at::Tensor& target, const at::Tensor& mean,
@@ -76,15 +86,6 @@ void define_both_forms(torch::Library& library, const std::string& name, const s
 
 }  // namespace
 
-Normalised spatial_norm_layer(const at::Tensor& x, const OptionalTensor& mask,
-                              const OptionalTensor& embedding, int64_t nodes, double eps,
-                              std::string_view backend) {
-  TORCH_CHECK(x.dim() >= 2 && x.sym_size(-2) == nodes,
-              "SpatialNorm: x must be [..., num_nodes=", nodes, ", C], got shape ", x.sym_sizes());
-  if (embedding) check_input("SpatialNorm", x, *embedding);
-  return spatial_norm(x, coevolving_graph(embedding, x, nodes, backend), mask, eps, backend);
-}
-
 TensorPair scnn_layer(const at::Tensor& x, const OptionalTensor& mask, const GraphParameters& graph,
                       const at::Tensor& extrapolation, const at::Tensor& extrapolation_bias,
                       const at::Tensor& weight, const at::Tensor& bias, const OptionalTensor& mix,
@@ -127,8 +128,7 @@ std::vector<at::Tensor> scnn_decode(at::TensorList futures, const at::Tensor& me
   at::Tensor total = futures[0];
   for (const at::Tensor& future : futures.slice(1)) total = total + future;
   // [B, H, N, C] by [H, C, outputs]
-  const Tensors raw =
-      (total.matmul(weight.permute({1, 2, 0})) + bias.t().unsqueeze(1)).unbind(-1);
+  const Tensors raw = (total.matmul(weight.permute({1, 2, 0})) + bias.t().unsqueeze(1)).unbind(-1);
   Tensors outputs{at::addcmul(mean, std, raw[0]).contiguous()};
   if (raw.size() > 1) outputs.push_back(std * (at::softplus(raw[1]) + kSmallestScale));
   return outputs;
@@ -176,10 +176,6 @@ std::vector<at::Tensor> scnn_decompose(const at::Tensor& x, const OptionalTensor
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
-  define_composite(library, "_spatial_norm_layer",
-                   "(Tensor x, Tensor? mask, Tensor? embedding, int nodes, float eps, str backend) "
-                   "-> (Tensor, Tensor, Tensor)",
-                   spatial_norm_layer);
   define_both_forms<scnn_layer>(
       library, "_scnn_layer",
       "Tensor extrapolation, "

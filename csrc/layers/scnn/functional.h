@@ -6,10 +6,6 @@
 
 namespace torch_ginar::functional {
 
-Normalised spatial_norm_layer(const at::Tensor& x, const OptionalTensor& mask,
-                              const OptionalTensor& embedding, int64_t nodes, double eps,
-                              std::string_view backend);
-
 // What a layer's graph is made from: an embedding, or edges with a score each, or neither.
 struct GraphParameters {
   OptionalTensor embedding, edge_scores = {};

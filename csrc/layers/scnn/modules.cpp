@@ -116,7 +116,7 @@ void SCNNImpl::reset_parameters() {
 }
 
 std::vector<at::Tensor> SCNNImpl::forecast_pass(const at::Tensor& x, const OptionalTensor& mask,
-                                        bool structured_only) {
+                                                bool structured_only) {
   auto [features, seen, mean, std] =
       functional::scnn_encode(x, mask, input_weight, input_bias, options.num_nodes(),
                               options.input_len(), options.eps(), current_backend());

@@ -10,42 +10,53 @@ class AttentionOnEdges final : public Operator {
                   .call = kernels::kKindOf<kernels::EdgeAttentionForward>,
                   .inputs = "Tensor x, Tensor weight, Tensor score, Tensor edge_index, Tensor? "
                             "graph=None, Tensor? mask=None, Tensor? edge_order=None",
-                  .options = "float negative_slope=0.01",
+                  .options = "float negative_slope=0.01, bool activation=True",
                   .outputs = {"out"},
                   .saved_outputs = {"out"},
-                  .costly_gradient = "graph"}) {}
+                  .costly_gradient = "graph",
+                  .graph_dims = 1}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
-    check_edge_shapes(arguments, "graph");
+    check_edge_shapes(arguments);
+    arguments.require_graph("graph", {arguments.tensor("edge_index").sym_size(1)});
     return {check_attention(arguments)};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
     const EdgeIndex edges(arguments);
-    const auto [formula, graph] = attention_formula(arguments);
+    const auto [formula, graph] = attention_formula(arguments, 1);
     const at::Tensor weights = formula.edge_weights(graph, edges);
     const at::Tensor mixed =
         divide_or_zero(edges.sum_into_targets(weights * edges.at_sources(formula.values())),
                        edges.sum_into_targets(weights));
-    return {at::leaky_relu(mixed, arguments["negative_slope"].toDouble())};
+    return {at::leaky_relu(mixed, output_slope(arguments))};
   }
+
+  void prepare_for_repeats(Arguments& arguments) const override { add_edge_order(arguments); }
 
   void forward(Session& session, const Arguments& arguments,
                const Targets& results) const override {
-    session.run(kernels::EdgeAttentionForward{.in = read_edge_attention(session, arguments),
+    session.run(kernels::EdgeAttentionForward{.in = inputs(session, arguments),
                                               .out = session.write(results["out"])});
   }
 
   void backward(Session& session, const Arguments& arguments,
                 const Targets& gradients) const override {
     session.run(
-        kernels::EdgeAttentionBackward{.in = read_edge_attention(session, arguments),
+        kernels::EdgeAttentionBackward{.in = inputs(session, arguments),
                                        .out = session.read(arguments.tensor("out")),
                                        .grad_out = session.read(arguments.tensor("grad_out")),
                                        .grad_x = session.write(gradients["x"]),
                                        .grad_weight = session.write(gradients["weight"]),
                                        .grad_score = session.write(gradients["score"]),
                                        .grad_graph = session.write(gradients["graph"])});
+  }
+
+ private:
+  static kernels::EdgeAttentionInputs inputs(Session& session, const Arguments& arguments) {
+    kernels::EdgeAttentionInputs in = read_edge_attention(session, arguments);
+    in.output_slope = output_slope(arguments);
+    return in;
   }
 };
 
@@ -71,9 +82,10 @@ kernels::EdgeAttentionInputs read_edge_attention(Session& session, const Argumen
 at::Tensor interposition_attention_on_edges(const at::Tensor& x, const at::Tensor& weight,
                                             const at::Tensor& score, const Edges& edges,
                                             const OptionalTensor& graph, const OptionalTensor& mask,
-                                            double negative_slope, std::string_view backend) {
+                                            double negative_slope, std::string_view backend,
+                                            bool activation) {
   return call_operator(kAttentionOnEdges, {x, weight, score, edges.index, graph, mask, edges.order,
-                                           negative_slope, backend})[0];
+                                           negative_slope, activation, backend})[0];
 }
 
 }  // namespace torch_ginar

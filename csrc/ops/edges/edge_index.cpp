@@ -6,6 +6,13 @@
 
 namespace torch_ginar {
 
+void check_edge_index(std::string_view caller, const at::Tensor& edge_index) {
+  TORCH_CHECK(
+      edge_index.scalar_type() == at::kLong && edge_index.dim() == 2 && edge_index.sym_size(0) == 2,
+      caller, ": edge_index must be int64 [2, E], got ", edge_index.dtype(), " ",
+      edge_index.sym_sizes());
+}
+
 void check_edge_shapes(const Arguments& arguments, std::string_view weights,
                        const std::string& name) {
   arguments.require_dims("x", 2, "[..., N, C]");

@@ -5,6 +5,9 @@
 
 namespace torch_ginar {
 
+// Throws unless it is int64 [2, E].
+void check_edge_index(std::string_view caller, const at::Tensor& edge_index);
+
 // Checks the shapes of x, of `<name>_index` and its order and, if it is named, of the input with a
 // weight for each edge.
 void check_edge_shapes(const Arguments& arguments, std::string_view weights = {},

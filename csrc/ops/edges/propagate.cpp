@@ -1,4 +1,5 @@
 #include "csrc/ops/edges/edge_index.h"
+#include "csrc/ops/formulas.h"
 
 namespace torch_ginar {
 namespace {
@@ -10,18 +11,23 @@ class PropagateOnEdges final : public Operator {
                   .call = kernels::kKindOf<kernels::EdgePropagateForward>,
                   .inputs = "Tensor x, Tensor graph, Tensor edge_index, Tensor? edge_order=None",
                   .outputs = {"out"},
-                  .costly_gradient = "graph"}) {}
+                  .costly_gradient = "graph",
+                  .graph_dims = 1}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
-    check_edge_shapes(arguments, "graph");
+    check_edge_shapes(arguments);
+    arguments.require_graph("graph", {arguments.tensor("edge_index").sym_size(1)});
     return {shape_of(arguments.tensor("x"))};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
     const EdgeIndex edges(arguments);
-    return {edges.sum_into_targets(arguments.tensor("graph").unsqueeze(-1) *
-                                   edges.at_sources(arguments.tensor("x")))};
+    const at::Tensor x = arguments.tensor("x");
+    const at::Tensor graph = aligned_graph(arguments.tensor("graph"), 1, x);
+    return {edges.sum_into_targets(graph.unsqueeze(-1) * edges.at_sources(x))};
   }
+
+  void prepare_for_repeats(Arguments& arguments) const override { add_edge_order(arguments); }
 
   void forward(Session& session, const Arguments& arguments,
                const Targets& results) const override {

@@ -73,11 +73,15 @@ at::Tensor checked_order(std::string_view caller, std::string_view name,
 }
 
 at::Tensor edge_order(const at::Tensor& edge_index, int64_t nodes) {
-  TORCH_CHECK(
-      edge_index.scalar_type() == at::kLong && edge_index.dim() == 2 && edge_index.size(0) == 2,
-      "edge_index must be int64 [2, E], got ", edge_index.dtype(), " ", edge_index.sizes());
+  check_edge_index("sorted_edges", edge_index);
   TORCH_CHECK(nodes >= 0, "nodes must be at least 0, got ", nodes);
   return checked_order("sorted_edges", "edge_index", edge_index, nodes, /*may_wait=*/true);
+}
+
+at::Tensor empty_order(const at::Tensor& edge_index, c10::SymInt nodes) {
+  check_edge_index("sorted_edges", edge_index);
+  return edge_index.new_empty_symint({kernels::edge_order_size(nodes, edge_index.sym_size(1))},
+                                     at::kInt);
 }
 
 }  // namespace
@@ -125,8 +129,25 @@ kernels::EdgeList read_edges(Session& session, const Arguments& arguments,
   return {.nodes = nodes, .count = edge_index.size(1), .indices = session.read(order)};
 }
 
+void add_edge_order(Arguments& arguments) {
+  if (arguments.optional("edge_order")) return;
+  arguments.set("edge_order", checked_order(arguments.schema().name(), "edge_index",
+                                            arguments.tensor("edge_index"),
+                                            arguments.tensor("x").size(-2), /*may_wait=*/true));
+}
+
+Edges with_order(const Edges& edges, const c10::SymInt& nodes) {
+  if (edges.order) return edges;
+  torch::jit::Stack stack{edges.index, nodes};
+  c10::Dispatcher::singleton().findSchemaOrThrow("torch_ginar::_edge_order", "").callBoxed(stack);
+  return {edges.index, stack[0].toTensor()};
+}
+
 TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
-  library.def("_edge_order(Tensor edge_index, int nodes) -> Tensor", edge_order);
+  library.def("_edge_order(Tensor edge_index, SymInt nodes) -> Tensor",
+              {at::Tag::pt2_compliant_tag});
+  library.impl("_edge_order", c10::DispatchKey::CompositeExplicitAutograd, edge_order);
+  library.impl("_edge_order", c10::DispatchKey::Meta, empty_order);
 }
 
 }  // namespace torch_ginar

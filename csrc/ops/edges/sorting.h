@@ -9,4 +9,10 @@ namespace torch_ginar {
 kernels::EdgeList read_edges(Session& session, const Arguments& arguments,
                              const std::string& name = "edge");
 
+// Sets the input `edge_order`, if it is None.
+void add_edge_order(Arguments& arguments);
+
+// As sorted_edges, but through the dispatcher, so that it can be traced.
+Edges with_order(const Edges& edges, const c10::SymInt& nodes);
+
 }  // namespace torch_ginar

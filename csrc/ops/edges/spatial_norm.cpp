@@ -13,10 +13,12 @@ class SpatialNormOnEdges final : public Operator {
                             "Tensor? edge_order=None",
                   .options = "float eps=1e-05",
                   .outputs = {"y", "mean", "std"},
-                  .costly_gradient = "weights"}) {}
+                  .costly_gradient = "weights",
+                  .graph_dims = 1}) {}
 
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
-    check_edge_shapes(arguments, "weights");
+    check_edge_shapes(arguments);
+    arguments.require_graph("weights", {arguments.tensor("edge_index").sym_size(1)});
     const at::Tensor x = arguments.tensor("x");
     arguments.require_mask(shape_of(x, 1));
     std::ignore = arguments.non_negative("eps");
@@ -31,8 +33,7 @@ class SpatialNormOnEdges final : public Operator {
     const auto of_target = [&](const at::Tensor& terms) {
       return edges.at_targets(edges.sum_into_targets(terms));
     };
-    at::Tensor weights =
-        graph_per_sample(arguments.tensor("weights"), shape_of(x, 2)).unsqueeze(-1);
+    at::Tensor weights = graph_per_sample(arguments.tensor("weights"), 1, x).unsqueeze(-1);
     if (mask.defined()) weights = at::where(edges.at_sources(rows), weights, 0);
     weights = lifted_if_faint(weights, of_target(weights.detach()));
     const Moments moments(
@@ -42,6 +43,8 @@ class SpatialNormOnEdges final : public Operator {
         [&](const at::Tensor& sums) { return edges.at_targets(sums); });
     return {zero_where_masked(moments.normalised(x), rows), moments.mean(), moments.std};
   }
+
+  void prepare_for_repeats(Arguments& arguments) const override { add_edge_order(arguments); }
 
   void forward(Session& session, const Arguments& arguments,
                const Targets& results) const override {

@@ -14,6 +14,7 @@ class AttentionSample {
  public:
   AttentionSample(const EdgeAttentionInputs& in, const Graph& graph, const Weights<T>& weights)
       : slope(static_cast<T>(in.negative_slope)),
+        output_slope(static_cast<T>(in.output_slope)),
         inputs(in.x, in.mask, graph.nodes, in.in_channels),
         values(padded<T>(graph.nodes), in.channels),
         score(2, in.channels),
@@ -79,10 +80,10 @@ class AttentionSample {
   TORCH_GINAR_INLINE void attend(Index row, const Incoming edges, const auto& take) const {
     weigh(row, edges);
     for (Index c = 0; c < in_.channels; c += kLanes<T>)
-      take(c, leaky_relu(gather<T>(edges, shares, rows_of(values), c), slope));
+      take(c, leaky_relu(gather<T>(edges, shares, rows_of(values), c), output_slope));
   }
 
-  T slope;
+  T slope, output_slope;
   ObservedRows<T> inputs;
   Rows<const T> x{};
   Matrix<T> values, score;
@@ -134,7 +135,8 @@ class AttentionBackward {
     const T slope = sample_.slope;
     for_each_vector<T>(in_.channels, [&](Index c, Index count) {
       const Vec<T> grad = load(upstream.grad_out.from(row).data + c, count);
-      store(upstream_ + c, load(upstream.out.from(row).data + c, count) > 0 ? grad : grad * slope);
+      store(upstream_ + c,
+            load(upstream.out.from(row).data + c, count) > 0 ? grad : grad * sample_.output_slope);
     });
     dot_with_sources<T>(edges, upstream_, rows_of(sample_.values), in_.channels, grads_);
     centre<T>(edges, sample_.shares, grads_);

@@ -4,9 +4,10 @@
 #pragma once
 
 #include "kernels/cpu/ginar/graphs.h"
-#include "kernels/cpu/ops/adaptive_graph_conv.h"
 #include "kernels/cpu/ops/attention/backward.h"
 #include "kernels/cpu/ops/attention/forward.h"
+#include "kernels/cpu/ops/graph_conv/backward.h"
+#include "kernels/cpu/ops/graph_conv/forward.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 namespace mix {

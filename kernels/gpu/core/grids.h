@@ -37,7 +37,8 @@ inline WindowLayout in_teams(const Windows& windows) {
   const bool is_starved = windows.period > 8192 && windows.count() < kBlocksToFill;
   const Index spacing = is_starved ? 1 : rounded_up(std::min<Index>(layout.stride, kSectorItems));
   const Index to_fill = rounded_up(std::min(windows.period, kSectorItems / spacing));
-  layout.set_teams(std::clamp(team_of(windows.period / 8), to_fill, kThreadsPerBlock / spacing), spacing);
+  layout.set_teams(std::clamp(team_of(windows.period / 8), to_fill, kThreadsPerBlock / spacing),
+                   spacing);
   return layout;
 }
 

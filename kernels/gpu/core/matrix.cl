@@ -39,3 +39,18 @@ DEVICE void add_matrix_product(real* sums, Matrix a, bool a_is_transposed, Matri
     BARRIER();
   }
 }
+
+// Block `number` of those that cover results of one shape, one result after another.
+typedef struct {
+  index_t row, column, result;
+} Corner;
+
+DEVICE Corner corner_of(index_t number, index_t rows, index_t columns) {
+  const unsigned across = (unsigned)ceil_div(columns, OTHERS);
+  const unsigned down = (unsigned)ceil_div(rows, BLOCK);
+  Corner corner;
+  corner.column = (index_t)((unsigned)number % across) * OTHERS;
+  corner.row = (index_t)((unsigned)number / across % down) * BLOCK;
+  corner.result = (unsigned)number / across / down;
+  return corner;
+}

@@ -68,7 +68,8 @@ inline const Output kNoOutput{nullptr, 0, 0, false};
 #define MAP(name) (Map, name)
 
 // `action parameter` for each of up to 30. A macro cannot call itself, but a rescan can call it.
-#define EACH(action, ...) RESCAN(RESCAN(RESCAN(RESCAN(RESCAN(RESCAN(EACH_OF(action, __VA_ARGS__)))))))
+#define EACH(action, ...) \
+  RESCAN(RESCAN(RESCAN(RESCAN(RESCAN(RESCAN(EACH_OF(action, __VA_ARGS__)))))))
 #define EACH_OF(action, first, ...) action first __VA_OPT__(EACH_AGAIN LATER(action, __VA_ARGS__))
 #define EACH_AGAIN() EACH_OF
 #define LATER ()
@@ -79,13 +80,22 @@ inline const Output kNoOutput{nullptr, 0, 0, false};
 #define DECLARE(Type, name) Type name;
 #define APPEND(Type, name) name.append_to(arguments);
 // NOLINTEND(bugprone-macro-parentheses)
-#define FIELDS(...) EACH(DECLARE, __VA_ARGS__) void append_to(std::vector<Argument>& arguments) const { EACH(APPEND, __VA_ARGS__) }
+#define FIELDS(...)                                                                   \
+  EACH(DECLARE, __VA_ARGS__) void append_to(std::vector<Argument>& arguments) const { \
+    EACH(APPEND, __VA_ARGS__)                                                         \
+  }
 
 #include "kernels/gpu/core/groups.inc"
 
-struct Sum { FIELDS(SUM_FIELDS()) };
-struct Map { FIELDS(MAP_FIELDS()) };
-struct ScnnLayer { FIELDS(SCNN_LAYER_FIELDS) };
+struct Sum {
+  FIELDS(SUM_FIELDS())
+};
+struct Map {
+  FIELDS(MAP_FIELDS())
+};
+struct ScnnLayer {
+  FIELDS(SCNN_LAYER_FIELDS)
+};
 
 struct WindowLayout {
   explicit WindowLayout(const Windows& all)
@@ -106,7 +116,15 @@ struct WindowLayout {
   FIELDS(WINDOW_FIELDS)
 };
 
-#define SIGNATURE(name) struct name { NamesOnly names_only{}; FIELDS(name##_PARAMETERS) void launch(Launcher& gpu, Grid grid) const { std::vector<Argument> arguments; append_to(arguments); gpu.launch({#name, grid.blocks, grid.width}, arguments); } };
+#define SIGNATURE(name)                                                     \
+  struct name {                                                             \
+    NamesOnly names_only{};                                                 \
+    FIELDS(name##_PARAMETERS) void launch(Launcher& gpu, Grid grid) const { \
+      std::vector<Argument> arguments;                                      \
+      append_to(arguments);                                                 \
+      gpu.launch({#name, grid.blocks, grid.width}, arguments);              \
+    }                                                                       \
+  };
 
 namespace kernel {
 // NOLINTBEGIN(readability-identifier-naming): each has its kernel's name.

@@ -90,7 +90,7 @@ struct EdgeAttention {
   void forward(Output out) const {
     steps.gather(in.channels, {.x = dense.projected,
                                .weights = steps.plane(softmax.launch(steps)),
-                               .slope = in.negative_slope,
+                               .slope = in.output_slope,
                                .out = out});
   }
 
@@ -138,7 +138,7 @@ inline void plan(const EdgeAttentionBackward& call, Launcher& gpu) {
   kernel::edge_attention_upstream{.out = call.out,
                                   .grad_out = call.grad_out,
                                   .upstream = upstream,
-                                  .slope = call.in.negative_slope,
+                                  .slope = call.in.output_slope,
                                   .size = size}
       .launch(gpu, per_item(size));
   sum_parts(gpu, attention.backward(call, upstream));

@@ -83,4 +83,36 @@ inline void plan(const GraphConvBackward& call, Launcher& gpu) {
                              .grad_embedding = narrow(call.grad_embedding, in.features)});
 }
 
+// The backward pass of `in` for that upstream gradient, after the forward pass that it needs. Both
+// go through run(), which may give them to tensor cores.
+inline void both_directions(Launcher& gpu, const GraphConvInputs& in, void* out,
+                            const void* grad_out, void* grad_x, void* grad_embedding) {
+  void* statistics = gpu.scratch(2 * in.samples * in.nodes);
+  void* unrounded = gpu.is_narrow() ? gpu.scratch(in.samples * in.nodes * in.channels) : nullptr;
+  run(GraphConvForward{.in = in, .out = out, .unrounded_out = unrounded, .statistics = statistics},
+      gpu);
+  run(GraphConvBackward{.in = in,
+                        .out = gpu.is_narrow() ? unrounded : out,
+                        .statistics = statistics,
+                        .grad_out = grad_out,
+                        .grad_x = grad_x,
+                        .grad_embedding = grad_embedding},
+      gpu);
+}
+
+inline void plan(const TransposedConvForward& call, Launcher& gpu) {
+  const GraphConvInputs& in = call.in;
+  const Index rows = in.samples * in.nodes;
+  both_directions(gpu, in, gpu.scratch(rows * in.channels), in.x, call.out,
+                  gpu.scratch(rows * in.features));
+}
+
+inline void plan(const TransposedConvBackward& call, Launcher& gpu) {
+  GraphConvInputs swapped = call.in;
+  swapped.x = call.grad_out;
+  both_directions(gpu, swapped, call.grad_x, call.in.x,
+                  gpu.scratch(swapped.samples * swapped.nodes * swapped.channels),
+                  call.grad_embedding);
+}
+
 }  // namespace torch_ginar::kernels::gpu

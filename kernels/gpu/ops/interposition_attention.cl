@@ -123,7 +123,7 @@ KERNEL(attention_forward) {
 
   real scales[4];
   FOR_ROWS (r) scales[r] = reciprocal_or_zero(totals[r]);
-  FOR_UNROLLED (i, WIDTH) sums[i] = leaky_relu(sums[i] * scales[i / 4 % 4], slope);
+  FOR_UNROLLED (i, WIDTH) sums[i] = leaky_relu(sums[i] * scales[i / 4 % 4], output_slope);
   const Matrix out = MATRIX(out, end, channels);
   const Matrix unrounded = WIDE_MATRIX(unrounded_out, end, channels);
   write_sums(out, me.base + me.node, me.chunk * WIDTH, sums, WIDTH);

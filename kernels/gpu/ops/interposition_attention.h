@@ -22,7 +22,8 @@ struct Attention {
                               .nodes = in.nodes,
                               .graph_columns = graph.stride,
                               .channels = in.channels,
-                              .slope = in.negative_slope}
+                              .slope = in.negative_slope,
+                              .output_slope = in.output_slope}
         .launch(gpu, per_chunk(gpu));
   }
 
@@ -132,7 +133,7 @@ inline void plan(const AttentionBackward& call, Launcher& gpu) {
                              .query_terms = query_terms,
                              .rows = attention.rows,
                              .channels = in.channels,
-                             .slope = in.negative_slope}
+                             .slope = in.output_slope}
       .launch(gpu, per_item(attention.rows));
 
   const Index runs = attention.runs().count;

@@ -3,8 +3,8 @@
 
 // Leaves at each step of a segment the moments of its window's part in the segment before.
 DEVICE void put_suffixes(GLOBAL real* planes, GLOBAL const store_t* x, GLOBAL const flag_t* mask,
-                      Window own, Segments segments, index_t windows, index_t per_series,
-                      index_t period) {
+                         Window own, Segments segments, index_t windows, index_t per_series,
+                         index_t period) {
   const bool has_suffix = own.size > 0 && own.number % per_series >= own.stride;
   aim_at(segments, own.offset - period * own.stride, has_suffix ? period : 0);
   Run suffix = {0, 0, 0, 0};
@@ -26,8 +26,8 @@ DEVICE void put_suffixes(GLOBAL real* planes, GLOBAL const store_t* x, GLOBAL co
 }
 
 // The window's moments around the prefix's pivot. `pivots` is that pivot less the suffix's.
-DEVICE void merge(Moments* window, real* pivots, Run prefix, GLOBAL const real* planes, index_t size,
-                  index_t at, real eps) {
+DEVICE void merge(Moments* window, real* pivots, Run prefix, GLOBAL const real* planes,
+                  index_t size, index_t at, real eps) {
   const Run suffix = {planes[at], planes[size + at], planes[2 * size + at], planes[3 * size + at]};
   window->inverse_count = 1 / fmax(prefix.count + suffix.count, (real)1);
   window->pivot = prefix.count != 0 ? prefix.pivot : suffix.pivot;
@@ -35,8 +35,9 @@ DEVICE void merge(Moments* window, real* pivots, Run prefix, GLOBAL const real* 
   const real delta = *pivots + (prefix.offset - suffix.offset);
   const real suffix_delta = delta * suffix.count * window->inverse_count;
   window->offset = prefix.offset - suffix_delta;
-  window->std = sqrt(
-      (prefix.squares + suffix.squares + delta * suffix_delta * prefix.count) * window->inverse_count + eps);
+  window->std = sqrt((prefix.squares + suffix.squares + delta * suffix_delta * prefix.count) *
+                         window->inverse_count +
+                     eps);
 }
 
 KERNEL(sliding_forward) {
@@ -67,8 +68,8 @@ KERNEL(sliding_forward) {
 }
 
 // Leaves in the planes what each window sends to its steps: a direct part for its own, then a
-// slope, and its constants for the steps in its prefix and in its suffix. Those are taken around their
-// segment's first and last observed value, which `ends` [2, windows] gets.
+// slope, and its constants for the steps in its prefix and in its suffix. Those are taken around
+// their segment's first and last observed value, which `ends` [2, windows] gets.
 KERNEL(sliding_terms) {
   LOCATE_SEGMENTS();
   put_suffixes(planes, x, mask, own, segments, windows, per_series, period);

@@ -79,7 +79,7 @@ class Backward {
   // Returns whether the block's shifts allow factored weights.
   bool load_upstream(Index sample, Index first, Index rows) {
     const Index channels = in_.channels;
-    const T slope = sample_.slope;
+    const T slope = sample_.output_slope;
     const T* out = as<T>(call_.out) + (sample * in_.nodes + first) * channels;
     const T* grad_out = as<T>(call_.grad_out) + (sample * in_.nodes + first) * channels;
     const T* shifts = as<T>(call_.statistics) + 2 * sample * in_.nodes + first;
@@ -93,7 +93,7 @@ class Backward {
       store(grad_rows.from(i).data + c, value > 0 ? grad : grad * slope);
     });
     transpose(grad_rows.data, grad_rows.stride, rows, channels, grad_lanes_[0], kBlock<T>, true);
-    bool factored = slope <= 1;
+    bool factored = sample_.slope <= 1;
     for (Index i = 0; i < rows; i += kLanes<T>) {
       const Vec<T> bound = sample_.bound(load(sample_.query_score + first + i));
       const Vec<T> shift = first_lanes<T>(rows - i) ? load(shifts + i, rows - i) : bound;

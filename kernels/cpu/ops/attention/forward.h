@@ -96,7 +96,7 @@ class Forward {
   }
 
   void finish(Index sample, Index first, Index rows) {
-    const T slope = sample_.slope;
+    const T slope = sample_.output_slope;
     T* const end = sums_[in_.channels];
     T* statistics = as<T>(call_.statistics) + 2 * sample * in_.nodes + first;
     for (Index i = 0; i < rows; i += kLanes<T>) {

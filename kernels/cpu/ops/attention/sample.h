@@ -18,6 +18,7 @@ struct Sample {
   explicit Sample(const AttentionInputs& inputs)
       : in(inputs),
         slope(static_cast<T>(in.negative_slope)),
+        output_slope(static_cast<T>(in.output_slope)),
         node(in.nodes + 1),
         projected(in.channels + 2, unaliased<T>(in.nodes)),
         key_score(projected[in.channels + 1]),
@@ -94,7 +95,7 @@ struct Sample {
   };
 
   const AttentionInputs& in;
-  T slope;
+  T slope, output_slope;
   Scratch<Index> node;  // of each key
   Rows<const T> x{};    // of each key
   Matrix<T> projected;  // [channels + 2][keys]

@@ -21,8 +21,8 @@ struct Run {
   V count{}, pivot{}, offset{}, squares{};
 };
 
-// Time is cut into segments of one period, so each window is a suffix of one segment plus a prefix of
-// the next. Nothing is ever subtracted from a sum: a spike leaves no trace once it has left.
+// Time is cut into segments of one period, so each window is a suffix of one segment plus a prefix
+// of the next. Nothing is ever subtracted from a sum: a spike leaves no trace once it has left.
 template <class V>
 class Sliding {
  public:
@@ -87,15 +87,16 @@ class SlidingBackward {
       sliding_.segment(x, observed, start, end, [&](Index t, const auto& window) {
         const V scale = 1 / window.std;
         const V direct = observed[t] != 0 ? grad[t] * scale : V{};
-        const V y = observed[t] != 0 ? (x[t] - window.prefix_pivot - window.from_prefix) * scale : V{};
+        const V y =
+            observed[t] != 0 ? (x[t] - window.prefix_pivot - window.from_prefix) * scale : V{};
         const auto sent = moment_gradient(grad_mean[t], grad_std[t], Sums<V>::of(direct, y),
                                           window.inverse_count);
         const V constant = sent.constant;
         const V slope = sent.slope * scale;
         grad[t] = direct;
         terms_[t - start] = {constant - slope * window.from_prefix, slope, window.prefix_pivot};
-        suffixes = {suffixes.constant + (constant - slope * window.from_suffix), suffixes.slope + slope,
-                 t == start ? window.suffix_pivot : suffixes.pivot};
+        suffixes = {suffixes.constant + (constant - slope * window.from_suffix),
+                    suffixes.slope + slope, t == start ? window.suffix_pivot : suffixes.pivot};
         // The last window to hold step s is s + period - 1.
         if (start > 0 && t - start + 1 < period_) suffixes.send(x, observed, t - period_ + 1, grad);
       });
