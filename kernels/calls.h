@@ -57,7 +57,8 @@ struct LocalSoftmaxBackward {
 };
 
 // An [outer, length, inner] tensor whose entries along `length` each belong to one of `count`
-// groups. A backend that scatters gets `index`, and any other the last two. All are int32.
+// groups. A backend that scatters gets `index`, or only `starts` where the groups are runs of
+// single numbers. Any other gets the last two. All are int32.
 struct IndexedGroups {
   Index outer, length, inner, count;
   const void* index;   // [length]

@@ -89,7 +89,7 @@ kernels::IndexedGroups read_groups(Session& session, const Arguments& arguments)
   if (const OptionalTensor ptr = arguments.optional("ptr")) {
     check_ptr(arguments, *ptr);
     groups.count = ptr->size(0) - 1;
-    if (session.scatters()) {
+    if (session.scatters() && axis.inner > 1) {
       groups.index =
           read(at::repeat_interleave(ptr->diff().to(at::kInt), std::optional(axis.length)));
     } else {

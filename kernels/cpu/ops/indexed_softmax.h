@@ -53,6 +53,18 @@ void for_each_slice(const IndexedGroups& groups, const ThreadPool& pool, const a
   });
 }
 
+// Calls `body(offset in x, size)` for each group, where each is a run of single numbers.
+void for_each_run(const IndexedGroups& groups, const ThreadPool& pool, const auto& body) {
+  const auto* starts = as<std::int32_t>(groups.starts);
+  const Index cost = 10 * ceil_div(groups.length, groups.count);
+  Partition(pool, groups.outer * groups.count, cost).run([&](Index, Index begin, Index end) {
+    for (Index run = begin; run < end; ++run) {
+      const Index group = run % groups.count, size = starts[group + 1] - starts[group];
+      if (size > 0) body(run / groups.count * groups.length + starts[group], size);
+    }
+  });
+}
+
 // A number for each group and channel. Each part has its own, until they are merged into the first.
 template <class Number>
 class Tables {
@@ -147,6 +159,13 @@ void backward(const IndexedGroups& groups, const Partition& parts, const T* y, c
 template <class T>
 void compute(const IndexedSoftmaxForward& call, const ThreadPool& pool) {
   const auto* mask = as<std::uint8_t>(call.mask);
+  if (call.groups.index == nullptr) {
+    return indexed_softmax::for_each_run(call.groups, pool, [&](Index at, Index size) {
+      const auto row =
+          mask != nullptr ? softmax::forward_row<T, true> : softmax::forward_row<T, false>;
+      row(as<T>(call.x) + at, mask != nullptr ? mask + at : nullptr, size, as<T>(call.y) + at);
+    });
+  }
   indexed_softmax::for_each_slice(
       call.groups, pool, [&]<Index Inner>(Index at, const Partition& parts) {
         indexed_softmax::forward<Inner>(call.groups, parts, as<T>(call.x) + at,
@@ -156,6 +175,12 @@ void compute(const IndexedSoftmaxForward& call, const ThreadPool& pool) {
 
 template <class T>
 void compute(const IndexedSoftmaxBackward& call, const ThreadPool& pool) {
+  if (call.groups.index == nullptr) {
+    return indexed_softmax::for_each_run(call.groups, pool, [&](Index at, Index size) {
+      softmax::backward_row(as<T>(call.y) + at, as<T>(call.grad_y) + at, size,
+                            as<T>(call.grad_x) + at);
+    });
+  }
   indexed_softmax::for_each_slice(
       call.groups, pool, [&]<Index Inner>(Index at, const Partition& parts) {
         indexed_softmax::backward<Inner>(call.groups, parts, as<T>(call.y) + at,
