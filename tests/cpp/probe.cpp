@@ -203,7 +203,7 @@ int main(int count, char** arguments) {
     } else if (words.at(2) == "PublishedSCNN") {
       torch_ginar::save(torch_ginar::load_published_scnn(words.at(3)), words.at(4));
     } else if (words.at(2) == "changed") {
-      const models::GinAR model = torch_ginar::load_ginar(words.at(3));
+      models::GinAR model = torch_ginar::load_ginar(words.at(3));
       model->layers->at<nn::GinARLayerImpl>(0).options.gate("gelu");
       torch_ginar::save(model, words.at(4));
     } else if (words.at(2).starts_with("GinAR")) {

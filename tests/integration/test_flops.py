@@ -6,7 +6,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from torch_ginar import models, ops
 
-WITHOUT_PRODUCTS = [cases.local_softmax, cases.period_norm, cases.sliding_norm, cases.gated_scan]
+WITHOUT_PRODUCTS = [
+    cases.local_softmax,
+    cases.indexed_softmax,
+    cases.period_norm,
+    cases.sliding_norm,
+    cases.gated_scan,
+]
 
 
 def flops(call, backend="portable"):

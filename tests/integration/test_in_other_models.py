@@ -130,7 +130,12 @@ def test_batch_and_length_stay_dynamic(name):
 def test_an_activation_in_place_may_follow(target, name):
     module, arguments = MODULES[name](device=target.device), inputs(name, device=target.device)
     found, expected = (
-        outputs_and_gradients(module, arguments, lambda *given, f=f: f(as_tuple(module(*given))[0]))
+        outputs_and_gradients(
+            module,
+            arguments,
+            lambda *given, f=f: f(as_tuple(module(*given))[0]),
+            may_be_unused=True,
+        )
         for f in (torch.nn.ELU(inplace=True), torch.nn.ELU())
     )
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)

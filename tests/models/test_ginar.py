@@ -161,7 +161,7 @@ def test_bad_options_are_named(name, value):
         (torch.ones(2, 5, 9, 2), None, "in_channels=1"),
         (torch.ones(2, 0, 9), None, "T >= 1"),
         (torch.ones(2, 5, 9).double(), None, "x must have the parameters' dtype"),
-        (torch.ones(2, 5, 9), torch.ones(2, 5, 9), "mask must have dtype bool"),
+        (torch.ones(2, 5, 9), torch.full((2, 5, 9), 2.0), "mask must hold booleans"),
         (torch.ones(2, 5, 9), torch.ones(4).bool(), "mask must broadcast"),
     ],
 )

@@ -39,4 +39,6 @@ def test_a_wholly_masked_sample(build, target, size):
 @pytest.mark.parametrize("shape", [(), (1,), (9,)], ids=str)
 @pytest.mark.pairwise
 def test_masks_broadcast(build, target, shape):
-    assert_matches_formula(build(9).replacing(mask=torch.rand(shape) < 0.8), target)
+    case = build(9)
+    shape = shape + (1,) * (build is cases.indexed_softmax)  # its last dimension is the heads
+    assert_matches_formula(case.replacing(mask=torch.rand(shape) < 0.8), target)
