@@ -4,6 +4,7 @@ import torch
 from cases import Case, assert_matches_formula, rand, randn
 from properties import given, st
 
+import torch_ginar
 from torch_ginar import ops
 
 both_kinds = pytest.mark.parametrize("sliding", [False, True], ids=["disjoint", "sliding"])
@@ -34,6 +35,18 @@ def test_windows_along_any_dimension(target, shape, period, dilation, sliding):
     case = Case("period_norm", tensors, options)
     assert_matches_formula(case, target)
     assert_matches_formula(case.replacing(mask=None), target)
+
+
+@pytest.mark.parametrize(("period", "dilation"), [(1, 1), (7, 1), (24, 5), (300, 1), (9, 40)])
+@pytest.mark.parametrize("shape", [(1, 4001, 1), (2, 2503, 3), (1, 2100, 17)], ids=str)
+@pytest.mark.targets(*torch_ginar.instruction_sets())
+@pytest.mark.pairwise
+def test_a_long_series_slides_in_pieces(target, shape, period, dilation):
+    tensors = {"x": randn(*shape), "mask": torch.rand(shape) < 0.8}
+    options = {"period": period, "dilation": dilation, "dim": 1, "sliding": True, "eps": 1e-2}
+    case = Case("period_norm", tensors, options)
+    assert_matches_formula(case, target)
+    assert_matches_formula(case.replacing(mask=None), target, torch.float64)
 
 
 @given(

@@ -74,7 +74,7 @@ void disjoint_backward(const PeriodNormBackward& call, const Panel<T>& panel) {
 
 template <class T>
 void sliding_forward(const PeriodNormForward& call, const Panel<T>& panel) {
-  const Index size = call.in.windows.whole_series().period;
+  const Index size = panel.size();
   const Index period = call.in.windows.period;
   Sliding<Vec<T>> sliding(period, static_cast<T>(call.in.eps));
   for (Index group = 0; group < panel.groups(); ++group) {
@@ -105,18 +105,37 @@ void sliding_backward(const PeriodNormBackward& call, const Panel<T>& panel) {
   SlidingBackward<Vec<T>> backward(call.in.windows.period, static_cast<T>(call.in.eps));
   for (Index group = 0; group < panel.groups(); ++group) {
     backward.run(panel.steps(kValues, group), panel.steps(kObserved, group),
-                 panel.steps(kMean, group), panel.steps(kStd, group),
-                 call.in.windows.whole_series().period, panel.steps(kY, group));
+                 panel.steps(kMean, group), panel.steps(kStd, group), panel.size(),
+                 panel.steps(kY, group));
   }
 }
 
+// The steps of a series that one lane slides along. A long series is cut, so that even a single one
+// fills the lanes and its scratch stays in cache. Each piece then repeats a period at its ends.
 template <class T>
-void for_each_input_panel(const PeriodNormInputs& in, const ThreadPool& pool, const auto& body) {
-  for_each_panel<T>(in.sliding ? in.windows.whole_series() : in.windows,
-                    in.sliding ? kArrays : kY + 1, pool, [&](const Panel<T>& panel) {
-                      gather_inputs(panel, in);
-                      body(panel);
-                    });
+Index steps_per_piece(const Windows& windows) {
+  const Windows series = windows.whole_series();
+  const Index filling = ceil_div(series.period, ceil_div(kLanes<T>, series.count()));
+  const Index steps = most(windows.period, least(filling, most(16 * windows.period, 1000)));
+  return 2 * steps > series.period ? series.period : steps;
+}
+
+// A gradient needs the windows that come after a step too.
+template <class T>
+void for_each_input_panel(const PeriodNormInputs& in, bool is_backward, const ThreadPool& pool,
+                          const auto& body) {
+  Windows windows = in.windows;
+  Halo halo;
+  if (in.sliding) {
+    windows.period = steps_per_piece<T>(in.windows);
+    if (windows.period < windows.whole_series().period)
+      halo = {in.windows.period - 1, is_backward ? in.windows.period - 1 : 0};
+  }
+  const auto with_inputs = [&](const Panel<T>& panel) {
+    gather_inputs(panel, in);
+    body(panel);
+  };
+  for_each_panel<T>(windows, in.sliding ? kArrays : kY + 1, pool, with_inputs, halo);
 }
 
 }  // namespace period
@@ -131,7 +150,7 @@ void compute(const PeriodNormForward& call, const ThreadPool& pool) {
     period::normalise_strips<T>(call, 1, pool);
     return;
   }
-  period::for_each_input_panel<T>(call.in, pool, [&](const Panel<T>& panel) {
+  period::for_each_input_panel<T>(call.in, false, pool, [&](const Panel<T>& panel) {
     call.in.sliding ? period::sliding_forward(call, panel) : period::disjoint_forward(call, panel);
   });
 }
@@ -146,7 +165,7 @@ void compute(const PeriodNormBackward& call, const ThreadPool& pool) {
     period::normalise_strips<T>(call, 2, pool);
     return;
   }
-  period::for_each_input_panel<T>(call.in, pool, [&](const Panel<T>& panel) {
+  period::for_each_input_panel<T>(call.in, true, pool, [&](const Panel<T>& panel) {
     panel.gather(as<T>(call.grad_y), period::kY);
     call.in.sliding ? period::sliding_backward(call, panel)
                     : period::disjoint_backward(call, panel);
