@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _flops, graphs, models, nn, opencl, ops  # noqa: F401 (_flops registers itself)
+from . import _flops, _transforms, graphs, models, nn, opencl, ops  # noqa: F401 (two register rules)
 from ._version import __version__
 from .backends import (
     available_backends,

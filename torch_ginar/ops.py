@@ -126,6 +126,7 @@ def interposition_attention(
     *,
     negative_slope: float = 0.01,
     activation: bool = True,
+    heads: int = 1,
     edge_index: Tensor | SortedEdges | None = None,
 ) -> Tensor:
     """Rebuilds every variable from the observed ones, by graph-weighted attention.
@@ -141,6 +142,7 @@ def interposition_attention(
         mask: True where a value is observed. What lies under a False entry is ignored.
         negative_slope: Of the LeakyReLU.
         activation: Whether the output, like the scores, passes through that LeakyReLU.
+        heads: Into how many equal shares the channels fall. Each has its own scores and weights.
         edge_index: int64 [2, E], sources above targets. Only these pairs of variables interact.
     """
     if edge_index is not None:
@@ -149,6 +151,7 @@ def interposition_attention(
             *(x, weight, score, index, graph, mask, order),
             negative_slope=negative_slope,
             activation=activation,
+            heads=heads,
             backend=current_backend(),
         )
     return operators.interposition_attention(
@@ -159,6 +162,7 @@ def interposition_attention(
         mask,
         negative_slope=negative_slope,
         activation=activation,
+        heads=heads,
         backend=current_backend(),
     )
 

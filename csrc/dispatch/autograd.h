@@ -7,8 +7,7 @@ namespace torch_ginar {
 
 Tensors differentiable_results(const Registered& op, const Arguments& arguments);
 
-// The backward operator's own formula: where a second derivative is wanted, it differentiates
-// the reference.
+// The backward operator's own formula: a second derivative differentiates the reference.
 Tensors differentiable_gradients(const Registered& op, const Arguments& arguments);
 
 }  // namespace torch_ginar

@@ -6,7 +6,7 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <torch/csrc/autograd/autograd.h>
 
-#include "csrc/dispatch/graph_per_sample.h"
+#include "csrc/dispatch/repeated_kernels.h"
 
 namespace torch_ginar {
 namespace {
@@ -84,11 +84,6 @@ std::unique_ptr<Session> session_for(const Registered& op, const Arguments& argu
   return has_empty_input(arguments) ? nullptr : std::move(session);
 }
 
-bool wants_gradient(const Registered& op, const Arguments& arguments, const std::string& name) {
-  return arguments.tensor(name).defined() &&
-         (name != op.signature().costly_gradient || arguments["needs_" + name + "_grad"].toBool());
-}
-
 Tensors reference_outputs(const Registered& op, const Arguments& arguments) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const at::ScalarType type = op.lead(arguments).scalar_type();
@@ -141,15 +136,37 @@ Tensors compute_results(const Registered& op, const Arguments& arguments) {
   if (uses_reference(op, arguments)) return reference_results(op, arguments);
   Tensors results = allocate_results(op, arguments);
   check_storage(arguments);
-  if (has_graph_per_sample(op, arguments) && !has_empty_input(arguments)) {
-    fill_results_by_graph(op, arguments, results);
-    return results;
-  }
+  if (!has_empty_input(arguments) && fill_results_in_turn(op, arguments, results)) return results;
   const auto session = session_for(op, arguments);
   if (!session) return reference_results(op, arguments);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   op.definition->forward(*session, arguments, {op.results, results});
   return results;
+}
+
+bool wants_gradient(const Registered& op, const Arguments& arguments, const std::string& name) {
+  return arguments.tensor(name).defined() &&
+         (name != op.signature().costly_gradient || arguments["needs_" + name + "_grad"].toBool());
+}
+
+at::Tensor fresh_input(const at::Tensor& tensor, bool stays_connected) {
+  // Unlike detach(), an alias keeps the tangent and the history at other levels of torch.func.
+  const at::Tensor fresh = stays_connected ? tensor.alias() : tensor.detach();
+  return fresh.requires_grad() ? fresh : fresh.set_requires_grad(true);
+}
+
+Tensors differentiate(const Tensors& outputs, const Tensors& inputs, const Tensors& upstream,
+                      bool is_recorded) {
+  Tensors roots;
+  Tensors grads;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!upstream[i].defined() || !outputs[i].requires_grad()) continue;
+    roots.push_back(outputs[i]);
+    grads.push_back(upstream[i]);
+  }
+  if (roots.empty()) return Tensors(inputs.size());
+  return torch::autograd::grad(roots, inputs, grads, is_recorded, is_recorded,
+                               /*allow_unused=*/true);
 }
 
 Tensors allocate_gradients(const Registered& op, const Arguments& arguments) {
@@ -175,29 +192,18 @@ Tensors reference_gradients(const Registered& op, const Arguments& arguments, bo
     if (tensor.is_inference()) local.set(name, tensor.clone());
   });
   if (differentiable) local.set("backend", std::string(kReference));
-  // Fresh aliases make each derivative partial, even where one input was computed from another.
   Tensors inputs;
   for (const std::string& name : op.floating_inputs) {
     if (!wants_gradient(op, arguments, name)) continue;
-    const at::Tensor input = local.tensor(name);
-    inputs.push_back(differentiable && input.requires_grad() ? input.alias()
-                                                             : input.detach().requires_grad_());
+    inputs.push_back(fresh_input(local.tensor(name), differentiable));
     local.set(name, inputs.back());
   }
 
-  const Tensors all_outputs = reference_outputs(op, local);
-  Tensors outputs;
   Tensors upstream;
-  for (size_t i = 0; i < all_outputs.size(); ++i) {
-    const at::Tensor grad = local.tensor("grad_" + op.results[i]);
-    if (!grad.defined() || !all_outputs[i].requires_grad()) continue;
-    outputs.push_back(all_outputs[i]);
-    upstream.push_back(grad);
-  }
-  const Tensors found = outputs.empty()
-                            ? Tensors(inputs.size())
-                            : torch::autograd::grad(outputs, inputs, upstream, differentiable,
-                                                    differentiable, /*allow_unused=*/true);
+  for (const std::string& name : op.signature().outputs)
+    upstream.push_back(local.tensor("grad_" + name));
+  const Tensors found =
+      differentiate(reference_outputs(op, local), inputs, upstream, differentiable);
   auto next = found.begin();
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!wants_gradient(op, arguments, op.floating_inputs[i])) continue;
@@ -213,10 +219,8 @@ Tensors compute_gradients(const Registered& op, const Arguments& arguments) {
   if (uses_reference(op, arguments)) return reference_gradients(op, arguments, false);
   Tensors gradients = allocate_gradients(op, arguments);
   check_storage(arguments);
-  if (has_graph_per_sample(op, arguments) && !has_empty_input(arguments)) {
-    fill_gradients_by_graph(op, arguments, gradients);
+  if (!has_empty_input(arguments) && fill_gradients_in_turn(op, arguments, gradients))
     return gradients;
-  }
   const auto session = session_for(op, arguments);
   if (!session) return reference_gradients(op, arguments, false);
   Tensors wanted;

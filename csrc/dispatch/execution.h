@@ -25,9 +25,16 @@ bool uses_reference(const Registered& op, const Arguments& arguments);
 
 Tensors allocate_results(const Registered& op, const Arguments& arguments);
 Tensors reference_results(const Registered& op, const Arguments& arguments);
-// The reference down to its last part, for torch.func and forward mode, which no kernel serves.
+// The reference down to its last part, for forward mode, which no kernel serves.
 Tensors aten_results(const Registered& op, const Arguments& arguments);
 Tensors compute_results(const Registered& op, const Arguments& arguments);
+
+bool wants_gradient(const Registered& op, const Arguments& arguments, const std::string& name);
+// For a partial derivative, even where one input was computed from another.
+at::Tensor fresh_input(const at::Tensor& tensor, bool stays_connected);
+// An upstream gradient may be undefined, and so may a result.
+Tensors differentiate(const Tensors& outputs, const Tensors& inputs, const Tensors& upstream,
+                      bool is_recorded);
 
 // One per floating input; of size 0 where the input is None or its gradient was not asked for.
 Tensors allocate_gradients(const Registered& op, const Arguments& arguments);

@@ -1,5 +1,6 @@
 // A fused operator: its signature, checks, ATen reference and the two kernel calls.
-// Registering one derives its schemas and its Meta, autograd, autocast and torch.func behaviour.
+// Registering one derives its schemas and its Meta, autograd and autocast behaviour, and
+// torch_ginar/_transforms.py adds what torch.func needs.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -26,6 +27,7 @@ inline std::optional<at::ScalarType> discrete_type(std::string_view input) {
 //   name(inputs, *, options) -> outputs
 //   name_forward(inputs, *, options) -> outputs, statistics        (only with statistics)
 //   name_backward(grad_outputs, saved, inputs, *, options) -> one gradient per floating input
+//   name_double_backward(names, upstream, the backward's arguments) -> a gradient for each name
 // The first input sets the dtype and device.
 struct Signature {
   std::string name;
@@ -73,7 +75,7 @@ class Operator {
   // any that has no kernel for this operator. Inputs are float32 or float64, and may be empty.
   [[nodiscard]] virtual Tensors reference(const Arguments& arguments) const = 0;
 
-  // Before the calls for several graphs, it may do once what each of them would.
+  // Before the calls for several graphs or heads, it may do once what each of them would.
   virtual void prepare_for_repeats(Arguments& /*arguments*/) const {}
 
   // These two never see an empty input. A gradient is undefined where there is none to compute.
@@ -92,6 +94,8 @@ class Operator {
 
 // Each operator's file calls this while the library loads.
 c10::OperatorHandle register_operator(std::unique_ptr<Operator> definition);
+
+Names operator_names();
 
 // Whether that backend runs the named operator as a kernel of its own.
 bool operator_has_kernel(const std::string& name, const std::string& backend);

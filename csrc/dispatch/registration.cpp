@@ -115,7 +115,6 @@ void implement_forward(const Registered& op, const c10::OperatorHandle& handle) 
   implement(op, handle, {Autograd}, differentiable_results);
   implement(op, handle, {AutocastCPU, AutocastCUDA, AutocastXPU, AutocastMPS, AutocastPrivateUse1},
             promoting(handle));
-  implement(op, handle, {FuncTorchDynamicLayerFrontMode}, aten_results);
 }
 
 void implement_backward(const Registered& op) {
@@ -134,7 +133,10 @@ c10::OperatorHandle define_backward(const Signature& signature, const Names& sav
     options += (options.empty() ? "bool needs_" : ", bool needs_") + signature.costly_gradient +
                "_grad=True";
   }
-  return define(signature.name + "_backward", inputs + ", " + signature.inputs, options,
+  inputs += ", " + signature.inputs;
+  define(signature.name + "_double_backward", "str[] names, Tensor?[] upstream, " + inputs, options,
+         "Tensor[]");
+  return define(signature.name + "_backward", inputs, options,
                 declare(floating_inputs, "Tensor grad_"));
 }
 
@@ -173,6 +175,12 @@ c10::OperatorHandle register_operator(std::unique_ptr<Operator> definition) {
   if (signature.has_statistics) implement_forward(op, op.forward);
   implement_backward(op);
   return handle;
+}
+
+Names operator_names() {
+  Names names;
+  for (const Registered& op : registered()) names.push_back(op.signature().name);
+  return names;
 }
 
 bool operator_has_kernel(const std::string& name, const std::string& backend) {

@@ -1,15 +1,13 @@
-// Calls whose samples have graphs of their own. The loop over those lies below the dispatcher, so a
-// traced program holds one call whatever its batch.
+// A kernel takes one graph and one attention head. A call with several runs it once for each.
 #pragma once
 
 #include "csrc/dispatch/execution.h"
 
 namespace torch_ginar {
 
-bool has_graph_per_sample(const Registered& op, const Arguments& arguments);
-
-// These fill tensors that are already allocated.
-void fill_results_by_graph(const Registered& op, Arguments arguments, const Tensors& results);
-void fill_gradients_by_graph(const Registered& op, Arguments arguments, const Tensors& gradients);
+// Both return false, and do nothing, for a call that one run of the kernel serves.
+bool fill_results_in_turn(const Registered& op, const Arguments& arguments, const Tensors& results);
+bool fill_gradients_in_turn(const Registered& op, const Arguments& arguments,
+                            const Tensors& gradients);
 
 }  // namespace torch_ginar

@@ -23,7 +23,6 @@ class AttentionCall {
                 const CallersGraph& given, const AttentionLayer& layer, std::string_view backend)
       : graph(given.graph),
         edges(given.edges),
-        layer_(layer),
         node_dim_(checked_dim("node_dim", layer.node_dim, given_x)),
         channel_dim_(checked_dim("channel_dim", layer.channel_dim, given_x)) {
     TORCH_CHECK(node_dim_ != channel_dim_, kAttentionName, ": node_dim=", layer.node_dim,
@@ -36,24 +35,13 @@ class AttentionCall {
                 " and in_channels=", layer.weight.sym_size(1),
                 " at channel_dim=", layer.channel_dim, ", got shape ", given_x.sym_sizes());
     check_input(kAttentionName, x, layer.weight);
+    TORCH_CHECK(layer.heads >= 1 && layer.weight.sym_size(0) % layer.heads == 0, kAttentionName,
+                ": heads must divide channels=", layer.weight.sym_size(0), ", got ", layer.heads);
     if (given_mask) mask = arranged(*given_mask, given_x);
     if (graph) graph = as_weights(*graph, x);
     check_graph();
     if (layer.source && layer.target && (layer.prior || (!graph && !edges)))
       multiply_graph_by(ginar::learned_graph(*layer.source, *layer.target, backend));
-  }
-
-  // The results of `compute(weight, score)` for each head's share of the channels.
-  [[nodiscard]] Tensors by_head(const auto& compute) const {
-    if (layer_.heads == 1) return {compute(layer_.weight, layer_.score)};
-    TORCH_CHECK(layer_.heads > 1 && layer_.weight.sym_size(0) % layer_.heads == 0, kAttentionName,
-                ": heads must divide channels=", layer_.weight.sym_size(0), ", got ", layer_.heads);
-    const Tensors weights = layer_.weight.chunk(layer_.heads, 0);
-    const Tensors scores = layer_.score.chunk(layer_.heads, 1);
-    Tensors results;
-    for (size_t head = 0; head < weights.size(); ++head)
-      results.push_back(compute(weights[head], scores[head]));
-    return results;
   }
 
   [[nodiscard]] at::Tensor in_callers_order(const at::Tensor& out) const {
@@ -100,7 +88,6 @@ class AttentionCall {
     check_graph_shape(kAttentionName, "graph", *graph, one, x);
   }
 
-  const AttentionLayer& layer_;
   int64_t node_dim_, channel_dim_;
 };
 
@@ -124,14 +111,13 @@ at::Tensor attention_layer(const at::Tensor& x, const OptionalTensor& mask,
                            const CallersGraph& given, const AttentionLayer& layer,
                            std::string_view backend) {
   const AttentionCall call(x, mask, given, layer, backend);
-  const Tensors heads = call.by_head([&](const at::Tensor& weight, const at::Tensor& score) {
-    return call.edges ? interposition_attention_on_edges(
-                            call.x, weight, score, *call.edges, call.graph, call.mask,
-                            layer.negative_slope, backend, layer.activation)
-                      : interposition_attention(call.x, weight, score, call.graph, call.mask,
-                                                layer.negative_slope, backend, layer.activation);
-  });
-  return call.in_callers_order(heads.size() == 1 ? heads[0] : at::cat(heads, -1));
+  return call.in_callers_order(
+      call.edges
+          ? interposition_attention_on_edges(call.x, layer.weight, layer.score, *call.edges,
+                                             call.graph, call.mask, layer.negative_slope, backend,
+                                             layer.activation, layer.heads)
+          : interposition_attention(call.x, layer.weight, layer.score, call.graph, call.mask,
+                                    layer.negative_slope, backend, layer.activation, layer.heads));
 }
 
 at::Tensor attention_layer_weights(const at::Tensor& x, const OptionalTensor& mask,
@@ -143,17 +129,20 @@ at::Tensor attention_layer_weights(const at::Tensor& x, const OptionalTensor& ma
   const auto wide = [&](const at::Tensor& tensor) { return tensor.to(at::toOpMathType(type)); };
   OptionalTensor graph = call.graph ? OptionalTensor(wide(*call.graph)) : std::nullopt;
   if (graph) graph = aligned_graph(*graph, call.edges ? 1 : 2, call.x);
-  const Tensors heads = call.by_head([&](const at::Tensor& weight, const at::Tensor& score) {
-    const AttentionFormula formula(wide(call.x), wide(weight), wide(score),
-                                   call.mask.value_or(at::Tensor()), layer.negative_slope);
-    if (!call.edges) {
-      const at::Tensor weights = formula.dense_weights(graph);
-      return divide_or_zero(weights, weights.sum(-1, /*keepdim=*/true));
-    }
-    const EdgeIndex edges(kAttentionName, call.edges->index, call.x.sym_size(-2));
-    const at::Tensor weights = formula.edge_weights(graph, edges);
-    return divide_or_zero(weights, edges.at_targets(edges.sum_into_targets(weights))).squeeze(-1);
-  });
+  const Tensors heads = by_head(
+      layer.weight, layer.score, layer.heads,
+      [&](const at::Tensor& weight, const at::Tensor& score) {
+        const AttentionFormula formula(wide(call.x), wide(weight), wide(score),
+                                       call.mask.value_or(at::Tensor()), layer.negative_slope);
+        if (!call.edges) {
+          const at::Tensor weights = formula.dense_weights(graph);
+          return divide_or_zero(weights, weights.sum(-1, /*keepdim=*/true));
+        }
+        const EdgeIndex edges(kAttentionName, call.edges->index, call.x.sym_size(-2));
+        const at::Tensor weights = formula.edge_weights(graph, edges);
+        return divide_or_zero(weights, edges.at_targets(edges.sum_into_targets(weights)))
+            .squeeze(-1);
+      });
   return at::stack(heads, call.x.dim() - 2).to(type);
 }
 

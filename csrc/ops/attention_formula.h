@@ -69,14 +69,39 @@ inline double output_slope(const Arguments& arguments) {
   return arguments["activation"].toBool() ? arguments["negative_slope"].toDouble() : 1;
 }
 
-// Their formula, and their graph for each sample.
-inline std::pair<AttentionFormula, OptionalTensor> attention_formula(const Arguments& arguments,
-                                                                     int64_t graph_dims) {
+inline int64_t checked_heads(const Arguments& arguments) {
+  const int64_t heads = arguments["heads"].toInt();
+  const c10::SymInt channels = arguments.tensor("weight").sym_size(0);
+  arguments.require(heads >= 1 && channels % heads == 0, "heads must divide the ", channels,
+                    " channels, got ", heads);
+  return heads;
+}
+
+// The results of `compute(weight, score)` for each head's share of the channels.
+Tensors by_head(const at::Tensor& weight, const at::Tensor& score, int64_t heads,
+                const auto& compute) {
+  if (heads == 1) return {compute(weight, score)};
+  const Tensors weights = weight.chunk(heads, 0);
+  const Tensors scores = score.chunk(heads, 1);
+  Tensors results;
+  for (size_t head = 0; head < weights.size(); ++head)
+    results.push_back(compute(weights[head], scores[head]));
+  return results;
+}
+
+// Their output, from `mix(one head's formula, the graph for each sample)`.
+at::Tensor attention_output(const Arguments& arguments, int64_t graph_dims, const auto& mix) {
   const at::Tensor x = arguments.tensor("x");
-  const OptionalTensor graph = arguments.optional("graph");
-  return {{x, arguments.tensor("weight"), arguments.tensor("score"), arguments.mask(shape_of(x, 1)),
-           arguments["negative_slope"].toDouble()},
-          graph ? OptionalTensor(graph_per_sample(*graph, graph_dims, x)) : graph};
+  OptionalTensor graph = arguments.optional("graph");
+  if (graph) graph = graph_per_sample(*graph, graph_dims, x);
+  const Tensors heads =
+      by_head(arguments.tensor("weight"), arguments.tensor("score"), arguments["heads"].toInt(),
+              [&](const at::Tensor& weight, const at::Tensor& score) {
+                return mix(AttentionFormula(x, weight, score, arguments.mask(shape_of(x, 1)),
+                                            arguments["negative_slope"].toDouble()),
+                           graph);
+              });
+  return at::leaky_relu(heads.size() == 1 ? heads[0] : at::cat(heads, -1), output_slope(arguments));
 }
 
 }  // namespace torch_ginar

@@ -12,7 +12,7 @@ class InterpositionAttentionOperator final : public Operator {
                   .call = kernels::kKindOf<kernels::AttentionForward>,
                   .inputs = "Tensor x, Tensor weight, Tensor score, Tensor? graph=None, "
                             "Tensor? mask=None",
-                  .options = "float negative_slope=0.01, bool activation=True",
+                  .options = "float negative_slope=0.01, bool activation=True, int heads=1",
                   .outputs = {"out"},
                   .has_statistics = true,
                   .saved_outputs = {"out"},
@@ -24,15 +24,15 @@ class InterpositionAttentionOperator final : public Operator {
     const at::Tensor x = arguments.tensor("x");
     const c10::SymInt nodes = x.sym_size(-2);
     arguments.require_graph("graph", {nodes, nodes});
-    return {out, shape_of(x, 2, {2 + unrounded_rows(x, out.back()), nodes})};
+    return {out,
+            shape_of(x, 2, {2 * checked_heads(arguments) + unrounded_rows(x, out.back()), nodes})};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
-    const auto [formula, graph] = attention_formula(arguments, 2);
-    const at::Tensor weights = formula.dense_weights(graph);
-    const at::Tensor mixed =
-        divide_or_zero(weights.matmul(formula.values()), weights.sum(-1, /*keepdim=*/true));
-    return {at::leaky_relu(mixed, output_slope(arguments))};
+    return {attention_output(arguments, 2, [](const auto& formula, const OptionalTensor& graph) {
+      const at::Tensor weights = formula.dense_weights(graph);
+      return divide_or_zero(weights.matmul(formula.values()), weights.sum(-1, /*keepdim=*/true));
+    })};
   }
 
   void forward(Session& session, const Arguments& arguments,
@@ -82,9 +82,9 @@ const c10::OperatorHandle kInterpositionAttention =
 at::Tensor interposition_attention(const at::Tensor& x, const at::Tensor& weight,
                                    const at::Tensor& score, const OptionalTensor& graph,
                                    const OptionalTensor& mask, double negative_slope,
-                                   std::string_view backend, bool activation) {
-  return call_operator(kInterpositionAttention,
-                       {x, weight, score, graph, mask, negative_slope, activation, backend})[0];
+                                   std::string_view backend, bool activation, int64_t heads) {
+  return call_operator(kInterpositionAttention, {x, weight, score, graph, mask, negative_slope,
+                                                 activation, heads, backend})[0];
 }
 
 }  // namespace torch_ginar

@@ -52,6 +52,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("published_ginar", torch_ginar::layout::published_ginar);
   module.def("published_scnn", torch_ginar::layout::published_scnn);
   module.def("has_kernel", torch_ginar::operator_has_kernel);
+  module.def("operator_names", torch_ginar::operator_names);
   module.def("available_backends", torch_ginar::available_backends);
   module.def("why_unavailable", why_unavailable);
   module.def("instruction_sets", cpu::instruction_sets);

@@ -44,7 +44,7 @@ at::Tensor interposition_attention(const at::Tensor& x, const at::Tensor& weight
                                    const at::Tensor& score, const OptionalTensor& graph = {},
                                    const OptionalTensor& mask = {}, double negative_slope = 0.01,
                                    std::string_view backend = current_backend(),
-                                   bool activation = true);
+                                   bool activation = true, int64_t heads = 1);
 
 // x [..., N, C], embedding [..., N, E] -> [..., N, C].
 at::Tensor adaptive_graph_conv(const at::Tensor& x, const at::Tensor& embedding,
@@ -58,7 +58,7 @@ at::Tensor graph_propagate(const at::Tensor& x, const at::Tensor& graph,
 at::Tensor interposition_attention_on_edges(
     const at::Tensor& x, const at::Tensor& weight, const at::Tensor& score, const Edges& edges,
     const OptionalTensor& graph = {}, const OptionalTensor& mask = {}, double negative_slope = 0.01,
-    std::string_view backend = current_backend(), bool activation = true);
+    std::string_view backend = current_backend(), bool activation = true, int64_t heads = 1);
 at::Tensor adaptive_graph_conv_on_edges(const at::Tensor& x, const at::Tensor& embedding,
                                         const Edges& edges,
                                         std::string_view backend = current_backend());

@@ -10,7 +10,7 @@ class AttentionOnEdges final : public Operator {
                   .call = kernels::kKindOf<kernels::EdgeAttentionForward>,
                   .inputs = "Tensor x, Tensor weight, Tensor score, Tensor edge_index, Tensor? "
                             "graph=None, Tensor? mask=None, Tensor? edge_order=None",
-                  .options = "float negative_slope=0.01, bool activation=True",
+                  .options = "float negative_slope=0.01, bool activation=True, int heads=1",
                   .outputs = {"out"},
                   .saved_outputs = {"out"},
                   .costly_gradient = "graph",
@@ -19,17 +19,18 @@ class AttentionOnEdges final : public Operator {
   [[nodiscard]] std::vector<Shape> check(const Arguments& arguments) const override {
     check_edge_shapes(arguments);
     arguments.require_graph("graph", {arguments.tensor("edge_index").sym_size(1)});
-    return {check_attention(arguments)};
+    const Shape out = check_attention(arguments);
+    checked_heads(arguments);
+    return {out};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
     const EdgeIndex edges(arguments);
-    const auto [formula, graph] = attention_formula(arguments, 1);
-    const at::Tensor weights = formula.edge_weights(graph, edges);
-    const at::Tensor mixed =
-        divide_or_zero(edges.sum_into_targets(weights * edges.at_sources(formula.values())),
-                       edges.sum_into_targets(weights));
-    return {at::leaky_relu(mixed, output_slope(arguments))};
+    return {attention_output(arguments, 1, [&](const auto& formula, const OptionalTensor& graph) {
+      const at::Tensor weights = formula.edge_weights(graph, edges);
+      return divide_or_zero(edges.sum_into_targets(weights * edges.at_sources(formula.values())),
+                            edges.sum_into_targets(weights));
+    })};
   }
 
   void prepare_for_repeats(Arguments& arguments) const override { add_edge_order(arguments); }
@@ -83,9 +84,9 @@ at::Tensor interposition_attention_on_edges(const at::Tensor& x, const at::Tenso
                                             const at::Tensor& score, const Edges& edges,
                                             const OptionalTensor& graph, const OptionalTensor& mask,
                                             double negative_slope, std::string_view backend,
-                                            bool activation) {
+                                            bool activation, int64_t heads) {
   return call_operator(kAttentionOnEdges, {x, weight, score, edges.index, graph, mask, edges.order,
-                                           negative_slope, activation, backend})[0];
+                                           negative_slope, activation, heads, backend})[0];
 }
 
 }  // namespace torch_ginar
