@@ -4,9 +4,7 @@
 
 #include <memory>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
+#include "kernels/cpu/huge_pages.h"
 
 namespace torch_ginar {
 namespace {
@@ -30,13 +28,10 @@ class AdvisingAllocator final : public c10::Allocator {
 
 }  // namespace
 
-void advise_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr size_t kHugePage = size_t{2} << 20U;
-  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, start, bytes) != nullptr) {
-    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // advice: failure is harmless
-  }
-#endif
+void advise_huge_pages(void* start, size_t bytes) {
+  using kernels::cpu::kHugePage;
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, start, bytes) != nullptr)
+    kernels::cpu::ask_for_huge_pages(start, bytes / kHugePage * kHugePage);
 }
 
 void use_huge_pages_everywhere(bool enabled) {

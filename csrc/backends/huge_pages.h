@@ -1,4 +1,4 @@
-// Faulting a large fresh tensor in, page by page, can take as long as computing it.
+// Huge pages for large tensors.
 #pragma once
 
 #include <cstddef>

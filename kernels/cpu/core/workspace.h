@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/core/simd.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/huge_pages.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 
@@ -33,10 +34,13 @@ inline constexpr Unset kUnset;
 template <class T>
 class Scratch {
  public:
-  Scratch(Index size, Unset /*contents*/)
-      : bytes_(size * sizeof(T)), data_(static_cast<T*>(::operator new(bytes_, kAlignment))) {}
-  explicit Scratch(Index size) : Scratch(size, kUnset) { clear(); }
-  ~Scratch() { ::operator delete(data_, kAlignment); }
+  Scratch(Index size, Unset /*contents*/) : Scratch(size * sizeof(T), kCacheLine) {}
+  // Only these get huge pages: an unset array may be a reserve that is hardly touched.
+  explicit Scratch(Index size)
+      : Scratch(size * sizeof(T), size * sizeof(T) >= kHugePage / 2 ? kHugePage : kCacheLine) {
+    clear();
+  }
+  ~Scratch() { ::operator delete(data_, alignment_); }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
@@ -46,9 +50,17 @@ class Scratch {
   [[nodiscard]] T* data() const { return data_; }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
+  static constexpr std::size_t kCacheLine = 64;
+
+  Scratch(std::size_t bytes, std::size_t unit) : bytes_(bytes), alignment_(std::align_val_t{unit}) {
+    const std::size_t whole = (bytes + unit - 1) / unit * unit;
+    data_ = static_cast<T*>(::operator new(whole, alignment_));
+    if (unit == kHugePage) ask_for_huge_pages(data_, whole);
+  }
+
   std::size_t bytes_;
-  T* data_;
+  std::align_val_t alignment_;
+  T* data_ = nullptr;
 };
 
 // A row length that spans an odd number of cache lines, so that a column spreads over all sets.

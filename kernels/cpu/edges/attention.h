@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/cpu/core/faint.h"
-#include "kernels/cpu/core/matmul.h"
 #include "kernels/cpu/edges/edges.h"
+#include "kernels/cpu/ops/attention/projected_rows.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 namespace edges {
@@ -15,45 +15,17 @@ class AttentionSample {
   AttentionSample(const EdgeAttentionInputs& in, const Graph& graph, const Weights<T>& weights)
       : slope(static_cast<T>(in.negative_slope)),
         output_slope(static_cast<T>(in.output_slope)),
-        inputs(in.x, in.mask, graph.nodes, in.in_channels),
-        values(padded<T>(graph.nodes), in.channels),
-        score(2, in.channels),
+        rows(in, graph.nodes),
         pairs(padded<T>(graph.most_edges)),
         exponentials(padded<T>(graph.most_edges)),
         shares(padded<T>(graph.most_edges)),
-        in_(in),
-        weights_(weights),
-        map_(in.in_channels, in.channels),
-        node_scores_(2, graph.nodes) {
-    transpose(as<T>(in.weight), in.in_channels, in.channels, in.in_channels, map_[0], map_.stride(),
-              true);
-    copy_rows(as<T>(in.score), in.channels, 2, in.channels, score[0], score.stride());
-  }
-
-  [[gnu::noinline]] void project(Index sample) {
-    const Index nodes = in_.edges.nodes;
-    x = inputs.load_sample(sample);
-    multiply<T>(nodes, in_.channels, in_.in_channels, {x.data, x.stride, 1}, rows_of(map_),
-                rows_of(values));
-    for (Index first = 0; first < nodes; first += kLanes<T>) {
-      for (Index side = 0; side < 2; ++side) {
-        Vec<T> terms[kLanes<T>] = {};
-        for (Index c = 0; c < in_.channels; c += kLanes<T>) {
-          const Vec<T> factor = load(score[side] + c);
-          unrolled<kLanes<T>>([&](int i) { terms[i] += factor * load(values[first + i] + c); });
-        }
-        store(node_scores_[side] + first, fold_square(terms));
-      }
-    }
-    for (Index row = 0; row < nodes && in_.mask != nullptr; ++row)
-      node_scores_[1][row] = inputs.is_observed(row) ? node_scores_[1][row] : kMasked;
-  }
+        weights_(weights) {}
 
   // Returns the total of the weights.
   [[gnu::noinline]] T weigh(Index row, const Incoming edges) const {
     const T* graph = weights_.of(edges);
-    const T* keys = node_scores_[1];
-    const T query = node_scores_[0][row];
+    const T* keys = rows.as_key();
+    const T query = rows.as_query()[row];
     Vec<T> tops = splat(kMasked);
     for_each_edges<T>(edges, [&](Index k, auto) {
       const Vec<T> pair = query + load_at(keys, edges.sources + k, edges.count - k, kMasked);
@@ -79,22 +51,18 @@ class AttentionSample {
   // Calls `take(column, a vector of the variable's output)` along its row.
   TORCH_GINAR_INLINE void attend(Index row, const Incoming edges, const auto& take) const {
     weigh(row, edges);
-    for (Index c = 0; c < in_.channels; c += kLanes<T>)
-      take(c, leaky_relu(gather<T>(edges, shares, rows_of(values), c), output_slope));
+    for (Index c = 0; c < rows.channels; c += kLanes<T>)
+      take(c, leaky_relu(gather<T>(edges, shares, rows_of(rows.values), c), output_slope));
   }
 
   T slope, output_slope;
-  ObservedRows<T> inputs;
-  Rows<const T> x{};
-  Matrix<T> values, score;
+  attention::ProjectedRows<T> rows;
   Scratch<T> pairs, exponentials, shares;  // `pairs` are the scores before their activation
 
  private:
-  static constexpr T kMasked = -kInfinity<T>;  // as a key's score
+  static constexpr T kMasked = attention::ProjectedRows<T>::kMasked;
 
-  const EdgeAttentionInputs& in_;
   const Weights<T>& weights_;
-  Matrix<T> map_, node_scores_;  // as a query, then as a key
 };
 
 template <class T>
@@ -110,22 +78,18 @@ class AttentionBackward {
 
   void run(const Share& share, Index task, const Upstream& upstream,
            const WeightGradient<T>& grad_graph, T* grad_x) {
-    sample_.project(share.sample);
-    grad_values_.clear();
-    grad_scores_.clear();
+    sample_.rows.project(share.sample);
+    gradient_.values.clear();
+    gradient_.scores.clear();
     for (Index row = share.first_row; row < share.end_row; ++row) {
       const Incoming edges = graph_.into(row);
       through_row(upstream, row, edges,
                   grad_graph.is_wanted() ? grad_graph.of(task, edges) : nullptr);
     }
-    through_projection(grad_x);
+    gradient_.send_back(grad_x);
   }
 
-  void store_parameter_gradients(T* weight, T* score) const {
-    copy_rows(grad_weight_[0], grad_weight_.stride(), in_.channels, in_.in_channels, weight,
-              in_.in_channels);
-    copy_rows(grad_score_[0], grad_score_.stride(), 2, in_.channels, score, in_.channels);
-  }
+  [[nodiscard]] const attention::ProjectedRowsGradient<T>& gradient() const { return gradient_; }
 
  private:
   [[gnu::noinline]] void through_row(const Upstream& upstream, Index row, const Incoming edges,
@@ -138,7 +102,7 @@ class AttentionBackward {
       store(upstream_ + c,
             load(upstream.out.from(row).data + c, count) > 0 ? grad : grad * sample_.output_slope);
     });
-    dot_with_sources<T>(edges, upstream_, rows_of(sample_.values), in_.channels, grads_);
+    dot_with_sources<T>(edges, upstream_, rows_of(sample_.rows.values), in_.channels, grads_);
     centre<T>(edges, sample_.shares, grads_);
     const T limit = largest_gradient_term<T>(in_.samples);
     Vec<T> as_query{};
@@ -153,40 +117,17 @@ class AttentionBackward {
       store(grads_ + k, to_pair);
       as_query += to_pair;
     });
-    grad_scores_[0][row] = sum_lanes(as_query);
-    T* as_key = grad_scores_[1];
+    gradient_.scores[0][row] = sum_lanes(as_query);
+    T* as_key = gradient_.scores[1];
     for (Index k = 0; k < edges.count; ++k) as_key[edges.sources[k]] += grads_[k];
-    scatter<T>(edges, sample_.shares, upstream_, in_.channels, rows_of(grad_values_));
-  }
-
-  [[gnu::noinline]] void through_projection(T* grad_x) {
-    const Index nodes = graph_.nodes;
-    const Index stride = grad_scores_.stride();
-    multiply<T>(2, in_.channels, nodes, {grad_scores_[0], stride, 1}, rows_of(sample_.values),
-                rows_of(grad_score_), Into::kAdd);
-    multiply<T>(nodes, in_.channels, 2, {grad_scores_[0], 1, stride}, rows_of(sample_.score),
-                rows_of(grad_values_), Into::kAdd);
-    for (Index row = 0; row < nodes; ++row) {
-      if (!sample_.inputs.is_observed(row))
-        std::memset(grad_values_[row], 0, grad_values_.stride() * sizeof(T));
-    }
-    multiply<T>(in_.channels, in_.in_channels, nodes, {grad_values_[0], 1, grad_values_.stride()},
-                sample_.x, rows_of(grad_weight_), Into::kAdd);
-    grad_rows_.write(grad_x, nodes, [&](Rows<T> target) {
-      multiply<T>(nodes, in_.in_channels, in_.channels, {grad_values_[0], grad_values_.stride(), 1},
-                  weight_, target);
-    });
+    scatter<T>(edges, sample_.shares, upstream_, in_.channels, rows_of(gradient_.values));
   }
 
   const EdgeAttentionInputs& in_;
   const Graph& graph_;
   AttentionSample<T> sample_;
   Scratch<T> upstream_{padded<T>(in_.channels)}, grads_{padded<T>(graph_.most_edges)};
-  Matrix<T> grad_values_{graph_.nodes, in_.channels}, grad_scores_{2, graph_.nodes};
-  Matrix<T> grad_weight_{in_.channels, in_.in_channels}, grad_score_{2, in_.channels};
-  WholeRows<T> grad_rows_{graph_.nodes, in_.in_channels},
-      weight_rows_{in_.channels, in_.in_channels};
-  Rows<const T> weight_ = weight_rows_.of(as<T>(in_.weight), in_.channels);
+  attention::ProjectedRowsGradient<T> gradient_{sample_.rows, in_.weight};
 };
 
 }  // namespace edges
@@ -200,7 +141,7 @@ void compute(const EdgeAttentionForward& call, const ThreadPool& pool) {
     edges::AttentionSample<T> sample(in, graph, weights);
     for_each_item([&](Index item) {
       const edges::Share share = graph.share(item);
-      sample.project(share.sample);
+      sample.rows.project(share.sample);
       for (Index row = share.first_row; row < share.end_row; ++row) {
         T* out = as<T>(call.out) + (share.sample * graph.nodes + row) * in.channels;
         sample.attend(row, graph.into(row),
@@ -229,7 +170,7 @@ void compute(const EdgeAttentionBackward& call, const ThreadPool& pool) {
       backward.run(share, task, {.out = of_sample(call.out), .grad_out = of_sample(call.grad_out)},
                    grad_graph, grad_x.of(share));
     }
-    backward.store_parameter_gradients(weight.part(task), score.part(task));
+    backward.gradient().store_parameter_gradients(weight.part(task), score.part(task));
   });
   grad_x.finish();
   weight.finish();

@@ -106,37 +106,6 @@ class WeightGradient {
   Matrix<T> sums_;
 };
 
-// One sample's rows in whole vectors, with zeros where the mask drops them.
-template <class T>
-class ObservedRows {
- public:
-  ObservedRows(const void* x, const void* mask, Index nodes, Index columns)
-      : x_(as<T>(x)),
-        mask_(as<std::uint8_t>(mask)),
-        nodes_(nodes),
-        columns_(columns),
-        is_copied_(mask != nullptr || columns % kLanes<T> != 0),
-        copy_(is_copied_ ? nodes : 0, columns) {}
-
-  Rows<const T> load_sample(Index sample) {
-    const T* x = x_ + sample * nodes_ * columns_;
-    seen_ = mask_ != nullptr ? mask_ + sample * nodes_ : nullptr;
-    if (!is_copied_) return {x, columns_};
-    for_each_vector<T>(nodes_, columns_, [&](Index row, Index c, Index count) {
-      store(copy_[row] + c, is_observed(row) ? load(x + row * columns_ + c, count) : Vec<T>{});
-    });
-    return rows_of(copy_);
-  }
-  [[nodiscard]] bool is_observed(Index row) const { return seen_ == nullptr || seen_[row] != 0; }
-
- private:
-  const T* x_;
-  const std::uint8_t *mask_, *seen_ = nullptr;
-  Index nodes_, columns_;
-  bool is_copied_;
-  Matrix<T> copy_;
-};
-
 // Calls `body(k, which of its lanes are edges)` for each vector of a variable's edges.
 template <class T>
 TORCH_GINAR_INLINE void for_each_edges(const Incoming& edges, const auto& body) {

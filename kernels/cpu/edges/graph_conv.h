@@ -73,7 +73,7 @@ void compute(const EdgeConvBackward& call, const ThreadPool& pool) {
   const edges::RowGradient<T> grad_embedding(graph, call.grad_embedding, in.samples, in.features);
   graph.work.balance([&](Index, const auto& for_each_item) {
     edges::ConvSample<T> sample(in, graph);
-    edges::ObservedRows<T> upstream(call.grad_out, nullptr, graph.nodes, in.channels);
+    ObservedRows<T> upstream(call.grad_out, nullptr, graph.nodes, in.channels);
     Matrix<T> to_x(graph.nodes, in.channels);
     Matrix<T> to_embedding(graph.nodes, in.features);
     const Scratch<T> grads(padded<T>(graph.most_edges));

@@ -11,7 +11,7 @@ void compute(const EdgePropagateForward& call, const ThreadPool& pool) {
   const edges::Graph graph(in.edges, in.samples, in.channels, pool);
   const edges::Weights<T> weights(graph, in.graph);
   graph.work.balance([&](Index, const auto& for_each_item) {
-    edges::ObservedRows<T> inputs(in.x, nullptr, graph.nodes, in.channels);
+    ObservedRows<T> inputs(in.x, nullptr, graph.nodes, in.channels);
     for_each_item([&](Index item) {
       const edges::Share share = graph.share(item);
       const Rows<const T> x = inputs.load_sample(share.sample);
@@ -33,8 +33,8 @@ void compute(const EdgePropagateBackward& call, const ThreadPool& pool) {
   const edges::WeightGradient<T> grad_graph(graph, call.grad_graph);
   const edges::RowGradient<T> grad_x(graph, call.grad_x, in.samples, in.channels);
   graph.work.run([&](Index task, Index begin, Index end) {
-    edges::ObservedRows<T> inputs(in.x, nullptr, graph.nodes, in.channels);
-    edges::ObservedRows<T> upstream(call.grad_out, nullptr, graph.nodes, in.channels);
+    ObservedRows<T> inputs(in.x, nullptr, graph.nodes, in.channels);
+    ObservedRows<T> upstream(call.grad_out, nullptr, graph.nodes, in.channels);
     Matrix<T> sent(graph.nodes, in.channels);
     const Scratch<T> dots(padded<T>(graph.most_edges));
     for (Index item = begin; item < end; ++item) {

@@ -73,10 +73,10 @@ class MixForward {
 
  private:
   [[gnu::noinline]] void restore(Index sample, Index first) {
-    attention_.project(sample);
+    attention_.rows.project(sample);
     for (Index row = 0; row < nodes_; ++row) {
       const Index at = first + row * channels_;
-      const bool has_own = in_.keep_masked || attention_.inputs.is_observed(row);
+      const bool has_own = in_.keep_masked || attention_.rows.inputs.is_observed(row);
       attention_.attend(row, graphs_.attention.into(row), [&](Index c, Vec<T> attended) {
         const Index count = channels_ - c;
         const Vec<T> own = has_own ? load(as<T>(in_.attention.x) + at + c, count) : Vec<T>{};
@@ -208,7 +208,7 @@ void compute(const EdgeMixBackward& call, const ThreadPool& pool) {
     edges::MixBackward<T> backward(call, graphs);
     for (Index sample = begin; sample < end; ++sample)
       backward.run(sample, task, grad_graph, grad_adjacency);
-    backward.attention.store_parameter_gradients(weight.part(task), score.part(task));
+    backward.attention.gradient().store_parameter_gradients(weight.part(task), score.part(task));
     backward.store_hub_gradients(to_hubs.part(task), from_hubs.part(task));
   });
   for (const SummedOutput<T>* sum : {&weight, &score, &to_hubs, &from_hubs}) sum->finish();

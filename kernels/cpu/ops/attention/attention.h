@@ -1,29 +1,35 @@
 // Attention over observed keys. A block of queries sits in the lanes and meets every key in a
-// [keys][kBlock] tile; masked keys are dropped before any work is spent on them.
-// docs/kernels.md has the derivation.
+// [keys][kBlock] tile; masked keys are dropped before any work is spent on them. Without a graph,
+// sorted.h visits no pairs at all.// docs/kernels.md has the derivation.
 #pragma once
 
 #include "kernels/cpu/ops/attention/backward.h"
 #include "kernels/cpu/ops/attention/forward.h"
+#include "kernels/cpu/ops/attention/sorted.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 
 template <class T>
 void compute(const AttentionForward& call, const ThreadPool& pool) {
   const AttentionInputs& in = call.in;
-  const attention::PackedGraph<T> graph(in, pool);
-  const Index parts = parts_per_sample(pool, in.samples, ceil_div(in.nodes, kBlock<T>));
-  Partition(pool, in.samples * parts, in.nodes * in.nodes * in.channels / parts)
-      .balance([&](Index, const auto& for_each_item) {
-        attention::Forward<T> forward(call, graph);
-        for_each_item([&](Index item) { forward.run(item / parts, item % parts, parts); });
-      });
+  if (attention::is_sorted(in)) {
+    attention::sorted_forward<T>(call, pool);
+  } else {
+    const attention::PackedGraph<T> graph(in, pool);
+    const Index parts = parts_per_sample(pool, in.samples, ceil_div(in.nodes, kBlock<T>));
+    Partition(pool, in.samples * parts, in.nodes * in.nodes * in.channels / parts)
+        .balance([&](Index, const auto& for_each_item) {
+          attention::Forward<T> forward(call, graph);
+          for_each_item([&](Index item) { forward.run(item / parts, item % parts, parts); });
+        });
+  }
   copy_if_wanted<T>(call.out, in.samples * in.nodes * in.channels, call.unrounded_out);
 }
 
 template <class T>
 void compute(const AttentionBackward& call, const ThreadPool& pool) {
   const AttentionInputs& in = call.in;
+  if (attention::is_sorted(in)) return attention::sorted_backward<T>(call, pool);
   const attention::PackedGraph<T> graph(in, pool);
   const Index blocks = ceil_div(in.nodes, kBlock<T>);
   const Index parts = parts_per_sample(pool, in.samples, blocks);
