@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 
 import torch
 import torch.nn.functional as F
@@ -26,7 +27,7 @@ def compare(label: str, ours: Call, theirs: Call, wanted: list[Tensor]) -> None:
         "theirs": lambda: torch.autograd.grad(theirs(), wanted, upstream),
     }
     with measure.huge_pages_for_all():
-        (_, own, _), (_, other, _) = measure.interleaved(steps, found.device, 1).values()
+        own, other = map(median, measure.interleaved(steps, found.device, 1).values())
     print(f"{label:32} {1e3 * own:8.1f} ms against {1e3 * other:8.1f}: {other / own:.1f}x")
 
 

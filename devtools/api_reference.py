@@ -19,6 +19,7 @@ MODULES = [
     ".models",
     ".models.published",
     ".graphs",
+    ".bench",
 ]
 
 

@@ -124,6 +124,7 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
   define_step<encode_as_list>(library, "_encode",
                               "Tensor history, Tensor latest, Tensor known, Tensor like, "
                               "Tensor? hidden, bool is_clean) -> Tensor[]");
+  define_step<head_input>(library, "_head_input", "Tensor inputs, Tensor known) -> Tensor");
   define_step<corrected_as_list>(library, "_corrected",
                                  "Tensor[] encoded, Tensor steps, Tensor[] states) -> Tensor[]");
   define_step<decode_as_list>(library, "_decode",

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from statistics import median
 
 import pytest
 import speed
@@ -35,6 +36,19 @@ def test_every_workload_agrees_with_its_baselines(tmp_path):
     assert [row["workload"] for row in rows] == list(WORKLOADS)
     assert all(len(row["contenders"]) > 1 and row["problems"] == [] for row in rows)
     assert (tmp_path / "curves.png").stat().st_size > 0
+
+
+def test_the_models_and_the_attention_take_sizes_of_their_own(bench, tmp_path):
+    names = ["ginar", "scnn", "edge_ginar", "published_scnn", "interposition_attention"]
+    sizes = ["--horizon", "5", "--layers", "3", "--heads", "2"]
+    status, rows = bench(*names, *SMALL, *sizes, "--baselines", "eager")
+    found = [[row["shape"][size] for size in ("horizon", "layers", "heads")] for row in rows]
+    assert (status, found) == (0, 4 * [[5, 3, None]] + [[None, None, 2]])
+    model = WORKLOADS["ginar"].build(task("ginar", nodes=5, horizon=5, layers=3)).model
+    assert (model.horizon, len(model.layers)) == (5, 3)
+    for timing in rows[0]["contenders"].values():
+        assert timing["quartiles_ms"][1] == pytest.approx(median(timing["samples_ms"]))
+    assert json.loads((tmp_path / "out").read_text())["torch_ginar"] == torch_ginar.__version__
 
 
 def test_variants_and_opencl_transfers(bench, capsys):
@@ -144,7 +158,7 @@ def test_trained_weights_reach_a_model_of_any_size(name, monkeypatch):
     monkeypatch.setattr(trained, "EPOCHS", 1)
     row = task(name, trained=True, batch=16, steps=24, nodes=2 * trained.SENSORS, channels=4)
     work = WORKLOADS[name].build(row)
-    small = trained._forecaster(name, 24, 4, work.model.horizon).model
+    small = trained._forecaster(name, replace(row.shape, batch=8, nodes=trained.SENSORS)).model
     embedding = "embedding" if name == "ginar" else "layers.0.embedding"
     assert torch.equal(work.model.output_weight, small.output_weight)
     assert torch.equal(work.model.get_parameter(embedding)[::2], small.get_parameter(embedding))
@@ -170,6 +184,8 @@ def test_a_preset_is_narrowed_by_the_workloads_and_obeys_the_other_flags():
         ("--plot curves.doc", "--plot: curves.doc must end in"),
         ("--preset models --nodes 5", "--preset has sizes of its own"),
         ("gated_scan --preset models", "--preset models has none of these workloads"),
+        ("ginar --heads 2", "--heads is for the workloads interposition_attention"),
+        ("edge_attention --heads 3", "--heads 3 must divide 16 channels"),
         ("gated_scan --weights trained", "--weights trained is for"),
     ],
 )

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from contextlib import nullcontext
 from dataclasses import asdict, replace
 
 import torch
@@ -30,7 +29,7 @@ def tasks(options: Options) -> list[Task]:
         ]
     varied = [
         replace(
-            task(row.workload, backward, trained, **asdict(row.shape)),
+            task(row.workload, backward, trained, **row.shape.sizes),
             precision=precision,
             device=options.device,
         )
@@ -43,14 +42,21 @@ def tasks(options: Options) -> list[Task]:
         raise ValueError(f"--preset {' '.join(options.preset)} has none of these workloads")
     if "trained" in options.weights and not any(row.trained for row in varied):
         raise ValueError("--weights trained is for the workloads ginar and scnn")
+    for row in varied:
+        if row.shape.channels % row.shape.sizes.get("heads", 1):
+            raise ValueError(f"--heads {row.shape.heads} must divide {row.shape.channels} channels")
+    for size in options.sizes:
+        if not any(size in row.shape.sizes for row in varied):
+            takers = [name for name, entry in WORKLOADS.items() if size in entry.shape.sizes]
+            raise ValueError(f"--{size} is for the workloads {', '.join(takers)}")
     return list(dict.fromkeys(varied))
 
 
 def _header(options: Options, comparison: Comparison) -> dict[str, object]:
     dtype = PRECISIONS[options.precisions[0]].dtype
     ceilings = comparison.ceilings(dtype)
-    quartiles = measure.interleaved(ceilings.steps, options.device, min(options.seconds, 1))
-    arithmetic, bandwidth = ceilings.rates(quartiles)
+    times = measure.interleaved(ceilings.steps, options.device, min(options.seconds, 1))
+    arithmetic, bandwidth = ceilings.rates(times)
     return measure.hardware(options.device, options.backends) | {
         "dtype": str(dtype),
         "gflops": round(arithmetic / 1e9),
@@ -67,7 +73,7 @@ def run(options: Options) -> int:
         measure.threads(options.threads),
         measure.huge_pages_for_all(),
         use_instruction_set(options.instruction_set),
-        torch.cuda.device(options.device) if options.device.type == "cuda" else nullcontext(),
+        measure.on_device(options.device),
     ):
         header = _header(options, comparison)
         print(", ".join(f"{name} {value}" for name, value in header.items() if value is not None))

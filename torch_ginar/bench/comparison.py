@@ -13,17 +13,9 @@ from . import contenders, measure
 from .contenders import Contender
 from .options import Options
 from .rows import Problem, Row, Timing, Trouble
-from .runner import Results, Runner, captured
+from .runner import Results, Runner, captured, disagreement
 from .tasks import PRECISIONS, Task, Workload
 from .workloads import WORKLOADS
-
-
-def disagreement(results: list[Tensor], expected: list[Tensor], tolerance: float) -> str | None:
-    for index, (result, wanted) in enumerate(zip(results, expected, strict=True)):
-        error, size = (result.double() - wanted.double()).norm(), wanted.double().norm()
-        if not error <= tolerance * size:
-            return f"relative error {error / size:.1e} in result {index}"
-    return None
 
 
 @contextmanager
@@ -104,13 +96,13 @@ class Comparison:
 
         # The ceilings take turns too, since a shared machine changes speed from minute to minute.
         ceilings = self.ceilings(task.dtype)
-        quartiles = measure.interleaved(
+        times = measure.interleaved(
             steps | ceilings.steps, task.device, self.options.seconds, guard
         )
-        row.gflops, row.copy_gb_per_s = (rate / 1e9 for rate in ceilings.rates(quartiles))
-        row.contenders = {label: timing for label, timing in timings.items() if label in quartiles}
+        row.gflops, row.copy_gb_per_s = (rate / 1e9 for rate in ceilings.rates(times))
+        row.contenders = {label: timing for label, timing in timings.items() if label in times}
         for label, timing in row.contenders.items():
-            timing.quartiles_ms = [1e3 * value for value in quartiles[label]]
+            timing.record(times[label])
         row.operations = 2 * work.multiply_adds * (3 if task.backward else 1)
         if work.model is None:
             inputs, constants = run.copies[0]

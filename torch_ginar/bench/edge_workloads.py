@@ -9,6 +9,7 @@ from .. import graphs, ops
 from ..models import SCNN, GinAR
 from ..nn import SortedEdges
 from . import model_workloads, plain_edges, plain_models, plain_ops
+from .operator_workloads import attention_inputs
 from .propagation import LearnedPropagation, Propagation
 from .tasks import Function, Shape, Task, Workload
 
@@ -48,9 +49,9 @@ def _edge_weights(shape: Shape) -> Tensor:
 
 def attention(task: Task) -> Workload:
     shape = task.shape
-    maps = [torch.randn(rows, shape.channels) / shape.channels**0.5 for rows in (shape.channels, 2)]
-    inputs = [shape.features(), *maps, _edge_weights(shape)]
-    return _workload(task, inputs, ops.interposition_attention, plain_edges.attention, 1)
+    inputs, heads = [*attention_inputs(shape), _edge_weights(shape)], shape.sizes["heads"]
+    ours = partial(ops.interposition_attention, heads=heads)
+    return _workload(task, inputs, ours, plain_ops.by_head(plain_edges.attention, heads), 1)
 
 
 def graph_conv(task: Task) -> Workload:
@@ -100,7 +101,8 @@ def ginar(task: Task) -> Workload:
     adjacency = graphs.coordinate_graph(torch.rand(shape.nodes, 2), sparse=True)
     model = GinAR(
         shape.nodes,
-        model_workloads.GINAR_HORIZON,
+        shape.sizes["horizon"],
+        layers=shape.sizes["layers"],
         in_channels=3,
         channels=shape.channels,
         adjacency=adjacency,
@@ -115,17 +117,23 @@ def ginar(task: Task) -> Workload:
         model,
         {"gathered": partial(plain_edges.ginar, model, fixed)},
         model,
-        2 * (edge_items + hub_products) + 14 * shape.rows * shape.channels**2,
+        len(model.layers) * (edge_items + hub_products + 7 * shape.rows * shape.channels**2),
         [x],
-        baseline_items=6 * edge_items + 70 * shape.rows * shape.channels,
+        baseline_items=len(model.layers) * (3 * edge_items + 35 * shape.rows * shape.channels),
         compiles_on_cpu=False,
     )
 
 
 def scnn(task: Task) -> Workload:
     shape, edges = task.shape, _distinct_edges(task.shape.nodes)
-    sizes = (shape.nodes, shape.steps, model_workloads.SCNN_HORIZON)
-    model = SCNN(*sizes, cycle=shape.cycle, channels=shape.channels, edge_index=edges)
+    sizes = (shape.nodes, shape.steps, shape.sizes["horizon"])
+    model = SCNN(
+        *sizes,
+        layers=shape.sizes["layers"],
+        cycle=shape.cycle,
+        channels=shape.channels,
+        edge_index=edges,
+    )
     x = torch.randn(shape.batch, shape.steps, shape.nodes)
     work = model_workloads.scnn_workload(task, model, [x])
     averages = partial(

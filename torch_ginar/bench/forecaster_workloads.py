@@ -1,23 +1,26 @@
-"""Whole calls of the Forecaster, against lean loops around the plain models."""
+"""Whole calls of the Forecaster, against lean loops around the plain models and the same head."""
 
 import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 import torch
 from torch import Tensor
 
+from .._native import operators
 from ..forecast import Forecaster
-from ..forecast.pipeline.calendar_features import feature_values
-from ..forecast.pipeline.networks import GinARNetwork
+from ..forecast.pipeline.calendar_features import wall_seconds
+from ..forecast.pipeline.head import Head
+from ..forecast.pipeline.networks import Network
+from ..forecast.pipeline.quantiles import pinball
 from ..forecast.training import preparation
 from ..forecast.training.splits import Rows
 from ..forecast.training.trainer import GRADIENT_CLIP
 from ..models import SCNN, GinAR
 from ..synthetic import sensor_network
-from .model_workloads import GINAR_HORIZON, SCNN_HORIZON, ginar_workload, scnn_workload
+from .model_workloads import ginar_workload, scnn_workload
 from .tasks import Function, Task, Workload
 
 EPOCH_STEPS = 20
@@ -29,7 +32,7 @@ def _forecaster(model: str, task: Task, **options: Any) -> Forecaster:
     return Forecaster(
         model,
         shape.steps,
-        SCNN_HORIZON if model == "scnn" else GINAR_HORIZON,
+        shape.sizes["horizon"],
         epochs=1,
         batch_size=shape.batch,
         device=task.device,
@@ -46,26 +49,34 @@ def _training_table(forecaster: Forecaster, nodes: int, batches: int) -> pd.Data
     return sensor_network(nodes, days=1 + rows // 96).iloc[:rows]
 
 
-def _model_workload(task: Task, forecaster: Forecaster) -> Workload:
-    """On a copy of the model, which the baselines may train."""
-    model = copy.deepcopy(forecaster.model)
+def _plain_workload(task: Task, network: Network) -> Workload:
+    """Its baselines take standardised values and what is known of their rows, and add the head."""
+    model, state = network.model, network.state()
     if isinstance(model, GinAR):
-        return ginar_workload(task, model, [])
-    assert isinstance(model, SCNN)
-    return scnn_workload(task, model, [])
+        work = ginar_workload(task, model, [])
+    else:
+        work = scnn_workload(task, cast(SCNN, model), [])
+
+    def with_head(plain: Function, inputs: Tensor, known: Tensor) -> list[Tensor]:
+        # The head is composed of torch's own operators, so the compiler can fuse it too.
+        x = operators._head_input(*state, inputs, known)
+        steps, states = plain(x, with_states=True) if isinstance(model, GinAR) else (plain(x), [])
+        return operators._corrected(*state, [x, inputs, known, *4 * [inputs]], steps, states)
+
+    return replace(
+        work,
+        baselines={name: partial(with_head, plain) for name, plain in work.baselines.items()},
+        flex=work.flex and partial(with_head, work.flex),
+    )
 
 
-def _standardised(task: Task, forecaster: Forecaster, table: pd.DataFrame) -> list[Tensor]:
-    """The values and the calendar, on the device."""
-    fitted = forecaster.fitted
-    scaling = fitted.network.scaling
-    values = (torch.tensor(table.to_numpy()) - scaling.mean) / scaling.spread
-    calendar = torch.from_numpy(feature_values(table.index, fitted.features))
-    return [task.placed(values), task.placed(calendar)]
+def _standardised(task: Task, network: Network, table: pd.DataFrame) -> Tensor:
+    scaling = network.scaling
+    return task.placed((torch.tensor(table.to_numpy()) - scaling.mean) / scaling.spread)
 
 
-def _model_input(model: str, values: Tensor, calendar: Tensor) -> Tensor:
-    return GinARNetwork.model_input(values, calendar) if model == "ginar" else values
+def _known(task: Task, network: Network, times: pd.Index) -> Tensor:
+    return task.placed(network.known.columns(wall_seconds(times)[None], {})[0])
 
 
 def fit(model: str, task: Task) -> Workload:
@@ -73,9 +84,8 @@ def fit(model: str, task: Task) -> Workload:
     forecaster = _forecaster(model, task)
     table = _training_table(forecaster, task.shape.nodes, EPOCH_STEPS)
     untrained = _forecaster(model, task, learning_rate=0).fit(table, validation=0)
-    work = _model_workload(task, untrained)
-    network = work.model
-    assert network is not None
+    network = copy.deepcopy(untrained.fitted.network)  # the baselines train it
+    work, head = _plain_workload(task, network), cast(Head, network.head)
     trainer = preparation.trainer(
         untrained.fitted, Rows(table, len(table)), forecaster.config.settings
     )
@@ -94,9 +104,9 @@ def fit(model: str, task: Task) -> Workload:
         return torch.tensor(fitted.losses["training"].iloc[0])
 
     def loop(forward: Function) -> Tensor:
-        network.load_state_dict(untrained.model.state_dict())
+        network.load_state_dict(untrained.fitted.network.state_dict())
         optimizer = torch.optim.Adam(network.parameters(), fused=True)
-        values, calendar = _standardised(task, untrained, table)
+        values, known = _standardised(task, network, table), _known(task, network, table.index)
         total = torch.zeros((), device=task.device)
         for rows, hidden, rate in plan:
             torch.compiler.cudagraph_mark_step_begin()
@@ -105,9 +115,10 @@ def fit(model: str, task: Task) -> Workload:
             history = (
                 values[past] if hidden is None else values[past].masked_fill(hidden, torch.nan)
             )
-            forecast = forward(_model_input(model, history, calendar[past]))
-            loss = (forecast - values[future]).abs().mean()
-            loss.backward()
+            forecast, spacings = forward(history, known[rows])
+            errors = values[future] - forecast
+            loss = (errors.abs() * head.weights).mean()
+            (loss + pinball(errors.detach(), spacings).mean()).backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), GRADIENT_CLIP, foreach=True)
             optimizer.param_groups[0]["lr"] = rate
             optimizer.step()
@@ -128,7 +139,8 @@ def predict(model: str, task: Task) -> Workload:
     forecaster = _forecaster(model, task)
     forecaster.fit(_training_table(forecaster, task.shape.nodes, EPOCH_STEPS), validation=0)
     history = sensor_network(task.shape.nodes, days=HISTORY_DAYS + task.shape.steps // 96)
-    scaling = forecaster.fitted.network.scaling
+    network = copy.deepcopy(forecaster.fitted.network)
+    scaling, steps = network.scaling, forecaster.input_len
 
     def as_changes(forecast: pd.DataFrame) -> Tensor:
         """Without the level, which would hide a disagreement."""
@@ -136,15 +148,15 @@ def predict(model: str, task: Task) -> Workload:
 
     def loop(forward: Function) -> Tensor:
         torch.compiler.cudagraph_mark_step_begin()
-        recent = history.iloc[-forecaster.input_len :]
-        values, calendar = _standardised(task, forecaster, recent)
-        scaled = forward(_model_input(model, values[None], calendar[None]))[0].cpu()
-        times = pd.date_range(recent.index[-1], periods=len(scaled) + 1, freq="15min")[1:]
+        recent = history.iloc[-steps:]
+        times = pd.date_range(recent.index[0], periods=steps + forecaster.horizon, freq="15min")
+        values, known = _standardised(task, network, recent), _known(task, network, times)
+        scaled = forward(values[None], known[None])[0][0].cpu()
         forecast = (scaling.mean + scaling.spread * scaled).numpy()
-        return as_changes(pd.DataFrame(forecast, times, history.columns))
+        return as_changes(pd.DataFrame(forecast, times[steps:], history.columns))
 
     return replace(
-        _model_workload(replace(task, shape=replace(task.shape, batch=1)), forecaster),
+        _plain_workload(replace(task, shape=replace(task.shape, batch=1)), network),
         ours=lambda: as_changes(forecaster.predict(history)),
         loop=loop,
     )

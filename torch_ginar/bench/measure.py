@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import torch
@@ -40,7 +41,7 @@ def interleaved(
     budget: float,
     guard: Callable[[str], AbstractContextManager[object]] = nullcontext,
 ) -> dict[str, list[float]]:
-    """The quartiles of each step's time, in seconds.
+    """Each step's times, in seconds.
 
     Turns spread any disturbance over all contenders. Each turn starts with an untimed run, so
     that nobody pays for the caches and the heap that another left behind. A step of over two
@@ -60,7 +61,7 @@ def interleaved(
                     [first] if first > 2 else [seconds(steps[name], device) for _ in range(repeats)]
                 )
                 times[name] = earlier + turn
-    return {name: np.quantile(found, [0.25, 0.5, 0.75]).tolist() for name, found in times.items()}
+    return times
 
 
 def kilobytes(path: str, field: str) -> int:
@@ -131,10 +132,14 @@ class Ceilings:
             self._operations["large convolution"] = 2 * self.images * 32 * 32 * filters.numel()
             self.steps["large convolution"] = lambda: torch.conv2d(images, filters)
 
-    def rates(self, quartiles: dict[str, list[float]]) -> tuple[float, float]:
+    def rates(self, times: dict[str, list[float]]) -> tuple[float, float]:
         """(operations per second, bytes per second)"""
-        arithmetic = max(count / quartiles[name][1] for name, count in self._operations.items())
-        return arithmetic, self._bytes / quartiles["large copy"][1]
+        arithmetic = max(count / median(times[name]) for name, count in self._operations.items())
+        return arithmetic, self._bytes / median(times["large copy"])
+
+
+def on_device(device: torch.device) -> AbstractContextManager[object]:
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
 @contextmanager

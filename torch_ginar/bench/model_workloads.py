@@ -15,11 +15,9 @@ from .propagation import Propagation
 from .tasks import Function, Shape, Task, Workload
 from .trained import trained
 
-GINAR_HORIZON, SCNN_HORIZON = 12, 24
-
 
 def ginar_workload(task: Task, model: GinAR, constants: list[Tensor]) -> Workload:
-    shape = task.shape
+    shape, layers = task.shape, len(model.layers)
     assert model.adjacency is not None
     propagate = Propagation(task.placed(plain_ops.propagation_matrix(model.adjacency.float())))
     plain = partial(plain_models.ginar, model, propagate)
@@ -28,11 +26,15 @@ def ginar_workload(task: Task, model: GinAR, constants: list[Tensor]) -> Workloa
         model,
         {"softmax": plain, "factored": partial(plain, attend=plain_ops.interposition_attention)},
         model,
-        # Both layers' attention, graph convolution and cell; the first has half the keys.
-        shape.pairs * (7 * shape.channels // 2 + 2 * model.graph_size)
-        + 14 * shape.rows * shape.channels**2,
+        # Each layer's attention, graph convolution and cell; the first has half the keys.
+        layers
+        * (
+            shape.pairs * (2 * shape.channels + model.graph_size)
+            + 7 * shape.rows * shape.channels**2
+        )
+        - shape.pairs * shape.channels // 2,
         constants,
-        baseline_items=22 * shape.pairs + 70 * shape.rows * shape.channels,
+        baseline_items=layers * (11 * shape.pairs + 35 * shape.rows * shape.channels),
         flex=partial(plain, attend=flex.interposition_attention, convolve=flex.adaptive_graph_conv),
         tune_baselines=lambda given: propagate.tune(shape.features(), task.backward, given),
     )
@@ -42,12 +44,13 @@ def ginar(task: Task) -> Workload:
     shape = task.shape
     adjacency = graphs.coordinate_graph(torch.rand(shape.nodes, 2))
     x = torch.randn(shape.batch, shape.steps, shape.nodes, 3)
-    learned = trained("ginar", shape, GINAR_HORIZON) if task.trained else None
+    learned = trained("ginar", shape) if task.trained else None
     if learned:
         x = GinARNetwork.model_input(learned.values, learned.covariates)
     model = GinAR(
         shape.nodes,
-        GINAR_HORIZON,
+        shape.sizes["horizon"],
+        layers=shape.sizes["layers"],
         in_channels=x.shape[-1],
         channels=shape.channels,
         adjacency=adjacency,
@@ -79,15 +82,23 @@ def scnn_workload(task: Task, model: SCNN, constants: list[Tensor]) -> Workload:
     shape = task.shape
     work = sum(scnn_multiply_adds(shape, cast(SCNNLayer, layer)) for layer in model.layers)
     baselines: dict[str, Function] = {"plain": partial(plain_models.scnn, model)}
-    return Workload([], model, baselines, model, work, constants, 70 * shape.rows * shape.channels)
+    items = 35 * len(model.layers) * shape.rows * shape.channels
+    return Workload([], model, baselines, model, work, constants, items)
 
 
 def scnn(task: Task) -> Workload:
     shape = task.shape
-    model = SCNN(shape.nodes, shape.steps, SCNN_HORIZON, cycle=shape.cycle, channels=shape.channels)
+    model = SCNN(
+        shape.nodes,
+        shape.steps,
+        shape.sizes["horizon"],
+        layers=shape.sizes["layers"],
+        cycle=shape.cycle,
+        channels=shape.channels,
+    )
     x = torch.randn(shape.batch, shape.steps, shape.nodes)
     if task.trained:
-        learned = trained("scnn", shape, SCNN_HORIZON)
+        learned = trained("scnn", shape)
         learned.load_into(model)
         x = learned.values
     return scnn_workload(task, model, [x])
@@ -95,7 +106,9 @@ def scnn(task: Task) -> Workload:
 
 def scnn_block(task: Task) -> Workload:
     shape = task.shape
-    layer = SCNNLayer(shape.nodes, SCNN_HORIZON, cycle=shape.cycle, channels=shape.channels)
+    layer = SCNNLayer(
+        shape.nodes, shape.sizes["horizon"], cycle=shape.cycle, channels=shape.channels
+    )
 
     def plain(x: Tensor) -> list[Tensor]:
         return [output.mT for output in plain_models.scnn_layer(layer, x.mT.contiguous())]

@@ -8,7 +8,9 @@ from torch import Tensor
 from .. import graphs, ops
 from . import flex, plain_ops
 from .propagation import Propagation
-from .tasks import Function, Task, Workload
+from .tasks import Function, Shape, Task, Workload
+
+_MOST_PAIRS = 50_000_000  # for a baseline that stores them, where another one need not
 
 
 def local_softmax(task: Task) -> Workload:
@@ -68,17 +70,35 @@ def spatial_norm(task: Task) -> Workload:
     return Workload(inputs, ops.spatial_norm, {"plain": plain}, multiply_adds=work)
 
 
-def interposition_attention(task: Task) -> Workload:
-    shape = task.shape
+def attention_inputs(shape: Shape) -> list[Tensor]:
+    """x, weight and score."""
     x, channels = shape.features(), shape.channels
-    weight, score = (torch.randn(rows, channels) / channels**0.5 for rows in (channels, 2))
+    return [x, *(torch.randn(rows, channels) / channels**0.5 for rows in (channels, 2))]
+
+
+def interposition_attention(task: Task) -> Workload:
+    shape, heads = task.shape, task.shape.sizes["heads"]
+    plain = {"softmax": plain_ops.softmax_attention, "factored": plain_ops.interposition_attention}
     return Workload(
-        [x, weight, score, 0.1 + torch.rand(shape.nodes, shape.nodes)],
-        ops.interposition_attention,
-        {"softmax": plain_ops.softmax_attention, "factored": plain_ops.interposition_attention},
-        multiply_adds=shape.pairs * channels,
-        baseline_items=13 * shape.pairs,
-        flex=flex.interposition_attention,
+        [*attention_inputs(shape), 0.1 + torch.rand(shape.nodes, shape.nodes)],
+        partial(ops.interposition_attention, heads=heads),
+        {name: plain_ops.by_head(each, heads) for name, each in plain.items()},
+        multiply_adds=shape.pairs * shape.channels,
+        baseline_items=13 * heads * shape.pairs,
+        flex=plain_ops.by_head(flex.interposition_attention, heads),
+    )
+
+
+def graphless_attention(task: Task) -> Workload:
+    shape, heads = task.shape, task.shape.sizes["heads"]
+    plain: dict[str, Function] = {"sorted": plain_ops.sorted_attention}
+    if heads * shape.pairs < _MOST_PAIRS:
+        plain["softmax"] = plain_ops.softmax_attention
+    return Workload(
+        attention_inputs(shape),
+        partial(ops.interposition_attention, heads=heads),
+        {name: plain_ops.by_head(each, heads) for name, each in plain.items()},
+        multiply_adds=shape.rows * shape.channels**2,
     )
 
 

@@ -3,7 +3,7 @@
 import argparse
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import torch
@@ -13,10 +13,10 @@ from .. import opencl
 from ..backends import available_backends, instruction_set, instruction_sets, why_unavailable
 from .presets import PRESETS
 from .propagation import PRODUCTS
-from .tasks import PRECISIONS
+from .tasks import PRECISIONS, Shape
 from .workloads import WORKLOADS
 
-SIZES = ("batch", "steps", "nodes", "channels")
+SIZES = tuple(size.name for size in fields(Shape))
 _BASELINES = {"cpu": ["eager", "compiled"], "cuda": ["eager", "compiled", "graphs", "flex"]}
 _SHORT_SECONDS, _SHORT_COMPILE_SECONDS = 1.0, 40.0
 
@@ -103,7 +103,7 @@ def _parser(program: str | None) -> argparse.ArgumentParser:
     add("--threads", type=_count, default=torch.get_num_threads())
     add("--seconds", type=_duration, help="spent timing each row")
     add("--compile-seconds", type=_duration, help="after which no more baselines are compiled")
-    add("--json", type=output_path, help="every figure, with the hardware and versions")
+    add("--json", type=output_path, help="every timed run, with the hardware and versions")
     add("--plot", type=_picture, help="time against each size that varies")
     return parser
 

@@ -17,22 +17,25 @@ def ginar(
     model: Any,
     propagate: Callable[[Tensor], Tensor],
     x: Tensor,
+    with_states: bool = False,
     **formulation: Callable[..., Tensor],
-) -> Tensor:
+) -> Any:
     """x [B, T, N, in_channels], with NaN in channel 0 where a value is missing."""
     features, seen = ginar_features(x)
     x = F.linear(features, model.input_weight) + model.embedding
-    last = []
+    last, states = [], []
     for index, layer in enumerate(model.layers):
         attention, conv = layer.attention, layer.graph_conv
         inputs = [x, *attention.parameters()]  # weight, score, source and target
         inputs += [conv.weight, F.linear(conv.embedding, conv.embedding_weight, conv.bias)]
         mixed = plain_ops.ginar_mix(propagate, inputs, seen if index == 0 else None, **formulation)
-        x, _ = plain_ops.ginar_cell(
+        x, state = plain_ops.ginar_cell(
             *mixed, layer.weight, layer.bias, layer.norm_weight, layer.norm_bias
         )
         last.append(x[:, -1])
-    return ginar_decoder(model, last).transpose(1, 2)
+        states.append(state)
+    forecast = ginar_decoder(model, last).transpose(1, 2)
+    return (forecast, states) if with_states else forecast
 
 
 def ginar_features(x: Tensor) -> tuple[Tensor, Tensor]:

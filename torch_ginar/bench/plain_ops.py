@@ -48,12 +48,40 @@ def masked_projection(
 
 
 def softmax_attention(
-    x: Tensor, weight: Tensor, score: Tensor, graph: Tensor, mask: Tensor | None = None
+    x: Tensor,
+    weight: Tensor,
+    score: Tensor,
+    graph: Tensor | None = None,
+    mask: Tensor | None = None,
 ) -> Tensor:
     """The same attention through torch's fused softmax, which makes fewer passes in eager mode."""
     h, query, key = masked_projection(x, weight, score, mask)
     scores = F.leaky_relu(query[..., None] + key[..., None, :], inplace=True)
-    return F.leaky_relu((scores + graph.log()).softmax(-1) @ h)
+    return F.leaky_relu((scores if graph is None else scores + graph.log()).softmax(-1) @ h)
+
+
+def sorted_attention(x: Tensor, weight: Tensor, score: Tensor) -> Tensor:
+    """Without a graph, by the kernel's sort and running sums, but not their rescaling."""
+    h = F.linear(x, weight)
+    query, key = F.linear(h, score).unbind(-1)
+    key, order = key.sort()
+    top = key[..., -1:].detach()
+    rows = F.pad(h.take_along_dim(order[..., None], -2), (0, 1), value=1)
+    shallow = F.pad(((0.01 * (key - top)).exp()[..., None] * rows).cumsum(-2), (0, 0, 1, 0))
+    steep = F.pad(((key - top).exp()[..., None] * rows).flip(-2).cumsum(-2), (0, 0, 1, 0))
+    before = torch.searchsorted(key.detach(), -query.detach(), right=True)[..., None]
+    share = (-0.99 * (query + top).relu()).exp()[..., None]
+    sums = share * shallow.take_along_dim(before, -2)
+    sums = sums + steep.take_along_dim(x.shape[-2] - before, -2)
+    return F.leaky_relu(sums[..., :-1] / sums[..., -1:])
+
+
+def by_head(attend: Callable[..., Tensor], heads: int) -> Callable[..., Tensor]:
+    def each_in_turn(x: Tensor, weight: Tensor, score: Tensor, *rest: Tensor) -> Tensor:
+        maps = zip(weight.chunk(heads), score.chunk(heads, 1), strict=True)
+        return torch.cat([attend(x, *each, *rest) for each in maps], -1)
+
+    return attend if heads == 1 else each_in_turn
 
 
 def adaptive_graph_conv(x: Tensor, embedding: Tensor) -> Tensor:

@@ -18,9 +18,13 @@ def problems(row: Row) -> list[str]:
     ]
 
 
-def _line(row: Row, label: str, timing: Timing) -> str:
+def timing_line(label: str, timing: Timing) -> str:
     low, median, high = timing.quartiles_ms
-    line = f"{label:24}{median:10.3f} ms ({low:.3f} to {high:.3f}) {timing.peak_mb:7.0f} MB"
+    return f"{label:24}{median:10.3f} ms ({low:.3f} to {high:.3f}) {timing.peak_mb:7.0f} MB"
+
+
+def _line(row: Row, label: str, timing: Timing) -> str:
+    line, median = timing_line(label, timing), timing.median_ms
     if not timing.ours:
         return line
     if timing.agrees and (baseline := row.fastest(ours=False)):

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from statistics import median
 from typing import Any
 
 import torch
@@ -112,6 +113,6 @@ class Propagation:
                 torch.autograd.grad(mixed, x, x)
 
         steps: dict[str, measure.Step] = {name: partial(step, name) for name in self.methods()}
-        quartiles = measure.interleaved(steps, x.device, 0.1)
-        self.method = min(quartiles, key=lambda name: quartiles[name][1])
+        times = measure.interleaved(steps, x.device, 0.1)
+        self.method = min(times, key=lambda name: median(times[name]))
         return self.method

@@ -10,7 +10,6 @@ from torch import Tensor
 from .. import graphs
 from ..models import published
 from . import plain_published
-from .model_workloads import GINAR_HORIZON, SCNN_HORIZON
 from .tasks import Function, Task, Workload
 
 
@@ -26,16 +25,16 @@ def ginar(task: Task) -> Workload:
     shape = task.shape
     roads = graphs.coordinate_graph(torch.rand(shape.nodes, 2))
     model = published.GinAR(
-        *(shape.nodes, shape.steps, GINAR_HORIZON),
+        *(shape.nodes, shape.steps, shape.sizes["horizon"]),
         in_channels=3,
         channels=shape.channels,
         graph_size=8,
-        layers=2,
+        layers=shape.sizes["layers"],
         adjacency=(roads, roads.T),
     )
     x = torch.randn(shape.batch, shape.steps, shape.nodes, 3)
-    # In each of two layers: the map across variables, the attention, and the learned graph.
-    products = 2 * shape.pairs * (1 + 1 + 4) * shape.channels
+    # In each layer: the map across variables, the attention, and the learned graph.
+    products = shape.sizes["layers"] * shape.pairs * (1 + 1 + 4) * shape.channels
     items = shape.pairs * (5 * shape.channels + 20)
     # Its layer norms get almost equal values, and magnify their rounding.
     return replace(_workload(model, plain_published.ginar, x, products, items), is_sensitive=True)
@@ -44,11 +43,11 @@ def ginar(task: Task) -> Workload:
 def scnn(task: Task) -> Workload:
     shape = task.shape
     model = published.SCNN(
-        *(shape.nodes, shape.steps, SCNN_HORIZON),
+        *(shape.nodes, shape.steps, shape.sizes["horizon"]),
         cycle=shape.cycle,
         short_period=min(8, shape.steps),
         channels=shape.channels,
-        layers=2,
+        layers=shape.sizes["layers"],
     )
     for name, parameter in model.named_parameters():
         if name.endswith("node_embedding"):  # at its zeros, there would be no gradient to compare

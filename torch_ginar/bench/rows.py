@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import Enum
 
+import numpy as np
+
 from .tasks import Shape
 
 
@@ -32,12 +34,17 @@ class Timing:
     quartiles_ms: list[float]
     peak_mb: float
     agrees: bool = True
+    samples_ms: list[float] = field(default_factory=list)  # every timed run, in order
     kernels_ms: float | None = None  # OpenCL's, apart from its transfers
     transfers_ms: float | None = None
 
     @property
     def median_ms(self) -> float:
         return self.quartiles_ms[1]
+
+    def record(self, seconds: list[float]) -> None:
+        self.samples_ms = [1e3 * each for each in seconds]
+        self.quartiles_ms = np.quantile(self.samples_ms, [0.25, 0.5, 0.75]).tolist()
 
 
 @dataclass
@@ -74,5 +81,5 @@ class Row:
     @property
     def title(self) -> str:
         return ", ".join(
-            [self.kind, *(f"{name} {size}" for name, size in vars(self.shape).items())]
+            [self.kind, *(f"{name} {size}" for name, size in self.shape.sizes.items())]
         )

@@ -59,6 +59,14 @@ class Runner:
         return [*results[:-count], torch.cat([each.flatten() for each in results[-count:]])]
 
 
+def disagreement(results: list[Tensor], expected: list[Tensor], tolerance: float) -> str | None:
+    for index, (result, wanted) in enumerate(zip(results, expected, strict=True)):
+        error, size = (result.double() - wanted.double()).norm(), wanted.double().norm()
+        if not error <= tolerance * size:
+            return f"relative error {error / size:.1e} in result {index}"
+    return None
+
+
 def captured(step: Results, copies: int) -> Results:
     """Replays `step` as a CUDA graph, with one graph for each copy of the inputs."""
     stream = torch.cuda.Stream()

@@ -47,6 +47,14 @@ class Shape:
     steps: int = 12
     nodes: int = 207
     channels: int = 16
+    # None in a workload that has no such size.
+    horizon: int | None = None
+    layers: int | None = None
+    heads: int | None = None
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: size for name, size in vars(self).items() if size is not None}
 
     def features(self) -> Tensor:
         return torch.randn(self.batch, self.steps, self.nodes, self.channels)
@@ -61,10 +69,10 @@ class Shape:
         return max(exact, default=1)
 
     def forecaster_options(self, model: str) -> dict[str, Any]:
-        """For the model that the baselines compute: bare, dense, on levels, one step at a time."""
+        """For the model that the baselines compute: dense, on levels, one step at a time."""
         own = {"cycle": self.cycle, "max_hidden": 0} if model == "scnn" else {"patch": 1}
-        plain = {"neighbours": "all", "changes": False, "bare": True, "bounds": None}
-        return {"channels": self.channels, **plain, **own}
+        plain = {"neighbours": "all", "changes": False, "bounds": None}
+        return {"channels": self.channels, "layers": self.sizes["layers"], **plain, **own}
 
     @property
     def rows(self) -> int:

@@ -5,7 +5,7 @@ gets its shared weights, and each variable the vectors of the nearest sensor tha
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -20,18 +20,19 @@ EPOCHS = 3  # of about 300 steps
 
 
 @functools.cache
-def _forecaster(model: str, steps: int, channels: int, horizon: int) -> Forecaster:
+def _forecaster(model: str, shape: Shape) -> Forecaster:
     forecaster = Forecaster(
         model,
-        steps,
-        horizon,
+        shape.steps,
+        shape.sizes["horizon"],
         epochs=EPOCHS,
-        batch_size=8,
+        batch_size=shape.batch,
         backend="cpu",
         progress=False,
-        **Shape(steps=steps, channels=channels).forecaster_options(model),
+        bare=True,
+        **shape.forecaster_options(model),
     )
-    return forecaster.fit(sensor_network(SENSORS, days=28 + steps // 96), validation=0)
+    return forecaster.fit(sensor_network(shape.nodes, days=28 + shape.steps // 96), validation=0)
 
 
 @dataclass
@@ -50,8 +51,8 @@ class Trained:
             parameter.detach().copy_(weight)
 
 
-def trained(model: str, shape: Shape, horizon: int) -> Trained:
-    fitted = _forecaster(model, shape.steps, shape.channels, horizon).fitted
+def trained(model: str, shape: Shape) -> Trained:
+    fitted = _forecaster(model, replace(shape, batch=8, nodes=SENSORS)).fitted
     table = sensor_network(shape.nodes, days=7 + shape.steps // 96)
     rows = torch.randint(len(table) - shape.steps, (shape.batch, 1)) + torch.arange(shape.steps)
     values = torch.tensor(((table - table.mean()) / table.std()).to_numpy(), dtype=torch.float32)
