@@ -1,4 +1,6 @@
 // Between the user's units and the model's.
+#include <ATen/TensorSubclassLikeUtils.h>
+
 #include "csrc/forecast/steps.h"
 
 namespace torch_ginar::pipeline {
@@ -6,6 +8,14 @@ namespace {
 
 constexpr double kReachInSpreads = 100;  // where the training range is not known
 constexpr double kJump = 100;            // times a random walk's usual move
+
+// Most windows hold no suspect value, which spares the rest of a rule. A trace cannot ask, and a
+// device would have to wait.
+bool is_surely_none(const at::Tensor& flags) {
+  return flags.is_cpu() && !at::isTensorSubclassLike(flags) &&
+         !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Tracer) &&
+         !flags.any().item<bool>();
+}
 
 at::Tensor count_observed(const at::Tensor& values) {
   return values.isnan().logical_not().sum(1, true);
@@ -62,6 +72,7 @@ at::Tensor is_lone_spike(const at::Tensor& values, const Scaling& scaling) {
                                 ((scaling.spread > 0) | (apart > finite_reach(scaling)));
     is_far = (of_walks & scaling.is_walk) | (is_far & scaling.is_walk.logical_not());
   }
+  if (is_surely_none(is_far)) return is_far;
   for (const at::Tensor& other : neighbours_of(values))
     is_far = is_far & ((values - other).abs() <= 4 * (other - usual).abs()).logical_not();
   return is_far;
@@ -138,6 +149,7 @@ at::Tensor without_markers(const State& state, const at::Tensor& values) {
   const at::Tensor apart = (values - scaling.mean).abs();
   const at::Tensor is_negative = values < 0;
   const at::Tensor is_far = (is_negative & (apart > reach / 4)) | (apart > reach / 2);
+  if (is_surely_none(is_far)) return values.clone();
   // No measurement repeats to the last digit where its series cannot be.
   const at::Tensor is_impossible =
       (is_negative & (scaling.mean > scaling.spread) & (apart > reach)) |

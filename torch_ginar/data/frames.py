@@ -153,7 +153,7 @@ def _names_variables(frame: pd.DataFrame) -> bool:
     return any(
         kind.kind in "OU" or (kind.kind in "iu" and frame[name].nunique() <= len(frame) / 2)
         for name, kind in frame.dtypes.iloc[:30].items()
-        if is_variable_name(name)
+        if kind.kind != "f" and is_variable_name(name)
     )
 
 

@@ -23,8 +23,9 @@ _CLOSE = ("close", "closelast", "last", "price")
 
 
 def require_distinct(columns: pd.Index) -> None:
-    repeated = columns[pd.Index([str(column) for column in columns]).duplicated()]
-    if len(repeated):
+    names = [*map(str, columns.tolist())]
+    if len(set(names)) < len(names):
+        repeated = columns[pd.Index(names).duplicated()]
         raise ValueError(f"it has more than one column named {listed(repeated.unique())}")
 
 
