@@ -10,6 +10,7 @@
 #include <fstream>
 #include <map>
 #include <random>
+#include <set>
 #include <sstream>
 
 namespace torch_ginar::checkpoint {
@@ -57,9 +58,12 @@ Rewritten rewritten(const std::string& bytes) {
     return size;
   });
   size_t total = 0;
+  std::set<const char*> starts;
   for (const std::string& name : given.names()) {
     if (!name.starts_with("data")) continue;
     const std::string_view content = given.content(name);
+    // A damaged offset may lead to another member, whose checksum fits.
+    TORCH_CHECK(starts.insert(content.data()).second, "two members lie in one place");
     total += content.size();
     TORCH_CHECK(total <= bytes.size(), "its contents would be larger than the file");
     writer.writeRecord(name, content.data(), content.size());
