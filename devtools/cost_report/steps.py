@@ -128,6 +128,7 @@ def benchmark_tasks() -> list[Task]:
     names += ["sliding_norm", "spatial_norm", "interposition_attention"]
     names += ["adaptive_graph_conv", "ginar_cell", "edge_attention", "edge_spatial_norm"]
     on_edges = [task("edge_ginar"), task("edge_scnn", batch=2, steps=48, channels=8)]
+    on_edges += [task("edge_softmax", batch=1)]
     # Channels that are not in fours take the portable kernels, which OpenCL has for all.
     portable = [task("ginar", channels=15), task("ginar_cell", channels=15)]
     return [*model_tasks(), FORECASTER, *portable, *map(task, names), *on_edges]

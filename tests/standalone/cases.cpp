@@ -378,6 +378,7 @@ void add_cases_over_variables(std::vector<Case>& cases, bool optional) {
     add(1, 5, 35, false);
     add(1, 261, 8, false);  // threads split the one sample, where the kernel can
     add(kernel.threaded_samples, 70, 9, true);
+    if (kernel.run == attention<1>) add(5, 200, 9, true);  // sorted, where it has no graph
   }
 }
 

@@ -45,8 +45,8 @@ def read_body(
             table = parsed(lines.view(), separator)
             if len(table) == len(numbers) and not _may_have_remarks(table[0]):
                 return _frame(table, numbers)
-    content, numbers = _evened(lines, width)
-    return _frame(parsed(content, ","), numbers)
+    content, kept = _evened(lines, width)
+    return _frame(parsed(content, ","), kept)
 
 
 def _may_have_remarks(first: pa.ChunkedArray) -> bool:

@@ -81,7 +81,7 @@ def parse_times(cells: pd.Series, options: ReadOptions | None = None) -> pd.Date
     clocks = _starts_of_ranges(parts[1]).str.extract(_TIME_OF_DAY)
     refuse(clocks["clock"].isna() | clocks["clock"].str.contains(r"[-+]\d", na=False))
     is_zoned = clocks["offset"].notna()
-    refuse(~is_zoned & is_zoned.any(), "has no time zone, unlike other rows")
+    refuse(~is_zoned & bool(is_zoned.any()), "has no time zone, unlike other rows")
     has_clock = bool(clocks["clock"].ne("").any())
     times = _dates(parts[0], has_clock, options or ReadOptions()) + _clocks(clocks["clock"])
     refuse(times.isna())

@@ -78,6 +78,7 @@ at::Tensor edge_order(const at::Tensor& edge_index, int64_t nodes) {
   return checked_order("sorted_edges", "edge_index", edge_index, nodes, /*may_wait=*/true);
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the dispatcher passes it by value.
 at::Tensor empty_order(const at::Tensor& edge_index, c10::SymInt nodes) {
   check_edge_index("sorted_edges", edge_index);
   return edge_index.new_empty_symint({kernels::edge_order_size(nodes, edge_index.sym_size(1))},

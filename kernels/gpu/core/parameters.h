@@ -127,9 +127,7 @@ struct WindowLayout {
   };
 
 namespace kernel {
-// NOLINTBEGIN(readability-identifier-naming): each has its kernel's name.
 #include "kernels/gpu/signatures.inc"
-// NOLINTEND(readability-identifier-naming)
 }  // namespace kernel
 
 #undef READ

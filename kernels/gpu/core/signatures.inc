@@ -1,5 +1,6 @@
 // What the kernels of this folder take. kernels/gpu/core/parameters.h says how to read it.
 
+// NOLINTBEGIN(readability-identifier-naming): a launch's struct has its kernel's name.
 // linear.cl
 #define multiply_PARAMETERS                                                                       \
   INPUT(a), INPUT(b), OUTPUT(out), INDEX(a_is_transposed), INDEX(b_is_transposed), INDEX(a_step), \
@@ -19,3 +20,4 @@ SIGNATURE(linear_backward)
   SUM(first), SUM(second), SUM(third), SUM(fourth), SUM(fifth), SUM(sixth), SUM(seventh), \
       SUM(eighth), SUM(ninth), SUM(tenth)
 SIGNATURE(sum_parts)
+// NOLINTEND(readability-identifier-naming)

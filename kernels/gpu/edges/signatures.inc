@@ -1,5 +1,6 @@
 // What the kernels of this folder take. kernels/gpu/core/parameters.h says how to read it.
 
+// NOLINTBEGIN(readability-identifier-naming): a launch's struct has its kernel's name.
 // edges.cl
 #define edge_gather_PARAMETERS                                                           \
   READ(int, indices), INPUT(x), INPUT(weights), INPUT(addend), OUTPUT(out), REAL(slope), \
@@ -49,3 +50,4 @@ SIGNATURE(edge_norm_backward_values)
       READ(real, totals), WRITE(real, terms), INDEX(samples), INDEX(nodes), INDEX(count), \
       INDEX(channels)
 SIGNATURE(edge_norm_backward_weights)
+// NOLINTEND(readability-identifier-naming)

@@ -1,5 +1,6 @@
 // What the kernels of this folder take. kernels/gpu/core/parameters.h says how to read it.
 
+// NOLINTBEGIN(readability-identifier-naming): a launch's struct has its kernel's name.
 // backward.cl
 #define ginar_gates_backward_PARAMETERS                                               \
   READ(store_t, weight), READ(real, gates), READ(real, inverse_std), INPUT(restored), \
@@ -91,3 +92,4 @@ SIGNATURE(ginar_variables)
       INDEX(parts), INDEX(samples), INDEX(nodes), INDEX(rank), INDEX(features),                 \
       INDEX(embedding_size)
 SIGNATURE(ginar_variables_backward)
+// NOLINTEND(readability-identifier-naming)

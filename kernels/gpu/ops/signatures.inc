@@ -1,5 +1,6 @@
 // What the kernels of this folder take. kernels/gpu/core/parameters.h says how to read it.
 
+// NOLINTBEGIN(readability-identifier-naming): a launch's struct has its kernel's name.
 // adaptive_graph_conv.cl
 #define graph_conv_forward_PARAMETERS                                                           \
   INPUT(x), INPUT(embedding), OUTPUT(out), WRITE(real, unrounded_out), WRITE(real, statistics), \
@@ -138,3 +139,4 @@ SIGNATURE(spatial_backward_weights)
 // spatial_tiles.cl
 #define transpose_square_PARAMETERS READ(store_t, source), WRITE(real, target), INDEX(side)
 SIGNATURE(transpose_square)
+// NOLINTEND(readability-identifier-naming)

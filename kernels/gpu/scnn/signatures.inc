@@ -1,5 +1,6 @@
 // What the kernels of this folder take. kernels/gpu/core/parameters.h says how to read it.
 
+// NOLINTBEGIN(readability-identifier-naming): a launch's struct has its kernel's name.
 // backward.cl
 #define scnn_gates_backward_PARAMETERS                                                        \
   SCNN_LAYER, READ(real, grad_products), READ(store_t, grad_future), WRITE(real, grad_gates), \
@@ -69,3 +70,4 @@ SIGNATURE(scnn_seasonal_backward)
       READ(real, long_terms), WRITE(store_t, grad_graph), WRITE(store_t, grad_x),     \
       INDEX(edge_count)
 SIGNATURE(scnn_inputs_backward)
+// NOLINTEND(readability-identifier-naming)
