@@ -4,6 +4,7 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/OpMathType.h>
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include "csrc/dispatch/repeated_kernels.h"
@@ -84,8 +85,29 @@ std::unique_ptr<Session> session_for(const Registered& op, const Arguments& argu
   return has_empty_input(arguments) ? nullptr : std::move(session);
 }
 
+// Each level of torch.func turns autocast on again for the levels below it, so its type is widened
+// as well.
+class WithoutAutocast {
+ public:
+  explicit WithoutAutocast(at::DeviceType device) : device_(device) {
+    if (!at::autocast::is_autocast_available(device)) return;
+    before_ = at::autocast::get_autocast_dtype(device);
+    at::autocast::set_autocast_dtype(device, at::kFloat);
+  }
+  ~WithoutAutocast() {
+    if (before_) at::autocast::set_autocast_dtype(device_, *before_);
+  }
+  WithoutAutocast(const WithoutAutocast&) = delete;
+  WithoutAutocast& operator=(const WithoutAutocast&) = delete;
+
+ private:
+  c10::impl::ExcludeDispatchKeyGuard excluded_{c10::autocast_dispatch_keyset};
+  at::DeviceType device_;
+  std::optional<at::ScalarType> before_;
+};
+
 Tensors reference_outputs(const Registered& op, const Arguments& arguments) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const WithoutAutocast no_autocast(op.lead(arguments).device().type());
   const at::ScalarType type = op.lead(arguments).scalar_type();
   Tensors outputs = op.definition->reference(arguments.with_floating(
       [&](const at::Tensor& tensor) { return tensor.to(at::toOpMathType(type)); }));
@@ -185,7 +207,7 @@ Tensors reference_gradients(const Registered& op, const Arguments& arguments, bo
   check_storage(arguments);
   const c10::InferenceMode with_autograd(false);
   const at::AutoGradMode recording(true);
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const WithoutAutocast no_autocast(op.lead(arguments).device().type());
 
   Arguments local = arguments;
   arguments.for_each_tensor([&](const std::string& name, const at::Tensor& tensor) {

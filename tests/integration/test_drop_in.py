@@ -195,6 +195,16 @@ def test_per_sample_gradients(name):
         torch.testing.assert_close(found, list(expected))
 
 
+def test_gradients_by_torch_func_under_autocast(name):
+    module, (x, *mask) = MODULES[name](), inputs(name)
+
+    def loss(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return as_tuple(module(x, *mask))[0].float().sin().sum()
+
+    torch.testing.assert_close(torch.func.grad(loss)(x), torch.autograd.grad(loss(x), x)[0])
+
+
 def test_jacobians_in_both_modes(name):
     module, (x, *mask) = MODULES[name]().double(), inputs(name, 1, torch.float64)
 

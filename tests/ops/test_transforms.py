@@ -130,3 +130,17 @@ def test_an_activation_in_place_may_follow():
         for f in (torch.Tensor.sin_, torch.sin)
     )
     torch.testing.assert_close(*gradients)
+
+
+@each_operator
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+def test_autocast_stays_out_of_an_operator(build, backend):
+    function, inputs = build(5).to(torch.float32).as_function()
+
+    def results():
+        with torch_ginar.use_backend(backend):
+            return vjp(function, *inputs)[0], torch.func.jvp(function, inputs, inputs)
+
+    expected = results()
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(results(), expected)
