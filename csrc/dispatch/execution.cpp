@@ -7,6 +7,7 @@
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include "csrc/dispatch/python_lock.h"
 #include "csrc/dispatch/repeated_kernels.h"
 
 namespace torch_ginar {
@@ -186,9 +187,13 @@ Tensors differentiate(const Tensors& outputs, const Tensors& inputs, const Tenso
     roots.push_back(outputs[i]);
     grads.push_back(upstream[i]);
   }
-  if (roots.empty()) return Tensors(inputs.size());
-  return torch::autograd::grad(roots, inputs, grads, is_recorded, is_recorded,
-                               /*allow_unused=*/true);
+  Tensors found(inputs.size());
+  if (roots.empty()) return found;
+  run_without_python_lock([&] {
+    found = torch::autograd::grad(roots, inputs, grads, is_recorded, is_recorded,
+                                  /*allow_unused=*/true);
+  });
+  return found;
 }
 
 Tensors allocate_gradients(const Registered& op, const Arguments& arguments) {

@@ -6,6 +6,7 @@
 #include "csrc/backends/huge_pages.h"
 #include "csrc/dispatch/autograd_position.h"
 #include "csrc/dispatch/operator.h"
+#include "csrc/dispatch/python_lock.h"
 #include "csrc/layers/published/layout.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/opencl/program.h"
@@ -22,6 +23,12 @@ std::optional<std::string> why_unavailable(const std::string& name) {
     return error.msg();
   }
   return {};
+}
+
+void run_unlocked(const std::function<void()>& work) {
+  std::optional<pybind11::gil_scoped_release> released;
+  if (PyGILState_Check() != 0) released.emplace();
+  work();
 }
 
 auto opencl_devices() {
@@ -51,6 +58,7 @@ PYBIND11_MODULE(_C, module) {
   module.attr("extrapolated_parts") = torch_ginar::kernels::kExtrapolatedParts;
   module.def("published_ginar", torch_ginar::layout::published_ginar);
   module.def("published_scnn", torch_ginar::layout::published_scnn);
+  torch_ginar::set_python_unlocker(run_unlocked);
   module.def("has_kernel", torch_ginar::operator_has_kernel);
   module.def("operator_names", torch_ginar::operator_names);
   module.def("available_backends", torch_ginar::available_backends);

@@ -144,3 +144,14 @@ def test_autocast_stays_out_of_an_operator(build, backend):
     expected = results()
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(results(), expected)
+
+
+@pytest.mark.parametrize(
+    "transform", [lambda f: vmap(grad(f)), hessian, lambda f: jacrev(jacrev(f))]
+)
+def test_transforms_compile(transform):
+    derivative = transform(lambda x: ops.adaptive_graph_conv(x, x).sin().sum())
+    compiled = torch.compile(derivative, backend="aot_eager", fullgraph=True)
+    x = torch.randn(2, 2, 2).double()
+    torch.compiler.reset()
+    torch.testing.assert_close(compiled(x), derivative(x))
