@@ -21,7 +21,8 @@ _WINDING_UP_SECONDS = 10  # for Python to start, and to end the last jobs
 
 def main() -> int:
     started = time.monotonic()
-    plan = Plan(None, ROOT / "build" / "gpu-check")
+    # Code that torch 2.13 cached with one instruction set can be wrong with another.
+    plan = Plan(None, ROOT / "build" / "gpu-check" / torch.backends.cpu.get_cpu_capability())
     stages = plan.stages()
     parser = argparse.ArgumentParser("python -m devtools.gpu_check", description=__doc__)
     parser.add_argument("stages", nargs="*", help=f"default: all of {', '.join(stages)}")
