@@ -12,6 +12,8 @@ from torch import Tensor
 from torch_ginar import graphs, read_table
 from torch_ginar.models import published
 
+GINAR_ROWS = 12  # its gates are unbounded, and overflow float32 on a week of hours
+
 
 def los_loop(folder: Path) -> tuple[own_loop.Series, Tensor]:
     speeds = read_table(folder / "los_speed.csv")
@@ -26,7 +28,8 @@ def etth1(folder: Path) -> tuple[own_loop.Series, Tensor]:
 
 
 def run(name: str, series: own_loop.Series, graph: Tensor, options: Any, power: int) -> Tensor:
-    sizes = (len(graph), series.input_len, series.horizon)
+    rows = GINAR_ROWS if name == "ginar" else series.input_len
+    sizes = (len(graph), rows, series.horizon)
     model: torch.nn.Module
     if name == "ginar":  # on the graph's transition matrices, forwards and backwards
         pair = [each / each.sum(1, keepdim=True).clamp_min(1e-9) for each in (graph, graph.T)]
@@ -44,7 +47,7 @@ def run(name: str, series: own_loop.Series, graph: Tensor, options: Any, power: 
         model = published.SCNN(*sizes, cycle=cycle, short_period=8, channels=8, layers=2)
 
     def errors(starts: Tensor) -> Tensor:
-        history = series.history(starts)
+        history = series.history(starts)[:, -rows:]
         return model(history if name == "ginar" else history[..., 0]) - series.target(starts)
 
     own_loop.train(model, errors, series, options.steps, 16 if name == "ginar" else 32, power)

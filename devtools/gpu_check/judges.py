@@ -75,7 +75,8 @@ def of_benchmark(finished: Finished) -> Verdict:
     table = ["| Row | Ours | ms | MB | Fastest baseline | ms | MB | Speed-up |", "| --- " * 8 + "|"]
     for row in rows_of(finished):
         weights = ", trained" if row["trained"] else ""
-        name = f"{row['workload']} {[*filter(None, row['shape'].values())]}, {row['precision']}{weights}"
+        sizes = [*filter(None, row["shape"].values())]
+        name = f"{row['workload']} {sizes}, {row['precision']}{weights}"
         for problem in row["problems"]:
             trouble = problem["trouble"]
             text = f"{name}: {problem['contender']} {trouble} {problem['detail']!r:.200}"

@@ -42,7 +42,8 @@ class Runner:
         outputs = [result] if isinstance(result, Tensor) else list(result)
         if not self.backward or self.is_whole_call:
             return outputs
-        self.upstream = self.upstream or [torch.randn_like(output) for output in outputs]
+        # 0 for an output at an activation's kink, where rounding alone decides the slope.
+        self.upstream = self.upstream or [torch.randn_like(y) * (y.abs() > 1e-6) for y in outputs]
         gradients = torch.autograd.grad(outputs, inputs + self.parameters, self.upstream)
         if self.optimizer is not None:
             for parameter, gradient in zip(self.parameters, gradients[len(inputs) :], strict=True):
