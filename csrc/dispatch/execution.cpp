@@ -86,6 +86,11 @@ std::unique_ptr<Session> session_for(const Registered& op, const Arguments& argu
   return has_empty_input(arguments) ? nullptr : std::move(session);
 }
 
+bool wants_gradient(const Registered& op, const Arguments& arguments, const std::string& name) {
+  return arguments.tensor(name).defined() &&
+         (name != op.signature().costly_gradient || arguments["needs_" + name + "_grad"].toBool());
+}
+
 // Each level of torch.func turns autocast on again for the levels below it, so its type is widened
 // as well.
 class WithoutAutocast {
@@ -165,11 +170,6 @@ Tensors compute_results(const Registered& op, const Arguments& arguments) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   op.definition->forward(*session, arguments, {op.results, results});
   return results;
-}
-
-bool wants_gradient(const Registered& op, const Arguments& arguments, const std::string& name) {
-  return arguments.tensor(name).defined() &&
-         (name != op.signature().costly_gradient || arguments["needs_" + name + "_grad"].toBool());
 }
 
 at::Tensor fresh_input(const at::Tensor& tensor, bool stays_connected) {

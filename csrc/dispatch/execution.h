@@ -29,7 +29,6 @@ Tensors reference_results(const Registered& op, const Arguments& arguments);
 Tensors aten_results(const Registered& op, const Arguments& arguments);
 Tensors compute_results(const Registered& op, const Arguments& arguments);
 
-bool wants_gradient(const Registered& op, const Arguments& arguments, const std::string& name);
 // For a partial derivative, even where one input was computed from another.
 at::Tensor fresh_input(const at::Tensor& tensor, bool stays_connected);
 // An upstream gradient may be undefined, and so may a result.

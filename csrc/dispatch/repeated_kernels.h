@@ -1,4 +1,5 @@
-// A kernel takes one graph and one attention head. A call with several runs it once for each.
+// A kernel takes one graph and one attention head. A call with several runs it once for each. That
+// loop lies below the dispatcher, so a traced program holds one call whatever its batch.
 #pragma once
 
 #include "csrc/dispatch/execution.h"

@@ -1,6 +1,6 @@
 // Attention over observed keys. A block of queries sits in the lanes and meets every key in a
 // [keys][kBlock] tile; masked keys are dropped before any work is spent on them. Without a graph,
-// sorted.h visits no pairs at all.// docs/kernels.md has the derivation.
+// sorted.h visits no pairs at all. docs/kernels.md has the derivation.
 #pragma once
 
 #include "kernels/cpu/ops/attention/backward.h"
