@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -15,7 +16,7 @@ from .layout import Row, is_remark
 from .lines import Lines
 from .numbers import missing_spellings
 
-_BLOCK_BYTES = 1 << 22
+_BLOCK_BYTES = 1 << 20  # Arrow walks a block once for each column, so it should fit the cache
 _REMARK = r"^(#|--|==|__|\*\*| +$)"  # how a row that may be no data begins
 
 
@@ -28,30 +29,35 @@ def read_body(
     reading = pyarrow.csv.ReadOptions(
         column_names=names, block_size=max(_BLOCK_BYTES, 2000 * width)
     )
-    conversion = pyarrow.csv.ConvertOptions(
-        column_types={str(i): pa.large_string() for i in set(range(width)) - {*numeric}},
-        null_values=missing_spellings(markers),
-        decimal_point=decimal,
-    )
+    texts = {str(i): pa.large_string() for i in set(range(width)) - {*numeric}}
+    floats = {str(i): pa.float64() for i in numeric}
 
-    def parsed(content: bytes | memoryview, separator: str) -> pa.Table:
-        parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=lines.has('"'))
+    def parsed(content: bytes | memoryview, separator: str, types: dict[str, Any]) -> pa.Table:
+        parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes)
+        conversion = pyarrow.csv.ConvertOptions(
+            column_types=types, null_values=missing_spellings(markers), decimal_point=decimal
+        )
         return pyarrow.csv.read_csv(pa.py_buffer(content), reading, parsing, conversion)
 
     # Arrow takes only rows of one length, with nothing before a quote.
-    separator = lines.separator
-    if separator.isascii() and separator != " " and not (lines.has('"') and lines.has(' "')):
-        with suppress(pa.ArrowInvalid):
-            table = parsed(lines.view(), separator)
-            if len(table) == len(numbers) and not _may_have_remarks(table[0]):
-                return _frame(table, numbers)
+    separator, has_quotes = lines.separator, lines.has('"')
+    if separator.isascii() and separator != " " and not (has_quotes and lines.has(' "')):
+        # Left to find a column's type, it keeps the whole text once more.
+        for types in (texts | floats, texts):
+            with suppress(pa.ArrowInvalid):
+                table = parsed(lines.view(), separator, types)
+                if len(table) == len(numbers) and not _may_have_remarks(table[0]):
+                    return _frame(table, numbers)
     content, kept = _evened(lines, width)
-    return _frame(parsed(content, ","), kept)
+    return _frame(parsed(content, ",", texts), kept)
 
 
 def _may_have_remarks(first: pa.ChunkedArray) -> bool:
-    is_text = first.type in (pa.string(), pa.large_string())
-    return is_text and bool(pc.any(pc.match_substring_regex(first.unique(), _REMARK)).as_py())
+    if first.type not in (pa.string(), pa.large_string()):
+        return False
+    # What sorts from "0" to just below ":" begins with a digit.
+    others = first.filter(pc.or_(pc.less(first, "0"), pc.greater_equal(first, ":")))
+    return bool(pc.any(pc.match_substring_regex(others.unique(), _REMARK)).as_py())
 
 
 def _frame(table: pa.Table, numbers: pd.Index) -> pd.DataFrame:
