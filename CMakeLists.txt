@@ -39,11 +39,13 @@ torch_ginar_read_torch_version("${TORCH_GINAR_TORCH_ROOT}" TORCH_GINAR_TORCH_VER
 file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS csrc/dispatch/*.cpp csrc/ops/*.cpp csrc/layers/*.cpp
   csrc/forecast/*.cpp csrc/checkpoint/*.cpp)
 add_library(torch_ginar SHARED
-  ${torch_sources} csrc/backends/registry.cpp csrc/backends/cpu.cpp csrc/backends/huge_pages.cpp
-  kernels/cpu/instruction_sets.cpp kernels/gpu/plans.cpp)
+  ${torch_sources} csrc/backends/registry.cpp csrc/backends/cpu.cpp csrc/backends/cpu_allocator.cpp
+  kernels/cpu/instruction_sets.cpp kernels/cpu/large_blocks.cpp kernels/gpu/plans.cpp)
 option(TORCH_GINAR_UNITY "Compile the files that include torch in batches" ON)
 set_target_properties(torch_ginar PROPERTIES UNITY_BUILD ${TORCH_GINAR_UNITY} UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP operators)
+set_source_files_properties(csrc/backends/registry.cpp csrc/backends/cpu.cpp
+  csrc/backends/cpu_allocator.cpp PROPERTIES UNITY_GROUP backends)
 list(FILTER torch_sources INCLUDE REGEX "csrc/(layers|forecast|checkpoint)/")
 set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP layers)
 list(FILTER torch_sources INCLUDE REGEX "(modules|csrc/checkpoint/.*)\\.cpp$")

@@ -26,7 +26,7 @@ def compare(label: str, ours: Call, theirs: Call, wanted: list[Tensor]) -> None:
         "ours": lambda: torch.autograd.grad(ours(), wanted, upstream),
         "theirs": lambda: torch.autograd.grad(theirs(), wanted, upstream),
     }
-    with measure.huge_pages_for_all():
+    with measure.same_memory_for_all():
         own, other = map(median, measure.interleaved(steps, found.device, 1).values())
     print(f"{label:32} {1e3 * own:8.1f} ms against {1e3 * other:8.1f}: {other / own:.1f}x")
 

@@ -44,7 +44,7 @@ def report(module: torch.nn.Module, x: Tensor) -> None:
 
 
 def main() -> None:
-    with measure.huge_pages_for_all():
+    with measure.same_memory_for_all():
         report(nn.InterpositionAttention(207, 16), torch.randn(16, 12, 207, 16))
         report(models.GinAR(207, 12), torch.randn(16, 12, 207))
         report(models.SCNN(321, 168, 24, cycle=24), torch.randn(8, 168, 321))

@@ -13,6 +13,7 @@
 #include <variant>
 
 #include "kernels/edge_calls.h"
+#include "kernels/forecast_calls.h"
 #include "kernels/ginar_statistics.h"
 #include "kernels/scnn_parts.h"
 
@@ -485,7 +486,8 @@ using Call = std::variant<
     GinarBackward, DecoderForward, DecoderBackward, SimilarityForward, SimilarityBackward,
     EdgeAttentionForward, EdgeAttentionBackward, EdgeConvForward, EdgeConvBackward, EdgeNormForward,
     EdgeNormBackward, EdgePropagateForward, EdgePropagateBackward, EdgeMixForward, EdgeMixBackward,
-    IndexedSoftmaxForward, IndexedSoftmaxBackward, TransposedConvForward, TransposedConvBackward>;
+    IndexedSoftmaxForward, IndexedSoftmaxBackward, TransposedConvForward, TransposedConvBackward,
+    HeadForward, HeadBackward, LossForward, LossBackward>;
 
 // A call's place among those.
 using CallKind = size_t;

@@ -63,18 +63,24 @@ struct EdgeMixInputs {
   const void* adjacency;  // optional, by number, and already normalised
 };
 
+// The CPU needs only `channels` for each row, for the attention's output.
+template <class Size>
+Size edge_statistics_width(const Size& channels) {
+  return channels * 2 + 2;
+}
+
 struct EdgeMixForward {
   EdgeMixInputs in;
   void* restored;
   void* fixed;
   void* adaptive;
-  void* attended;  // wide
+  void* statistics;  // wide, with edge_statistics_width for each row
 };
 
 struct EdgeMixBackward {
   EdgeMixInputs in;
   const void* restored;
-  const void* attended;
+  const void* statistics;
   const void* grad_restored;
   const void* grad_fixed;
   const void* grad_adaptive;

@@ -129,6 +129,23 @@ def _ginar_decoder(x, hidden_weight, hidden_bias, output_weight, output_bias):
     return output_weight @ (x @ hidden_weight.T + hidden_bias).relu().mT + output_bias[:, None]
 
 
+def _forecast_head(
+    x, weight, by_variable, by_step, correction_weight, correction_bias, spacings_weight, logits
+):
+    hidden = (x @ weight.T + by_variable[:, None] + by_step[:, :, None]).relu()
+    logits = logits.transpose(1, 2) + hidden.detach() @ spacings_weight.T
+    mean = x[..., 0] + hidden @ correction_weight[0] + correction_bias
+    return mean, (logits - 1).exp().log1p() + 1e-3
+
+
+def _forecast_loss(x, weights, spacings):
+    above, below = spacings[..., 2:].cumsum(-1), spacings[..., :2].flip(-1).cumsum(-1)
+    misses = -x.detach()[..., None] - torch.cat([-below, above], -1)
+    levels = x.new_tensor([0.25, 0.05, 0.75, 0.95])
+    pinball = torch.maximum(levels * misses, (levels - 1) * misses).sum(-1)
+    return (weights * x.abs()).where(weights != 0, 0), pinball.where(weights != 0, 0)
+
+
 def _similarity_graph(embedding):
     return normalise((embedding @ embedding.T).exp() * (1 - torch.eye(len(embedding))))
 

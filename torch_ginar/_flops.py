@@ -77,6 +77,10 @@ def _ginar_decoder(x: Size, hidden_weight: Size, output_weight: Size) -> int:
     return _linear(x, hidden_weight) + _linear(x, output_weight)
 
 
+def _forecast_head(x: Size, weight: Size, spacings_weight: Size) -> int:
+    return _linear(x, weight) + prod(x[:-1]) * (weight[0] + prod(spacings_weight))
+
+
 def _scnn_fusion(x: Size, weight: Size, mix: Size) -> int:
     return _linear(x, weight) + _linear(x, mix)
 
@@ -113,6 +117,7 @@ _MULTIPLY_ADDS: dict[str, Callable[..., int]] = {
     "ginar_mix_on_edges": _mix_on_edges,
     "_ginar_block": _ginar_block,
     "_ginar_decoder": _ginar_decoder,
+    "_forecast_head": _forecast_head,
     "_similarity_graph": _similarity,
     "scnn_fusion": _scnn_fusion,
     "scnn_block": _scnn_block,

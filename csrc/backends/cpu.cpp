@@ -5,7 +5,6 @@
 #include <ATen/ops/empty_like.h>
 
 #include "csrc/backends/backend.h"
-#include "csrc/backends/huge_pages.h"
 
 #if AT_PARALLEL_OPENMP && !defined(_OPENMP) && !defined(__clang_analyzer__)
 #error "at::parallel_for is silently serial unless this file is compiled with OpenMP"
@@ -48,7 +47,6 @@ class CpuSession final : public Session {
       widened_outputs_.emplace_back(tensor, at::empty_like(tensor, at::kFloat));
       return widened_outputs_.back().second.mutable_data_ptr();
     }
-    advise_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
     return tensor.mutable_data_ptr();
   }
 

@@ -4,6 +4,7 @@
 
 #include "csrc/checkpoint/checkpoint_file.h"
 #include "csrc/forecast/pipeline.h"
+#include "torch_ginar/backend.h"
 
 namespace torch_ginar {
 namespace {
@@ -77,11 +78,13 @@ class Forecaster::Parts {
         covariates("future_covariates", options.future_covariates, horizon), input_len);
     const pipeline::Encoded encoded =
         pipeline::encode(state_, window, ginar_ ? ginar_->input_weight : scnn_->input_weight);
-    const auto [output, states] = run(encoded.model_input);
+    const auto [output, states] = run(pipeline::model_input(state_, encoded.features.x));
     const at::Tensor positions = pipeline::quantile_positions(
         at::tensor({0.5 - options.level / 2, 0.5 + options.level / 2}, at::kDouble),
         state_.has("head.calibration") ? state_["head.calibration"] : OptionalTensor());
-    return pipeline::decode(state_, encoded, output, states, window.age, positions).first;
+    return pipeline::decode(state_, encoded, output, states, window.age, positions,
+                            current_backend())
+        .first;
   }
 
   int64_t input_len = 0, horizon = 0;

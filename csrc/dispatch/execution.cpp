@@ -7,6 +7,7 @@
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include "csrc/backends/cpu_allocator.h"
 #include "csrc/dispatch/python_lock.h"
 #include "csrc/dispatch/repeated_kernels.h"
 
@@ -121,6 +122,35 @@ Tensors reference_outputs(const Registered& op, const Arguments& arguments) {
   return outputs;
 }
 
+using Allocate = at::Tensor (*)(c10::SymIntArrayRef, const at::TensorOptions&);
+
+at::Tensor empty_of_shape(c10::SymIntArrayRef shape, const at::TensorOptions& options) {
+  return at::empty_symint(shape, options);
+}
+
+Tensors results_from(Allocate allocate, const Registered& op, const Arguments& arguments) {
+  const at::Tensor lead = op.lead(arguments);
+  Tensors results;
+  for (const Shape& shape : check_forward(op, arguments)) {
+    const bool is_output = results.size() < op.signature().outputs.size();
+    const at::ScalarType type =
+        is_output ? lead.scalar_type() : at::toOpMathType(lead.scalar_type());
+    results.push_back(allocate(shape, lead.options().dtype(type)));
+  }
+  return results;
+}
+
+Tensors gradients_from(Allocate allocate, const Registered& op, const Arguments& arguments) {
+  check_backward(op, arguments);
+  Tensors gradients;
+  for (const std::string& name : op.floating_inputs) {
+    const Shape shape =
+        wants_gradient(op, arguments, name) ? shape_of(arguments.tensor(name)) : Shape{0};
+    gradients.push_back(allocate(shape, op.lead(arguments).options()));
+  }
+  return gradients;
+}
+
 }  // namespace
 
 bool uses_reference(const Registered& op, const Arguments& arguments) {
@@ -130,15 +160,7 @@ bool uses_reference(const Registered& op, const Arguments& arguments) {
 }
 
 Tensors allocate_results(const Registered& op, const Arguments& arguments) {
-  const at::Tensor lead = op.lead(arguments);
-  Tensors results;
-  for (const Shape& shape : check_forward(op, arguments)) {
-    const bool is_output = results.size() < op.signature().outputs.size();
-    const at::ScalarType type =
-        is_output ? lead.scalar_type() : at::toOpMathType(lead.scalar_type());
-    results.push_back(at::empty_symint(shape, lead.options().dtype(type)));
-  }
-  return results;
+  return results_from(empty_of_shape, op, arguments);
 }
 
 Tensors reference_results(const Registered& op, const Arguments& arguments) {
@@ -162,7 +184,7 @@ Tensors aten_results(const Registered& op, const Arguments& arguments) {
 
 Tensors compute_results(const Registered& op, const Arguments& arguments) {
   if (uses_reference(op, arguments)) return reference_results(op, arguments);
-  Tensors results = allocate_results(op, arguments);
+  Tensors results = results_from(empty_output, op, arguments);
   check_storage(arguments);
   if (!has_empty_input(arguments) && fill_results_in_turn(op, arguments, results)) return results;
   const auto session = session_for(op, arguments);
@@ -197,14 +219,7 @@ Tensors differentiate(const Tensors& outputs, const Tensors& inputs, const Tenso
 }
 
 Tensors allocate_gradients(const Registered& op, const Arguments& arguments) {
-  check_backward(op, arguments);
-  Tensors gradients;
-  for (const std::string& name : op.floating_inputs) {
-    const Shape shape =
-        wants_gradient(op, arguments, name) ? shape_of(arguments.tensor(name)) : Shape{0};
-    gradients.push_back(at::empty_symint(shape, op.lead(arguments).options()));
-  }
-  return gradients;
+  return gradients_from(empty_of_shape, op, arguments);
 }
 
 Tensors reference_gradients(const Registered& op, const Arguments& arguments, bool differentiable) {
@@ -244,7 +259,7 @@ Tensors reference_gradients(const Registered& op, const Arguments& arguments, bo
 
 Tensors compute_gradients(const Registered& op, const Arguments& arguments) {
   if (uses_reference(op, arguments)) return reference_gradients(op, arguments, false);
-  Tensors gradients = allocate_gradients(op, arguments);
+  Tensors gradients = gradients_from(empty_output, op, arguments);
   check_storage(arguments);
   if (!has_empty_input(arguments) && fill_gradients_in_turn(op, arguments, gradients))
     return gradients;

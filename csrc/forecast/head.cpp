@@ -1,27 +1,12 @@
 // The layers around a model. They take the profile off its input, correct its forecast from the
 // horizon's calendar, profile and covariates, and give the spacings between its quantiles.
+#include "csrc/forecast/head_layer.h"
 #include "csrc/forecast/steps.h"
 
 namespace torch_ginar::pipeline {
 namespace {
 
 constexpr int64_t kRecentRows = 12;  // of the history, which the head reads itself
-constexpr double kLeastSpacing = 1e-3;
-
-class Head {
- public:
-  explicit Head(const State& state) : state_(&state) {}
-
-  [[nodiscard]] const at::Tensor& operator[](const std::string& name) const {
-    return (*state_)["head." + name];
-  }
-  [[nodiscard]] at::Tensor linear(const std::string& layer, const at::Tensor& x) const {
-    return at::linear(x, (*this)[layer + ".weight"], (*this)[layer + ".bias"]);
-  }
-
- private:
-  const State* state_;
-};
 
 at::Tensor zero_filled(const at::Tensor& values) { return values.masked_fill(values.isnan(), 0); }
 
@@ -43,8 +28,8 @@ at::Tensor by_variable(const State& state, const std::string& kind, const at::Te
 }
 
 // `known` by its parts. One that the model lacks is undefined.
-struct HeadInputs {
-  HeadInputs(const State& state, const at::Tensor& inputs, const at::Tensor& known)
+struct WindowParts {
+  WindowParts(const State& state, const at::Tensor& inputs, const at::Tensor& known)
       : steps(length_of(inputs)) {
     const auto parts = parts_of_known(state, known);
     calendar = parts[0];
@@ -66,20 +51,7 @@ struct HeadInputs {
   at::Tensor past, future;       // [B, T or horizon, N, channels]
 };
 
-// A variable without any value takes a learned mix of the others' departures.
-at::Tensor with_silent_ones(const at::Tensor& departures, const Head& head) {
-  const at::Tensor seen = departures.isnan().logical_not().to(departures.scalar_type());
-  const at::Tensor shares = head["to_hubs"].exp();
-  const at::Tensor hubs = zero_filled(departures).matmul(shares) / (seen.matmul(shares) + 1e-3);
-  const at::Tensor guesses = hubs.matmul(head["from_hubs"].softmax(1).t()) * head["hub_gains"];
-  return at::where(seen.sum(1, true) > 0, departures, guesses);
-}
-
-}  // namespace
-
-at::Tensor head_input(const State& state, const at::Tensor& inputs, const at::Tensor& known) {
-  const HeadInputs window(state, inputs, known);
-  if (!state.settings.has_channels) return with_silent_ones(window.departures, Head(state));
+at::Tensor channels_of(const WindowParts& window, const at::Tensor& inputs) {
   Tensors parts{with_calendar(window.departures, window.history_of(window.calendar))};
   if (window.profile.defined()) {
     parts.push_back(at::stack({window.history_of(window.profile), zero_filled(inputs)}, -1));
@@ -88,51 +60,74 @@ at::Tensor head_input(const State& state, const at::Tensor& inputs, const at::Te
   return side_by_side(parts);
 }
 
-functional::TensorPair head_output(const State& state, const at::Tensor& inputs,
-                                   const at::Tensor& known, const at::Tensor& forecast,
-                                   at::TensorList states) {
-  const Head layers(state);
-  const HeadInputs window(state, inputs, known);
+}  // namespace
+
+Features head_features(const State& state, const at::Tensor& inputs, const at::Tensor& known) {
+  const WindowParts window(state, inputs, known);
   const auto recent_of = [&](const at::Tensor& rows) {
     return rows.slice(1, std::max<int64_t>(window.steps - kRecentRows, 0))
         .transpose(1, 2)
         .flatten(2);
   };
   const at::Tensor recent = recent_of(window.departures);
-  Tensors parts = states.vec();
-  parts.insert(parts.end(),
-               {zero_filled(recent), recent.isnan().logical_not().to(recent.scalar_type())});
-  if (window.past.defined()) parts.push_back(recent_of(window.past));
-  const at::Tensor context = side_by_side(parts);
+  const at::Tensor values = zero_filled(recent);
+  Tensors history{values, recent.isnan().logical_not().to(recent.scalar_type())};
+  if (window.past.defined()) history.push_back(recent_of(window.past));
 
-  const at::Tensor usual =
-      window.profile.defined() ? window.profile.slice(1, window.steps) : at::zeros_like(forecast);
-  const at::Tensor mean = forecast + usual;
-  const int64_t horizon = length_of(forecast);
-  parts = {at::stack({mean, usual.to(mean.scalar_type())}, -1), window.future};
+  const int64_t horizon = length_of(known) - window.steps;
+  const at::Tensor usual = window.profile.defined()
+                               ? window.profile.slice(1, window.steps)
+                               : at::zeros_like(inputs.slice(1, 0, 1)).expand({-1, horizon, -1});
+  Tensors steps{usual.unsqueeze(-1), window.future};
   if (window.future.defined()) {
     // Weather acts over time, so each step also sees the mean up to it.
-    const at::Tensor values =
+    const at::Tensor given =
         window.future.slice(-1, 0, length_of(state["future_covariates.places"]));
-    parts.push_back(values.cumsum(1) /
-                    at::arange(1, horizon + 1, values.options()).view({-1, 1, 1}));
+    steps.push_back(given.cumsum(1) / at::arange(1, horizon + 1, given.options()).view({-1, 1, 1}));
   }
-  const at::Tensor calendar =
-      side_by_side({window.calendar.slice(1, window.steps), at::ones_like(usual.slice(2, 0, 1))});
-  // In place: this is the one large tensor, and mapping a fresh one costs more than filling it.
-  const at::Tensor hidden = at::linear(side_by_side(parts), layers["of_step.weight"]);
-  hidden.add_((layers.linear("of_history", context) + layers["variables"]).unsqueeze(1));
-  hidden.add_((at::linear(calendar, layers["of_calendar.weight"]) + layers["steps"]).unsqueeze(2));
-  hidden.relu_();
+  return {.x = state.settings.has_channels ? channels_of(window, inputs) : window.departures,
+          .recent = side_by_side(history),
+          .sizes = values.abs(),
+          .steps = side_by_side(steps),
+          .calendar = side_by_side(
+              {window.calendar.slice(1, window.steps), at::ones_like(usual.slice(2, 0, 1))})};
+}
 
+at::Tensor with_silent_ones(const State& state, const at::Tensor& departures) {
+  const at::Tensor seen = departures.isnan().logical_not().to(departures.scalar_type());
+  const at::Tensor shares = state["head.to_hubs"].exp();
+  const at::Tensor hubs = zero_filled(departures).matmul(shares) / (seen.matmul(shares) + 1e-3);
+  const at::Tensor guesses =
+      hubs.matmul(state["head.from_hubs"].softmax(1).t()) * state["head.hub_gains"];
+  return at::where(seen.sum(1, true) > 0, departures, guesses);
+}
+
+functional::TensorPair head_output(const State& state, const Features& features,
+                                   const at::Tensor& forecast, at::TensorList states,
+                                   std::string_view backend) {
+  const auto head = [&](const std::string& name) { return state["head." + name]; };
+  const auto with_own_bias = [&](const std::string& layer, const at::Tensor& x, const char* own) {
+    return node_linear(x, head(layer + ".weight"), head(own) + head(layer + ".bias"), backend);
+  };
+  Tensors parts = states.vec();
+  parts.push_back(features.recent);
+  const at::Tensor context = side_by_side(parts);
   // Detached, so that learning the quantiles costs the forecast nothing.
-  const at::Tensor evidence = at::cat({context, zero_filled(recent).abs()}, -1).detach();
-  const at::Tensor doubt = (layers.linear("doubt", evidence) + layers["variable_doubts"]).relu();
-  const at::Tensor spacings =
-      layers.linear("spacings_by_step", doubt).unflatten(-1, {horizon, 4}).transpose(1, 2) +
-      at::linear(hidden.detach(), layers["spacings_of_step.weight"]);
-  return {mean + layers.linear("correction", hidden).squeeze(-1),
-          at::softplus(spacings - 1) + kLeastSpacing};
+  const at::Tensor evidence = at::cat({context, features.sizes}, -1).detach();
+  const at::Tensor doubt = with_own_bias("doubt", evidence, "variable_doubts").relu();
+  const at::Tensor logits =
+      at::linear(doubt, head("spacings_by_step.weight"), head("spacings_by_step.bias"));
+  const at::Tensor mean = forecast + features.steps.select(-1, 0);
+  return head_layer(at::cat({mean.unsqueeze(-1), features.steps}, -1),
+                    {.weight = head("of_step.weight"),
+                     .by_variable = with_own_bias("of_history", context, "variables"),
+                     .by_step = node_linear(features.calendar, head("of_calendar.weight"),
+                                            head("steps"), backend),
+                     .correction_weight = head("correction.weight"),
+                     .correction_bias = head("correction.bias"),
+                     .spacings_weight = head("spacings_of_step.weight"),
+                     .logits = logits.unflatten(-1, {length_of(forecast), -1})},
+                    backend);
 }
 
 }  // namespace torch_ginar::pipeline

@@ -6,23 +6,33 @@ namespace torch_ginar::pipeline {
 namespace {
 
 // The forecast in the model's units, which is what training scores.
-Output corrected(const State& state, const Encoded& encoded, Output output, at::TensorList states) {
+Output corrected(const State& state, const Features& features, Output output, at::TensorList states,
+                 std::string_view backend) {
   if (state.settings.has_walks) {  // their steps add up to the distance from the last value
     const at::Tensor is_walk = state["scaling.is_walk"].to(output.mean.device());
     output.mean = at::where(is_walk, output.mean.cumsum(1), output.mean);
   }
   if (has_head(state)) {
     std::tie(output.mean, output.spacings) =
-        head_output(state, encoded.inputs, encoded.known, output.mean, states);
+        head_output(state, features, output.mean, states, backend);
   }
   return output;
 }
 
 // The dispatcher's forms. A struct travels as the list of its tensors, without the absent ones.
 
+Features features_from(at::TensorList parts) {
+  if (parts.size() == 1) return {parts[0]};
+  return {parts.at(0), parts.at(1), parts.at(2), parts.at(3), parts.at(4)};
+}
+
 Encoded encoded_from(at::TensorList parts) {
-  return {
-      parts.at(0), parts.at(1), parts.at(2), {parts.at(3), parts.at(4), parts.at(5), parts.at(6)}};
+  return {features_from(parts.slice(5)), parts[0], {parts[1], parts[2], parts[3], parts[4]}};
+}
+
+Tensors as_list(const Features& features) {
+  const auto& [x, recent, sizes, steps, calendar] = features;
+  return recent.defined() ? Tensors{x, recent, sizes, steps, calendar} : Tensors{x};
 }
 
 Tensors one_or_both(const at::Tensor& first, const OptionalTensor& second) {
@@ -38,22 +48,30 @@ Tensors read_window_as_list(const State& state, const at::Tensor& history, const
 Tensors encode_as_list(const State& state, const at::Tensor& history, const at::Tensor& latest,
                        const at::Tensor& known, const at::Tensor& like,
                        const OptionalTensor& hidden, bool is_clean) {
-  const auto [x, inputs, placed, window] =
+  const auto [features, inputs, window] =
       encode(state, {history, latest, {}, known}, like, hidden, is_clean);
-  return {x, inputs, placed, window.inputs, window.origin, window.unit, window.history};
+  Tensors parts = as_list(features);
+  parts.insert(parts.begin(), {inputs, window.inputs, window.origin, window.unit, window.history});
+  return parts;
 }
 
-Tensors corrected_as_list(const State& state, at::TensorList encoded, const at::Tensor& steps,
-                          at::TensorList states) {
-  const Output found = corrected(state, encoded_from(encoded), {steps}, states);
+Tensors head_features_as_list(const State& state, const at::Tensor& inputs,
+                              const at::Tensor& known) {
+  return as_list(head_features(state, inputs, known));
+}
+
+Tensors corrected_as_list(const State& state, at::TensorList features, const at::Tensor& steps,
+                          at::TensorList states, std::string_view backend) {
+  const Output found = corrected(state, features_from(features), {steps}, states, backend);
   return one_or_both(found.mean, found.spacings);
 }
 
 Tensors decode_as_list(const State& state, at::TensorList encoded, const at::Tensor& steps,
                        const OptionalTensor& scale, at::TensorList states,
-                       const OptionalTensor& age, const OptionalTensor& positions) {
+                       const OptionalTensor& age, const OptionalTensor& positions,
+                       std::string_view backend) {
   const auto [values, spacings] =
-      decode(state, encoded_from(encoded), {steps, scale}, states, age, positions);
+      decode(state, encoded_from(encoded), {steps, scale}, states, age, positions, backend);
   return one_or_both(values, spacings);
 }
 
@@ -97,22 +115,23 @@ Encoded encode(const State& state, const Window& window, const at::Tensor& like,
   // A variable that training never saw stays missing.
   const at::Tensor inputs = raw.inputs.masked_fill(scaling.mean.isnan(), NAN).to(like.options());
   const at::Tensor known = window.known.to(like.options());
-  at::Tensor x = inputs;
-  if (has_head(state)) {
-    x = head_input(state, inputs, known);
-  } else if (state.settings.has_channels) {
-    x = with_calendar(inputs, known.slice(1, 0, length_of(inputs)));
-  }
-  return {x, inputs, known, raw};
+  if (has_head(state)) return {head_features(state, inputs, known), inputs, raw};
+  if (!state.settings.has_channels) return {{inputs}, inputs, raw};
+  return {{with_calendar(inputs, known.slice(1, 0, length_of(inputs)))}, inputs, raw};
+}
+
+at::Tensor model_input(const State& state, const at::Tensor& x) {
+  return state.has("head.to_hubs") ? with_silent_ones(state, x) : x;
 }
 
 std::pair<at::Tensor, OptionalTensor> decode(const State& state, const Encoded& encoded,
                                              const Output& output, at::TensorList states,
                                              const OptionalTensor& age,
-                                             const OptionalTensor& positions) {
+                                             const OptionalTensor& positions,
+                                             std::string_view backend) {
   const Scaled& window = encoded.window;
-  const Output raw =
-      unscaled(corrected(state, encoded, output, states), window, age, Scaling(state));
+  const Output raw = unscaled(corrected(state, encoded.features, output, states, backend), window,
+                              age, Scaling(state));
   const at::Tensor values = with_quantiles(raw, window.inputs, positions);
   return {state.has("bounds.low") ? bounded(state, values, window.history) : values, raw.spacings};
 }
@@ -124,12 +143,15 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
   define_step<encode_as_list>(library, "_encode",
                               "Tensor history, Tensor latest, Tensor known, Tensor like, "
                               "Tensor? hidden, bool is_clean) -> Tensor[]");
-  define_step<head_input>(library, "_head_input", "Tensor inputs, Tensor known) -> Tensor");
-  define_step<corrected_as_list>(library, "_corrected",
-                                 "Tensor[] encoded, Tensor steps, Tensor[] states) -> Tensor[]");
+  define_step<head_features_as_list>(library, "_head_features",
+                                     "Tensor inputs, Tensor known) -> Tensor[]");
+  define_step<model_input>(library, "_model_input", "Tensor x) -> Tensor");
+  define_step<corrected_as_list>(
+      library, "_corrected",
+      "Tensor[] features, Tensor steps, Tensor[] states, str backend) -> Tensor[]");
   define_step<decode_as_list>(library, "_decode",
                               "Tensor[] encoded, Tensor steps, Tensor? scale, Tensor[] states, "
-                              "Tensor? age, Tensor? positions) -> Tensor[]");
+                              "Tensor? age, Tensor? positions, str backend) -> Tensor[]");
   define_step<scaled_target>(library, "_scaled_target",
                              "Tensor[] encoded, Tensor target, Tensor? age) -> Tensor");
 }

@@ -20,8 +20,18 @@ struct Scaled {
   at::Tensor history;       // the raw values that they were made from
 };
 
+// All that the model and its head read of a window, on their device and in their type. None of it
+// depends on a weight, so training makes it for many steps at once. The last four are the head's.
+struct Features {
+  at::Tensor x;
+  at::Tensor recent = {}, sizes = {};  // [B, N, ...]: each variable's last rows, and their sizes
+  at::Tensor steps = {};               // [B, horizon, N, ...]: the profile and the covariates
+  at::Tensor calendar = {};            // [B, horizon, ...]
+};
+
 struct Encoded {
-  at::Tensor model_input, inputs, known;  // on the model's device, and in its type
+  Features features;
+  at::Tensor inputs;  // the window's, on the model's device and in its type
   Scaled window;
 };
 
@@ -40,12 +50,16 @@ Window read_window(const State& state, const at::Tensor& values, const at::Tenso
 Encoded encode(const State& state, const Window& window, const at::Tensor& like,
                const OptionalTensor& hidden = {}, bool is_clean = false);
 
+// What to call the model with.
+at::Tensor model_input(const State& state, const at::Tensor& x);
+
 // From the model's output, and its `states` [B, N, C] if it has any, to raw values
 // [B, horizon, N, 1 + Q]: the forecast and its quantiles at `positions`. Then the raw spacings.
 std::pair<at::Tensor, OptionalTensor> decode(const State& state, const Encoded& encoded,
                                              const Output& output, at::TensorList states,
                                              const OptionalTensor& age,
-                                             const OptionalTensor& positions);
+                                             const OptionalTensor& positions,
+                                             std::string_view backend);
 
 // [kinds, Q]: where the quantiles at `levels` lie, in spacings; or uncalibrated, in deviations.
 at::Tensor quantile_positions(const at::Tensor& levels, const OptionalTensor& calibration);

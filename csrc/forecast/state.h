@@ -52,7 +52,7 @@ struct Flattened<Step> {
 template <auto Step>
 void define_step(torch::Library& library, const std::string& name, const std::string& rest) {
   functional::define_composite(library, name,
-                               "(str[] names, Tensor[] tensors, str[] features, int profile_slot, "
+                               "(str[] names, Tensor[] tensors, str[] calendar, int profile_slot, "
                                "bool has_walks, bool drops_outliers, bool has_channels, " +
                                    rest,
                                Flattened<Step>::call);

@@ -37,11 +37,13 @@ std::array<at::Tensor, 4> parts_of_known(const State& state, const at::Tensor& k
 at::Tensor with_calendar(const at::Tensor& values, const at::Tensor& calendar);
 
 inline bool has_head(const State& state) { return state.has("head.steps"); }
-at::Tensor head_input(const State& state, const at::Tensor& inputs, const at::Tensor& known);
+Features head_features(const State& state, const at::Tensor& inputs, const at::Tensor& known);
+// A variable without any value takes a learned mix of the others' departures [B, T, N].
+at::Tensor with_silent_ones(const State& state, const at::Tensor& departures);
 // The corrected forecast [B, horizon, N], and the spacings of its quantiles [B, horizon, N, 4].
-functional::TensorPair head_output(const State& state, const at::Tensor& inputs,
-                                   const at::Tensor& known, const at::Tensor& forecast,
-                                   at::TensorList states);
+functional::TensorPair head_output(const State& state, const Features& features,
+                                   const at::Tensor& forecast, at::TensorList states,
+                                   std::string_view backend);
 
 // How much wider than in its model's units a random walk's interval is. age is [B, 1, N].
 at::Tensor widening(const Scaled& window, const at::Tensor& age, const Scaling& scaling,

@@ -3,12 +3,13 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "csrc/backends/huge_pages.h"
+#include "csrc/backends/cpu_allocator.h"
 #include "csrc/dispatch/autograd_position.h"
 #include "csrc/dispatch/operator.h"
 #include "csrc/dispatch/python_lock.h"
 #include "csrc/layers/published/layout.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/large_blocks.h"
 #include "kernels/opencl/program.h"
 #include "torch_ginar/backend.h"
 #include "torch_ginar/opencl.h"
@@ -56,6 +57,8 @@ PYBIND11_MODULE(_C, module) {
   namespace cpu = torch_ginar::kernels::cpu;
   module.attr("scnn_parts") = torch_ginar::kernels::kScnnParts;
   module.attr("extrapolated_parts") = torch_ginar::kernels::kExtrapolatedParts;
+  module.attr("outer_level") = torch_ginar::kernels::kOuterLevel;
+  module.attr("inner_level") = torch_ginar::kernels::kInnerLevel;
   module.def("published_ginar", torch_ginar::layout::published_ginar);
   module.def("published_scnn", torch_ginar::layout::published_scnn);
   torch_ginar::set_python_unlocker(run_unlocked);
@@ -66,7 +69,8 @@ PYBIND11_MODULE(_C, module) {
   module.def("instruction_sets", cpu::instruction_sets);
   module.def("instruction_set", cpu::instruction_set);
   module.def("set_instruction_set", cpu::set_instruction_set);
-  module.def("use_huge_pages_everywhere", torch_ginar::use_huge_pages_everywhere);
+  module.def("use_large_blocks_everywhere", torch_ginar::use_large_blocks_everywhere);
+  module.def("free_kept_blocks", cpu::free_kept_blocks);
   module.def("next_autograd_position", torch_ginar::next_autograd_position);
   module.def("running_autograd_position", torch_ginar::running_autograd_position);
   module.def("opencl_gpu_program", opencl_gpu_program);

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,7 +22,7 @@ from torch_ginar.synthetic import sensor_network
 
 from ..programs import ROOT, build_project
 
-FORECASTER = Task("Forecaster", Shape())
+FORECASTER, PREPARATION = Task("Forecaster", Shape()), Task("its preparation", Shape())
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm"}
 _WITHOUT_WORK = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view"}
 
@@ -129,32 +129,41 @@ def benchmark_tasks() -> list[Task]:
     names += ["adaptive_graph_conv", "ginar_cell", "edge_attention", "edge_spatial_norm"]
     on_edges = [task("edge_ginar"), task("edge_scnn", batch=2, steps=48, channels=8)]
     on_edges += [task("edge_softmax", batch=1)]
+    sorting = [task("graphless_attention", nodes=nodes) for nodes in (511, 512)]
     # Channels that are not in fours take the portable kernels, which OpenCL has for all.
     portable = [task("ginar", channels=15), task("ginar_cell", channels=15)]
-    return [*model_tasks(), FORECASTER, *portable, *map(task, names), *on_edges]
+    return [
+        *model_tasks(),
+        FORECASTER,
+        PREPARATION,
+        *portable,
+        *map(task, names),
+        *sorting,
+        *on_edges,
+    ]
 
 
 def _forecaster_step(row: Task) -> Callable[[], object]:
-    """With the default options, from gathering the batch to Adam."""
+    """With the default options: a step up to Adam, or the preparation that many steps share."""
     table = sensor_network(row.shape.nodes, days=1)
     forecaster = Forecaster(epochs=1, progress=False, device=row.device).fit(table)
     rows = Rows(table, len(table))
     trainer = preparation.trainer(forecaster.fitted, rows, forecaster.config.settings)
-    arguments, _ = next(trainer.placed_plan(1, 1))
     trainer.network.train()
 
-    def step() -> None:
+    def prepare() -> Sequence[Tensor]:
         with trainer.network.scaled_by(trainer.scaling):
-            trainer.step(trainer.network, *arguments)
+            return next(trainer.prepared_plan(1, 1))[0]
 
+    step = functools.partial(trainer.step, trainer.network, *prepare())
     step()  # Adam makes its state
-    return step
+    return prepare if row.workload == PREPARATION.workload else step
 
 
 def step_of(row: Task) -> Callable[[], object]:
     """The benchmark's step without the optimiser, or the Forecaster's with it."""
     torch.manual_seed(0)
-    if row.workload == FORECASTER.workload:
+    if row.workload in (FORECASTER.workload, PREPARATION.workload):
         return _forecaster_step(row)
     work = WORKLOADS[row.workload].build(row)
     run = Runner(work, row)

@@ -5,6 +5,8 @@
 #include "kernels/cpu/edges/graph_conv.h"
 #include "kernels/cpu/edges/propagate.h"
 #include "kernels/cpu/edges/spatial_norm.h"
+#include "kernels/cpu/forecast/head.h"
+#include "kernels/cpu/forecast/loss.h"
 #include "kernels/cpu/ginar/cell.h"
 #include "kernels/cpu/ginar/mix.h"
 #include "kernels/cpu/ginar/mix_on_edges.h"

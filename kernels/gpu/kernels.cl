@@ -13,9 +13,12 @@
 #if WIDTH == 16
 #include "kernels/gpu/core/linear.cl"
 #include "kernels/gpu/core/windows.cl"
+#include "kernels/gpu/core/portions.cl"
 #include "kernels/gpu/core/segments.cl"
+#include "kernels/gpu/core/sort.cl"
 #include "kernels/gpu/core/learned_graph.cl"
 #include "kernels/gpu/ops/attention_projection.cl"
+#include "kernels/gpu/ops/sorted_attention.cl"
 #include "kernels/gpu/ops/gated_scan.cl"
 #include "kernels/gpu/ops/local_softmax.cl"
 #include "kernels/gpu/ops/period_norm.cl"
@@ -24,7 +27,8 @@
 #include "kernels/gpu/ops/spatial_tiles.cl"
 #include "kernels/gpu/ops/spatial_norm.cl"
 #include "kernels/gpu/edges/edges.cl"
-#include "kernels/gpu/edges/softmax.cl"
+#include "kernels/gpu/edges/attention.cl"
+#include "kernels/gpu/edges/graph_conv.cl"
 #include "kernels/gpu/edges/spatial_norm.cl"
 #include "kernels/gpu/ginar/given_graph.cl"
 #include "kernels/gpu/ginar/restore.cl"
@@ -40,5 +44,7 @@
 #include "kernels/gpu/scnn/backward.cl"
 #include "kernels/gpu/scnn/temporal_backward.cl"
 #include "kernels/gpu/scnn/on_edges.cl"
+#include "kernels/gpu/forecast/head.cl"
+#include "kernels/gpu/forecast/loss.cl"
 #endif
 // clang-format on

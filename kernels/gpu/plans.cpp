@@ -2,8 +2,10 @@
 // but where a card has tensor cores and the sizes suit their kernels.
 #include <stdexcept>
 
-#include "kernels/gpu/edges/softmax.h"
+#include "kernels/gpu/edges/attention.h"
+#include "kernels/gpu/edges/graph_conv.h"
 #include "kernels/gpu/edges/spatial_norm.h"
+#include "kernels/gpu/forecast/forecast.h"
 #include "kernels/gpu/ginar/cell.h"
 #include "kernels/gpu/ginar/decoder.h"
 #include "kernels/gpu/ginar/layer.h"
@@ -14,6 +16,7 @@
 #include "kernels/gpu/ops/local_softmax.h"
 #include "kernels/gpu/ops/node_linear.h"
 #include "kernels/gpu/ops/period_norm.h"
+#include "kernels/gpu/ops/sorted_attention.h"
 #include "kernels/gpu/ops/spatial_norm.h"
 #include "kernels/gpu/scnn/backward.h"
 #include "kernels/gpu/scnn/graph.h"
@@ -30,6 +33,10 @@ bool has_plan(CallKind kind) {
 void run(const Call& call, Launcher& launcher) {
   std::visit(
       [&](const auto& arguments) {
+        if constexpr (requires(const SortedAttention& sorted) { sorted.run(arguments); }) {
+          if (SortedAttention::serves(arguments.in))
+            return SortedAttention(launcher, arguments.in).run(arguments);
+        }
         if constexpr (requires { mma::run(arguments, launcher); }) {
           if (mma::serves(arguments.in, launcher)) return mma::run(arguments, launcher);
         }

@@ -95,7 +95,7 @@ def has_huge_pages(tensor):
 
 def test_torch_gets_our_huge_pages_while_the_benchmark_runs():
     require(Path("/sys/kernel/mm/transparent_hugepage").exists(), "a kernel with huge pages")
-    with measure.huge_pages_for_all():
+    with measure.same_memory_for_all():
         inside = torch.empty(2**26)
     assert has_huge_pages(inside)
     assert not has_huge_pages(torch.empty(2**26))

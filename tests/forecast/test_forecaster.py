@@ -100,7 +100,8 @@ def test_the_best_validation_epoch_is_kept():
     losses, state = forecaster.losses["validation"], forecaster.fitted.state
     assert len(losses) == state.best_epoch + 3
     windows = forecaster.windows(pd.concat([table[:300], noise]))
-    loss, count = forecaster.fitted.network(windows.batch(windows.starts(300, 400)), None)
+    network = forecaster.fitted.network
+    loss, count, _ = network(*network.prepare(windows.batch(windows.starts(300, 400)), None))
     assert (loss / count).item() == pytest.approx(state.best_loss, rel=1e-5)
     assert state.best_loss == losses.min() < losses.iloc[-1]
 

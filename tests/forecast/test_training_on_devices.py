@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 from torch_ginar import Forecaster
 from torch_ginar.cli import main
 from torch_ginar.forecast import estimator
+from torch_ginar.forecast.pipeline.neighbours import default_batch_size
 from torch_ginar.forecast.training import feeds, preparation
 from torch_ginar.forecast.training.splits import Rows
 from torch_ginar.forecast.training.trainer import Trainer
@@ -50,14 +51,28 @@ def test_a_step_reads_nothing_back_and_touches_no_host_tensor(options):
     on_meta(model.fitted.network)
     trainer = preparation.trainer(model.fitted, Rows(TABLE, len(TABLE)), model.config.settings)
     trainer.optimizer = torch.optim.SGD(model.model.parameters())  # fused Adam has no meta kernel
-    steps = list(trainer.placed_plan(1, 1))
-    with TARGETS["opencl"].active(), trainer.network.scaled_by(trainer.scaling), CallLog() as calls:
-        for arguments, _ in steps:
-            trainer.step(trainer.network, *arguments)
+    with trainer.network.scaled_by(trainer.scaling):
+        steps = list(trainer.prepared_plan(1, 1))
+        with TARGETS["opencl"].active(), CallLog() as calls:
+            for arguments, _ in steps:
+                trainer.step(trainer.network, *arguments)
     assert calls.names & {"_ginar_block_backward", "scnn_block_backward", "ginar_cell_backward"}
     assert calls.with_host_tensors == set()
     assert calls.names & ATOMIC == set()
     assert trainer.network.scaling.mean.is_cpu
+
+
+@each_model
+def test_batches_that_are_prepared_together_train_as_single_ones_do(options):
+    with mock.patch.object(feeds.Feed, "batches_at_once", return_value=1) as asked:
+        single = forecaster(options).fit(TABLE)
+    assert asked.called
+    assert_same_training(forecaster(options).fit(TABLE), single)
+
+
+def test_a_gpu_keeps_the_usual_batch_for_more_variables():
+    sizes = [default_batch_size(16, 2070, torch.device(name)) for name in ("cpu", "cuda")]
+    assert sizes == [3, 16]
 
 
 @each_model

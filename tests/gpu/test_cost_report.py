@@ -66,6 +66,18 @@ def test_windows_are_coalesced_along_any_dimension(operator, shape):
         )  # a row may straddle sectors
 
 
+@pytest.mark.parametrize("shape", [(64, 208, 1), (4, 168, 64)])
+@pytest.mark.parametrize(
+    "operator", [ops.local_softmax, lambda x, dim: ops.period_norm(x, dim=dim)[0]]
+)
+def test_a_window_that_fits_is_read_once_and_in_16_bytes(operator, shape):
+    x, upstream = torch.randn(shape, requires_grad=True), torch.randn(shape)
+    forward, backward = launches(lambda: operator(x, dim=1).backward(upstream)).values()
+    for launch, inputs in ((forward, 1), (backward, 2)):
+        assert 32 * launch.sectors == pytest.approx((inputs + 1) * x.nbytes, rel=0.05)
+        assert 32 * 16 * launch.global_reads < 1.25 * inputs * x.nbytes  # some lanes are idle
+
+
 def test_products_on_tensor_cores_are_counted():
     x = torch.randn(128, 16)
     with torch.autocast("cpu", torch.bfloat16):

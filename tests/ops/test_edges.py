@@ -136,6 +136,14 @@ def test_the_options_of_ginars_mix(target, options, absent):
     assert_matches_formula(case, target)
 
 
+@pytest.mark.parametrize("build", [cases.edge_attention, cases.edge_mix, cases.edge_propagate])
+@pytest.mark.parametrize(("samples", "channels"), [(11, 16), (37, 2), (2, 133)])
+@pytest.mark.can_race
+@pytest.mark.pairwise
+def test_samples_that_walk_the_edges_together(target, build, samples, channels):
+    assert_matches_formula(build(9, channels, (samples,)), target)
+
+
 def test_scnns_last_layer(target):
     assert_matches_formula(cases.edge_scnn_block(21).replacing(mix=None, mix_bias=None), target)
 

@@ -17,6 +17,17 @@ def test_groups_along_any_dimension(target, shape, group_size):
     assert_matches_formula(case.replacing(mask=None), target)
 
 
+@pytest.mark.parametrize(
+    "shape", [(3, 2101, 1), (1, 300, 4), (1, 530, 132), (1, 300, 7), (2, 5, 8)], ids=str
+)
+@pytest.mark.parametrize("name", ["local_softmax", "period_norm"])
+@pytest.mark.can_race
+@pytest.mark.pairwise
+def test_windows_that_a_gpu_holds_in_registers_or_reads_again(target, name, shape):
+    tensors = {"x": randn(*shape), "mask": torch.rand(shape) < 0.8}
+    assert_matches_formula(Case(name, tensors, {"dim": 1}), target)
+
+
 def test_second_derivative_with_a_short_last_group(target):
     case = cases.local_softmax(7, group_size=3).to(torch.float64, target.device)
     assert torch.autograd.gradgradcheck(*case.as_function())

@@ -1,7 +1,7 @@
 # The CPU kernels without torch: under sanitizers, for Arm, and from clang. Run it from the top
 # folder, as `make kernel-check`. The first build records results, and the others must match them.
 BUILD := build/standalone
-SOURCES := kernels/cpu/dispatch.cpp $(wildcard tests/standalone/*.cpp)
+SOURCES := kernels/cpu/dispatch.cpp kernels/cpu/large_blocks.cpp $(wildcard tests/standalone/*.cpp)
 HEADERS := $(shell find kernels tests/standalone -name '*.h')
 CCACHE := $(shell command -v ccache)
 COMMON := -std=c++20 -I. -Wall -Wextra -Werror -Wno-psabi -pthread \

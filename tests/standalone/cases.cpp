@@ -192,6 +192,56 @@ void node_linear(Trial& trial, const Shape& shape) {
                            .grad_bias = shape.optional ? trial.output(biases) : nullptr});
 }
 
+void forecast_head(Trial& trial, const Shape& shape) {
+  constexpr Index kHorizon = 3;
+  const Index features = shape.optional ? 9 : 2;
+  const Index rows = kHorizon * shape.rows();
+  const Index width = shape.channels;
+  const HeadInputs in{.samples = shape.samples,
+                      .horizon = kHorizon,
+                      .nodes = shape.nodes,
+                      .features = features,
+                      .width = width,
+                      .x = trial.uniform(rows * features),
+                      .weight = weights(trial, width, features),
+                      .by_variable = trial.uniform(shape.items()),
+                      .by_step = trial.uniform(shape.samples * kHorizon * width),
+                      .correction_weight = weights(trial, 1, width),
+                      .correction_bias = trial.uniform(1),
+                      .spacings_weight = weights(trial, kSpacings, width),
+                      .logits = trial.uniform(rows * kSpacings)};
+  const HeadForward forward{
+      .in = in, .mean = trial.output(rows), .spacings = trial.output(rows * kSpacings)};
+  trial.run(forward);
+  trial.run(HeadBackward{.in = in,
+                         .spacings = forward.spacings,
+                         .grad_mean = trial.uniform(rows),
+                         .grad_spacings = trial.uniform(rows * kSpacings),
+                         .grad_x = trial.output(rows * features),
+                         .grad_weight = trial.output(width * features),
+                         .grad_by_variable = trial.output(shape.items()),
+                         .grad_by_step = trial.output(shape.samples * kHorizon * width),
+                         .grad_correction_weight = trial.output(width),
+                         .grad_correction_bias = trial.output(1),
+                         .grad_spacings_weight = trial.output(kSpacings * width),
+                         .grad_logits = trial.output(rows * kSpacings)});
+}
+
+void forecast_loss(Trial& trial, const Shape& shape) {
+  const Index size = shape.items();
+  const LossInputs in{.size = size,
+                      .x = trial.uniform(size),
+                      .weights = trial.sparse(size, 0.7),
+                      .spacings = trial.uniform(size * kSpacings, 0, 1)};
+  trial.run(LossForward{.in = in, .absolute = trial.output(size), .pinball = trial.output(size)});
+  trial.run(LossBackward{.in = in,
+                         .grad_absolute = shape.optional ? trial.uniform(size) : nullptr,
+                         .grad_pinball = trial.uniform(size),
+                         .grad_x = trial.output(size),
+                         .grad_weights = shape.optional ? trial.output(size) : nullptr,
+                         .grad_spacings = trial.output(size * kSpacings)});
+}
+
 void gated_scan(Trial& trial, const Shape& shape) {
   constexpr Index kSteps = 5;
   const Index states = shape.items();
@@ -365,7 +415,8 @@ void add_cases_over_variables(std::vector<Case>& cases, bool optional) {
       {"node_linear", node_linear, 40},        {"gated_scan", gated_scan, 20},
       {"ginar_cell", ginar_cell, 5},           {"ginar_mix", ginar_mix, 7},
       {"scnn_block", scnn_block<false>, 3},    {"scnn_block on edges", scnn_block<true>, 3},
-      {"indexed softmax", indexed_softmax, 7}, {"transposed graph_conv", transposed_conv, 7}};
+      {"indexed softmax", indexed_softmax, 7}, {"transposed graph_conv", transposed_conv, 7},
+      {"forecast head", forecast_head, 20},    {"forecast loss", forecast_loss, 20}};
   for (const Kernel& kernel : kernels) {
     const auto add = [&](Index samples, Index nodes, Index channels, bool must_use_threads) {
       const Shape shape{samples, nodes, channels, optional};

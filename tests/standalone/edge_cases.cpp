@@ -58,12 +58,12 @@ void mix_on_edges(Trial& trial, const EdgeShape& shape) {
                                .restored = trial.output(items),
                                .fixed = trial.output(items),
                                .adaptive = trial.output(items),
-                               .attended = trial.output(items)};
+                               .statistics = trial.output(items)};
   trial.run(forward);
   trial.run(
       EdgeMixBackward{.in = in,
                       .restored = forward.restored,
-                      .attended = forward.attended,
+                      .statistics = forward.statistics,
                       .grad_restored = trial.uniform(items),
                       .grad_fixed = trial.uniform(items),
                       .grad_adaptive = trial.uniform(items),

@@ -71,7 +71,7 @@ def run(options: Options) -> int:
     rows: list[Row] = []
     with (
         measure.threads(options.threads),
-        measure.huge_pages_for_all(),
+        measure.same_memory_for_all(),
         use_instruction_set(options.instruction_set),
         measure.on_device(options.device),
     ):

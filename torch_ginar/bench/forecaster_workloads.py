@@ -14,7 +14,7 @@ from ..forecast import Forecaster
 from ..forecast.pipeline.calendar_features import wall_seconds
 from ..forecast.pipeline.head import Head
 from ..forecast.pipeline.networks import Network
-from ..forecast.pipeline.quantiles import pinball
+from ..forecast.pipeline.quantiles import LEVELS
 from ..forecast.training import preparation
 from ..forecast.training.splits import Rows
 from ..forecast.training.trainer import GRADIENT_CLIP
@@ -59,15 +59,23 @@ def _plain_workload(task: Task, network: Network) -> Workload:
 
     def with_head(plain: Function, inputs: Tensor, known: Tensor) -> list[Tensor]:
         # The head is composed of torch's own operators, so the compiler can fuse it too.
-        x = operators._head_input(*state, inputs, known)
+        features = operators._head_features(*state, inputs, known)
+        x = operators._model_input(*state, features[0])
         steps, states = plain(x, with_states=True) if isinstance(model, GinAR) else (plain(x), [])
-        return operators._corrected(*state, [x, inputs, known, *4 * [inputs]], steps, states)
+        return operators._corrected(*state, features, steps, states, "reference")
 
     return replace(
         work,
         baselines={name: partial(with_head, plain) for name, plain in work.baselines.items()},
         flex=work.flex and partial(with_head, work.flex),
     )
+
+
+def _pinball(errors: Tensor, spacings: Tensor) -> Tensor:
+    far_below, below, above, far_above = spacings.unbind(-1)
+    quantiles = (-below - far_below, -below, above, above + far_above)
+    pairs = zip((errors - each for each in quantiles), LEVELS[:2] + LEVELS[3:], strict=True)
+    return cast(Tensor, sum(miss.relu() - (1 - level) * miss for miss, level in pairs))
 
 
 def _standardised(task: Task, network: Network, table: pd.DataFrame) -> Tensor:
@@ -118,7 +126,7 @@ def fit(model: str, task: Task) -> Workload:
             forecast, spacings = forward(history, known[rows])
             errors = values[future] - forecast
             loss = (errors.abs() * head.weights).mean()
-            (loss + pinball(errors.detach(), spacings).mean()).backward()
+            (loss + _pinball(errors.detach(), spacings).mean()).backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), GRADIENT_CLIP, foreach=True)
             optimizer.param_groups[0]["lr"] = rate
             optimizer.step()

@@ -81,6 +81,7 @@ def peak_megabytes(step: Step, device: torch.device) -> float:
     if platform.libc_ver()[0] != "glibc" or not os.access(reset, os.W_OK):
         return float("nan")
 
+    native.free_kept_blocks()
     ctypes.CDLL(None).malloc_trim(0)
     reset.write_text("5")
     before = kilobytes("/proc/self/status", "VmRSS")
@@ -163,13 +164,13 @@ def product_precision(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def huge_pages_for_all() -> Iterator[None]:
-    """Our large outputs ask for huge pages. In this block all of torch's CPU tensors do."""
-    native.use_huge_pages_everywhere(True)
+def same_memory_for_all() -> Iterator[None]:
+    """Our large outputs get huge pages, and freed ones are reused. Here so are torch's own."""
+    native.use_large_blocks_everywhere(True)
     try:
         yield
     finally:
-        native.use_huge_pages_everywhere(False)
+        native.use_large_blocks_everywhere(False)
 
 
 def hardware(device: torch.device, backends: list[str]) -> dict[str, object]:

@@ -79,7 +79,7 @@ def compare(
         functions["compiled baseline"] = torch.compile(functions["baseline"], dynamic=False)
     steps = {name: _step(name, each, inputs, backward) for name, each in functions.items()}
     device, timings = tensors[0].device, {}
-    with measure.on_device(device), measure.huge_pages_for_all():
+    with measure.on_device(device), measure.same_memory_for_all():
         outputs = {name: step() for name, step in steps.items()}
         if tolerance is not None:
             _require_agreement(outputs, tolerance)

@@ -156,6 +156,34 @@ def ginar_decoder(
     return Case("_ginar_decoder", tensors)
 
 
+def forecast_head(
+    size: int, channels: int = 32, batch: Batch = (2,), features: int = 2, horizon: int = 3
+) -> Case:
+    tensors = {
+        "x": randn(batch[0], horizon, size, features),
+        "weight": randn(channels, features),
+        "by_variable": randn(batch[0], size, channels),
+        "by_step": randn(batch[0], horizon, channels),
+        "correction_weight": randn(1, channels) / channels**0.5,
+        "correction_bias": randn(1),
+        "spacings_weight": randn(4, channels) / channels**0.5,
+        "logits": 3 * randn(batch[0], size, horizon, 4),
+    }
+    return Case("_forecast_head", tensors)
+
+
+def forecast_loss(size: int) -> Case:
+    weights = rand(2, size) * (rand(2, size) < 0.7)
+    tensors = {"x": randn(2, size), "weights": weights, "spacings": rand(2, size, 4)}
+    return Case("_forecast_loss", tensors)
+
+
+def graphless_attention(size: int, channels: int = 5, batch: Batch = (2,), **options: Any) -> Case:
+    case = interposition_attention(size, channels, batch, **options)
+    del case.tensors["graph"]
+    return case
+
+
 def similarity_graph(size: int, channels: int = 5, batch: Batch | None = None) -> Case:
     return Case("_similarity_graph", {"embedding": randn(size, channels) / channels**0.25})
 
@@ -272,6 +300,8 @@ def without_corners(case: Case) -> Case:
     """A rounded product that crosses a ReLU's corner would change its gradient outright."""
     if "score" in case.tensors:
         return Case(case.name, case.tensors, case.options | {"negative_slope": 1.0})
+    if case.name == "_forecast_head":
+        return case.replacing(by_step=20 * case.tensors["by_step"].sign())
     if case.name.endswith("graph_conv"):
         return case.replacing(embedding=case.tensors["embedding"].abs())
     return case

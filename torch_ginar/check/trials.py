@@ -170,6 +170,7 @@ def _operator_cases() -> dict[str, list[Callable[[], Case]]]:
             *(partial(attention, *sizes, one) for sizes in [(66, 3), (5, 17), *widths]),
             partial(attention, 8, 68, one, in_channels=4),
             partial(_scaled, "graph", 1e-3, attention, 5),
+            partial(inputs.graphless_attention, 515, 3, one),
         ],
         "adaptive_graph_conv": [
             *(partial(convolution, *sizes, one) for sizes in [(66, 3), (5, 17)]),
@@ -189,6 +190,10 @@ def _operator_cases() -> dict[str, list[Callable[[], Case]]]:
             partial(inputs.scnn_block, 66, 2, one, **short_block),
             _last_scnn_block,
             partial(inputs.similarity_graph, 5, 2),
+        ],
+        "the Forecaster's head and loss": [
+            partial(inputs.forecast_head, 5, 9),
+            partial(inputs.forecast_loss, 33),
         ],
         "operators on edges": [
             partial(inputs.edge_attention, 9),

@@ -93,7 +93,7 @@ class Config:
         """With the batch size for windows of that shape."""
         size, is_dense = self.usual_batch_size, not edges_per_variable(self.neighbours, variables)
         if size is not None and not is_dense:
-            size = default_batch_size(size, variables)
+            size = default_batch_size(size, variables, self.device)
         size = int(size or self.settings.batch_size)
         limits.check_batch(size, rows, variables)
         return replace(self, settings=replace(self.settings, batch_size=size))

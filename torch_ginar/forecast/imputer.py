@@ -35,7 +35,7 @@ class Imputer(Estimator[ImputerConfig, FittedImputer]):
         adjacency: A graph of the variables, as a `Forecaster` takes it. By default, correlation.
         seed: Decides every random choice in training.
         epochs: By default enough for about 3,000 steps.
-        batch_size: Windows in a step. By default 16, or fewer above 500 variables.
+        batch_size: Windows in a step. By default 16, or fewer for many variables.
         learning_rate: Adam's peak rate.
         channels: The width of the two GinAR layers.
         neighbours: How many other variables each one listens to.

@@ -19,7 +19,6 @@ CellOperands composed_on_edges(const at::Tensor& x, const OptionalTensor& mask, 
           .adaptive = convolve_through_hubs(restored, mix.shares)};
 }
 
-// Its statistics are the attention's output.
 class MixOnEdges final : public Operator {
  public:
   MixOnEdges()
@@ -48,7 +47,7 @@ class MixOnEdges final : public Operator {
     arguments.require(has_adjacency == arguments.tensor("adjacency_index").defined(),
                       "adjacency and adjacency_index must be given together");
     if (has_adjacency) check_edge_shapes(arguments, "adjacency", "adjacency");
-    return {shape, shape, shape, shape};
+    return {shape, shape, shape, shape_of(x, 1, {kernels::edge_statistics_width(x.sym_size(-1))})};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
@@ -80,7 +79,7 @@ class MixOnEdges final : public Operator {
                                         .restored = session.write(results["restored"]),
                                         .fixed = session.write(results["fixed"]),
                                         .adaptive = session.write(results["adaptive"]),
-                                        .attended = session.write(results["statistics"])});
+                                        .statistics = session.write(results["statistics"])});
   }
 
   void backward(Session& session, const Arguments& arguments,
@@ -91,7 +90,7 @@ class MixOnEdges final : public Operator {
     };
     session.run(kernels::EdgeMixBackward{.in = inputs(session, arguments),
                                          .restored = session.read(arguments.tensor("restored")),
-                                         .attended = session.read(arguments.tensor("statistics")),
+                                         .statistics = session.read(arguments.tensor("statistics")),
                                          .grad_restored = upstream("grad_restored"),
                                          .grad_fixed = upstream("grad_fixed"),
                                          .grad_adaptive = upstream("grad_adaptive"),

@@ -109,6 +109,19 @@ TORCH_GINAR_INLINE V sigmoid(V x) {
   return 1 / (1 + exp(min(splat(kExponentLimit<Element<V>>), -x)));
 }
 
+// log(1 + u) = 2 atanh(u / (2 + u)), whose series is short for u up to 1.
+template <class V>
+TORCH_GINAR_INLINE V softplus(V x) {
+  using T = Element<V>;
+  constexpr int kTerms = kIsFloat<T> ? 7 : 16;
+  const V u = exp(min(x, -x));
+  const V ratio = u / (2 + u);
+  V series{};
+  unrolled<kTerms>(
+      [&](int k) { series = series * (ratio * ratio) + T(2) / T(2 * (kTerms - k) - 1); });
+  return max(V{}, x) + ratio * series;
+}
+
 template <class V>
 TORCH_GINAR_INLINE V elu(V x) {
   return x > 0 ? x : expm1(min(V{}, x));

@@ -7,7 +7,7 @@
 
 #include "kernels/cpu/core/simd.h"
 #include "kernels/cpu/cpu.h"
-#include "kernels/cpu/huge_pages.h"
+#include "kernels/cpu/large_blocks.h"
 
 namespace torch_ginar::kernels::cpu::TORCH_GINAR_ISA {
 
@@ -40,7 +40,13 @@ class Scratch {
       : Scratch(size * sizeof(T), size * sizeof(T) >= kHugePage / 2 ? kHugePage : kCacheLine) {
     clear();
   }
-  ~Scratch() { ::operator delete(data_, alignment_); }
+  ~Scratch() {
+    if (unit_ == kHugePage) {
+      give_back_block(data_, whole_bytes(), unit_);
+    } else {
+      ::operator delete(data_, std::align_val_t{unit_});
+    }
+  }
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
 
@@ -50,16 +56,14 @@ class Scratch {
   [[nodiscard]] T* data() const { return data_; }
 
  private:
-  static constexpr std::size_t kCacheLine = 64;
-
-  Scratch(std::size_t bytes, std::size_t unit) : bytes_(bytes), alignment_(std::align_val_t{unit}) {
-    const std::size_t whole = (bytes + unit - 1) / unit * unit;
-    data_ = static_cast<T*>(::operator new(whole, alignment_));
-    if (unit == kHugePage) ask_for_huge_pages(data_, whole);
+  Scratch(std::size_t bytes, std::size_t unit) : bytes_(bytes), unit_(unit) {
+    data_ =
+        static_cast<T*>(unit == kHugePage ? take_block(whole_bytes(), unit)
+                                          : ::operator new(whole_bytes(), std::align_val_t{unit}));
   }
+  [[nodiscard]] std::size_t whole_bytes() const { return (bytes_ + unit_ - 1) / unit_ * unit_; }
 
-  std::size_t bytes_;
-  std::align_val_t alignment_;
+  std::size_t bytes_, unit_;
   T* data_ = nullptr;
 };
 

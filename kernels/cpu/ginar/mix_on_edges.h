@@ -80,7 +80,7 @@ class MixForward {
       attention_.attend(row, graphs_.attention.into(row), [&](Index c, Vec<T> attended) {
         const Index count = channels_ - c;
         const Vec<T> own = has_own ? load(as<T>(in_.attention.x) + at + c, count) : Vec<T>{};
-        store(as<T>(call_.attended) + at + c, attended, count);
+        store(as<T>(call_.statistics) + at + c, attended, count);
         store(as<T>(call_.restored) + at + c, own + attended, count);
         store(restored_[row] + c, own + attended);
       });
@@ -129,9 +129,10 @@ class MixBackward {
     through_hubs(restored, grad_adaptive);
     if (in_.adjacency != nullptr) through_adjacency(task, restored, grad_fixed, grad_adjacency);
     T* grad_x = as<T>(call_.grad_x) + first;
-    attention.run(graphs_.attention.share(sample), task,
-                  {.out = {as<T>(call_.attended) + first, channels_}, .grad_out = rows_of(total_)},
-                  grad_graph, grad_x);
+    attention.run(
+        graphs_.attention.share(sample), task,
+        {.out = {as<T>(call_.statistics) + first, channels_}, .grad_out = rows_of(total_)},
+        grad_graph, grad_x);
     const auto* mask = as<std::uint8_t>(in_.keep_masked ? nullptr : in_.attention.mask);
     for (Index row = 0; row < nodes_; ++row) {
       if (mask == nullptr || mask[sample * nodes_ + row] != 0)

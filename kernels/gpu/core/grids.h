@@ -28,19 +28,42 @@ inline Index team_of(Index wanted) {
 // In float32, this many neighbouring threads fill one 32-byte sector.
 inline constexpr Index kSectorItems = 8;
 
-// A team is large enough to fill its sectors and, where it can be, to leave each thread so few
-// entries that its later passes find them in the first cache.
-inline WindowLayout in_teams(const Windows& windows) {
+inline Index team_for(Index threads) { return team_of(2 * threads - 1); }
+
+// For threads that take `item_size` neighbouring items of each window at a time. A team is large
+// enough to fill its sectors and, where it can be, to leave each thread about `turns` turns.
+inline WindowLayout in_teams(const Windows& windows, Index item_size, Index turns) {
   WindowLayout layout(windows);
-  const auto rounded_up = [](Index threads) { return team_of(2 * threads - 1); };
-  // A few very long windows need a whole block each more than they need whole sectors.
-  const bool is_starved = windows.period > 8192 && windows.count() < kBlocksToFill;
-  const Index spacing = is_starved ? 1 : rounded_up(std::min<Index>(layout.stride, kSectorItems));
-  const Index to_fill = rounded_up(std::min(windows.period, kSectorItems / spacing));
-  layout.set_teams(std::clamp(team_of(windows.period / 8), to_fill, kThreadsPerBlock / spacing),
-                   spacing);
+  const Index per_sector = kSectorItems / item_size;
+  // A few long windows need a whole block each more than they need whole sectors.
+  const bool is_starved = windows.period > 512 && windows.count() < kBlocksToFill / 8;
+  const Index spacing = is_starved ? 1 : team_for(std::min<Index>(layout.stride, per_sector));
+  const Index to_fill = team_for(std::min(windows.period, per_sector / spacing));
+  layout.set_teams(
+      std::clamp(team_for(ceil_div(windows.period, turns)), to_fill, kThreadsPerBlock / spacing),
+      spacing);
   return layout;
 }
+
+// For the kernels built on portions.cl.
+struct Portions {
+  explicit Portions(const Windows& all)
+      : is_side_by_side(all.inner % 4 == 0),
+        size(all.outer * all.length * all.inner),
+        windows(
+            is_side_by_side
+                ? in_teams({all.outer, all.length, all.inner / 4, all.period, all.dilation}, 4, 4)
+                : in_teams(all, 1, 16)) {
+    if (all.inner * all.dilation > 1) return;
+    // A thread takes four entries of a contiguous window at a time.
+    const Index quads = ceil_div(all.period, 4);
+    windows.set_teams(team_for(std::max(ceil_div(quads, 4), std::min<Index>(quads, 4))), 1);
+  }
+
+  bool is_side_by_side;
+  Index size;
+  WindowLayout windows;
+};
 
 inline Grid per_team(const WindowLayout& layout) {
   return {ceil_div(layout.windows, kThreadsPerBlock >> layout.team_bits)};

@@ -20,4 +20,13 @@ SIGNATURE(linear_backward)
   SUM(first), SUM(second), SUM(third), SUM(fourth), SUM(fifth), SUM(sixth), SUM(seventh), \
       SUM(eighth), SUM(ninth), SUM(tenth)
 SIGNATURE(sum_parts)
+
+// sort.cl
+#define sort_runs_PARAMETERS \
+  INPUT(positions), READ(flag_t, mask), WRITE(real, list), INDEX(samples), INDEX(nodes)
+SIGNATURE(sort_runs)
+#define merge_runs_PARAMETERS                                                       \
+  READ(real, runs), WRITE(real, list), INDEX(samples), INDEX(nodes), INDEX(length), \
+      INDEX(merged_length)
+SIGNATURE(merge_runs)
 // NOLINTEND(readability-identifier-naming)

@@ -73,6 +73,14 @@ DEVICE void aligned_quad_at(real* quad, Matrix matrix, index_t at) {
   }
 }
 
+DEVICE void put_aligned_quad_at(Matrix matrix, index_t at, const real* quad) {
+  if (holds_reals(matrix)) {
+    store_wide_quad((GLOBAL real*)matrix.buffer + at, quad);
+  } else {
+    store_quad((GLOBAL store_t*)matrix.buffer + at, quad);
+  }
+}
+
 // Here and below, a column is a multiple of four.
 DEVICE void read_quad(real* quad, Matrix matrix, index_t row, index_t column) {
   FOR_QUAD (c) quad[c] = 0;
@@ -100,10 +108,8 @@ DEVICE void write_quad(Matrix matrix, index_t row, index_t column, const real* q
     FOR_QUAD (c) {
       if (column + c < matrix.columns) put_entry_at(matrix, at + c, quad[c]);
     }
-  } else if (holds_reals(matrix)) {
-    store_wide_quad((GLOBAL real*)matrix.buffer + at, quad);
   } else {
-    store_quad((GLOBAL store_t*)matrix.buffer + at, quad);
+    put_aligned_quad_at(matrix, at, quad);
   }
 }
 

@@ -33,11 +33,3 @@ DEVICE void locate_window(Window* window, WINDOWS) {
 DEVICE real window_reduce(real value, Window window, bool maximum, LOCAL real* exchange) {
   return spaced_reduce(value, window.team, window.spacing, maximum, exchange);
 }
-
-// Visits this thread's part of its window.
-// NOLINTBEGIN(bugprone-macro-parentheses): `at` is declared, not evaluated.
-#define FOR_MY_ENTRIES(at, window)                                           \
-  for (index_t at = (window).offset + (window).member * (window).stride,     \
-               at##_end = (window).offset + (window).size * (window).stride; \
-       at < at##_end; at += (window).team * (window).stride)
-// NOLINTEND(bugprone-macro-parentheses)

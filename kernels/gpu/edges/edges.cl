@@ -28,11 +28,53 @@ DEVICE void locate_row(EdgeRow* variable, index_t row, index_t nodes) {
   variable->node = row - variable->base;
 }
 
+// A `team` of threads takes the quads of a row. The teams of a `group` have one variable in
+// neighbouring samples, so they follow the same edges and share the reads of those. Both sizes are
+// powers of two, and a group fits into a warp.
+typedef struct {
+  index_t sample, base, node, row;
+  index_t column;  // its first
+  bool exists;
+} Member;
+
+DEVICE void locate_member(Member* me, index_t nodes, index_t samples, index_t team, index_t group) {
+  const index_t number = quotient(thread_index(), team * group);
+  const index_t groups_before = quotient(number, nodes);
+  me->node = number - groups_before * nodes;
+  me->sample = groups_before * group + (THREAD_ID / (int)team & (int)(group - 1));
+  me->base = me->sample * nodes;
+  me->row = me->base + me->node;
+  me->column = 4 * (THREAD_ID & (team - 1));
+  me->exists = me->sample < samples;
+}
+
+// Adds a variable's mix of its sample's hubs. `shares` is [nodes, hubs], and `sums` has a row for
+// each hub of each sample.
+DEVICE void add_hubs(real* quad, GLOBAL const store_t* shares, Matrix sums, index_t hubs, Member me,
+                     index_t column) {
+  for (index_t hub = 0; hub < hubs; ++hub) {
+    real values[4];
+    read_quad(values, sums, me.sample * hubs + hub, column);
+    const real share = load(shares, me.node * hubs + hub);
+    FOR_QUAD (c) quad[c] += share * values[c];
+  }
+}
+
+DEVICE real quad_dot(Matrix a, index_t a_row, Matrix b, index_t b_row, index_t column) {
+  real left[4];
+  real right[4];
+  read_quad(left, a, a_row, column);
+  read_quad(right, b, b_row, column);
+  real total = 0;
+  FOR_QUAD (c) total += left[c] * right[c];
+  return total;
+}
+
 ENUM { kIncoming = 1, kOutgoing = 2 };
 
 // Adds the rows at the other ends of a variable's edges in one direction, each times its weight.
 DEVICE void add_along_edges(real* quad, Matrix x, Matrix weights, bool is_by_number, Edges edges,
-                            bool is_outgoing, EdgeRow me, index_t column) {
+                            bool is_outgoing, Member me, index_t column) {
   GLOBAL const int* starts = is_outgoing ? edges.out_starts : edges.starts;
   const int end = starts[me.node + 1];
   UNROLL_TWICE
@@ -45,28 +87,26 @@ DEVICE void add_along_edges(real* quad, Matrix x, Matrix weights, bool is_by_num
   }
 }
 
-// out = LeakyReLU(addend + the sums in the given `directions`), with a thread for each quad. The
-// weights are a plane, or with a stride of 0 the same for all samples.
+// out = addend + the sums in the given `directions`. The weights are a plane, or with a stride of 0
+// the same for all samples.
 KERNEL(edge_gather) {
-  const index_t quads = ceil_div(channels, 4);
-  const index_t row = quotient(thread_index(), quads);
-  if (row >= rows) return;
-  const index_t column = (thread_index() - row * quads) * 4;
+  const index_t rows = samples * nodes;
   const Edges edges = THESE_EDGES;
   const Matrix x = MATRIX(x, rows, channels);
-  const Matrix weights = MATRIX(weights, rows, count);
+  const Matrix weights = MATRIX(weights, samples, count);
   const Matrix addend = MATRIX(addend, rows, channels);
   const Matrix out = MATRIX(out, rows, channels);
-  EdgeRow me;
-  locate_row(&me, row, nodes);
-  real quad[4];
-  read_quad(quad, addend, row, column);
-  if (directions & kIncoming)
-    add_along_edges(quad, x, weights, is_by_number != 0, edges, false, me, column);
-  if (directions & kOutgoing)
-    add_along_edges(quad, x, weights, is_by_number != 0, edges, true, me, column);
-  FOR_QUAD (c) quad[c] = leaky_relu(quad[c], slope);
-  write_quad(out, row, column, quad);
+  Member me;
+  locate_member(&me, nodes, samples, team, group);
+  for (index_t column = me.column; column < (me.exists ? channels : 0); column += 4 * team) {
+    real quad[4];
+    read_quad(quad, addend, me.row, column);
+    if (directions & kIncoming)
+      add_along_edges(quad, x, weights, is_by_number != 0, edges, false, me, column);
+    if (directions & kOutgoing)
+      add_along_edges(quad, x, weights, is_by_number != 0, edges, true, me, column);
+    write_quad(out, me.row, column, quad);
+  }
 }
 
 // The plane of each target's row of `own` times its source's row of `others`.
@@ -79,11 +119,8 @@ KERNEL(edge_dots) {
   const Matrix others = MATRIX(others, samples * nodes, channels);
   real total = 0;
   for (index_t column = 0; column < channels; column += 4) {
-    real left[4];
-    real right[4];
-    read_quad(left, own, sample * nodes + edges.targets[edge], column);
-    read_quad(right, others, sample * nodes + edges.sources[edge], column);
-    FOR_QUAD (c) total += left[c] * right[c];
+    total += quad_dot(own, sample * nodes + edges.targets[edge], others,
+                      sample * nodes + edges.sources[edge], column);
   }
   dots[sample * count + (is_by_number ? edges.numbers[edge] : edge)] = total;
 }

@@ -8,6 +8,18 @@ namespace torch_ginar::kernels::gpu {
 // As in edges.cl.
 inline constexpr Index kIncoming = 1, kOutgoing = 2;
 
+// The sizes for `Member` in edges.cl.
+struct Members {
+  Members(Index samples, Index nodes, Index channels)
+      : team(std::min(team_for(ceil_div(channels, 4)), kWarp)),
+        group(team_of(std::min(samples, kWarp / team))),
+        grid(per_item(round_up(samples, group) * nodes * team)) {}
+
+  static constexpr Index kWarp = 32;
+  Index team, group;
+  Grid grid;
+};
+
 struct EdgeSteps {
   Launcher& gpu;
   EdgeList edges;
@@ -17,9 +29,6 @@ struct EdgeSteps {
   [[nodiscard]] void* new_plane() const { return gpu.scratch(samples * edges.count); }
   [[nodiscard]] Input plane(const void* buffer) const { return wide(buffer, edges.count); }
   [[nodiscard]] Grid per_edge() const { return per_item(samples * edges.count); }
-  [[nodiscard]] Grid per_quad(Index channels) const {
-    return per_item(rows * ceil_div(channels, 4));
-  }
 
   // A plane by number, and the weights' gradient that is its sum over the samples.
   [[nodiscard]] Unsummed over_samples(const void* terms, void* total) const {
@@ -31,24 +40,25 @@ struct EdgeSteps {
     bool is_by_number = false;
     Index directions = kIncoming;
     Input addend = kNoInput;
-    double slope = 1;
     Output out;
   };
 
   void gather(Index channels, const Gather& call) const {
+    const Members members(samples, edges.nodes, channels);
     kernel::edge_gather{.indices = edges.indices,
                         .x = call.x,
                         .weights = call.weights,
                         .addend = call.addend,
                         .out = call.out,
-                        .slope = call.slope,
                         .is_by_number = call.is_by_number,
                         .directions = call.directions,
-                        .rows = rows,
+                        .samples = samples,
                         .nodes = edges.nodes,
                         .count = edges.count,
-                        .channels = channels}
-        .launch(gpu, per_quad(channels));
+                        .channels = channels,
+                        .team = members.team,
+                        .group = members.group}
+        .launch(gpu, members.grid);
   }
 
   // A new plane: each target's row of `own` times its source's row of `others`.

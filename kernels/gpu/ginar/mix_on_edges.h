@@ -1,7 +1,7 @@
 // Launches of mix_on_edges.cl, and of the kernels between them.
 #pragma once
 
-#include "kernels/gpu/edges/softmax.h"
+#include "kernels/gpu/edges/attention.h"
 
 namespace torch_ginar::kernels::gpu {
 
@@ -63,25 +63,22 @@ inline void plan(const EdgeMixForward& call, Launcher& gpu) {
   const EdgeMix mix{gpu, in};
   const Index channels = mix.channels;
   const Input restored = narrow(call.restored, channels);
-  mix.attention.forward(wide(call.attended, channels));
-  kernel::edge_mix_restore{.x = in.attention.x,
-                           .own_mask = mix.own_mask(),
-                           .attended = call.attended,
-                           .restored = call.restored,
-                           .copy = in.adjacency == nullptr ? call.fixed : nullptr,
-                           .rows = mix.rows,
-                           .channels = channels}
-      .launch(gpu, per_item(mix.rows * channels));
+  mix.attention.forward(call.statistics, narrow(call.restored, channels),
+                        {narrow(in.attention.x, channels), mix.own_mask()},
+                        narrow(in.adjacency == nullptr ? call.fixed : nullptr, channels));
   if (in.adjacency != nullptr) mix.propagate(restored, kIncoming, narrow(call.fixed, channels));
+  const Members members(mix.samples, mix.nodes, channels);
   kernel::edge_mix_spread{.restored = restored,
                           .from_hubs = in.from_hubs,
                           .sums = mix.collect(in.to_hubs, restored),
                           .adaptive = narrow(call.adaptive, channels),
-                          .rows = mix.rows,
+                          .samples = mix.samples,
                           .nodes = mix.nodes,
                           .channels = channels,
-                          .hubs = in.hubs}
-      .launch(gpu, mix.attention.steps.per_quad(channels));
+                          .hubs = in.hubs,
+                          .team = members.team,
+                          .group = members.group}
+      .launch(gpu, members.grid);
 }
 
 inline void plan(const EdgeMixBackward& call, Launcher& gpu) {
@@ -93,23 +90,16 @@ inline void plan(const EdgeMixBackward& call, Launcher& gpu) {
   const Input grad_adaptive = narrow(call.grad_adaptive, channels);
   const Input grad_sums = mix.collect(in.from_hubs, grad_adaptive);
   const Output total = mix.new_rows();
-  const Output upstream = mix.new_rows();
   if (in.adjacency != nullptr) mix.propagate(grad_fixed, kOutgoing, total);
-  kernel::edge_mix_upstream{.grad_restored = narrow(call.grad_restored, channels),
-                            .through_fixed = in.adjacency != nullptr ? Input(total) : grad_fixed,
-                            .grad_adaptive = grad_adaptive,
-                            .to_hubs = in.to_hubs,
-                            .grad_sums = grad_sums,
-                            .attended = wide(call.attended, channels),
-                            .total = total,
-                            .upstream = upstream,
-                            .slope = in.attention.negative_slope,
-                            .rows = mix.rows,
-                            .nodes = mix.nodes,
-                            .channels = channels,
-                            .hubs = in.hubs}
-      .launch(gpu, mix.attention.steps.per_quad(channels));
-  Sums sums = mix.attention.backward(call, upstream.buffer, {total, mix.own_mask()});
+  Sums sums = mix.attention.backward(call, call.statistics,
+                                     {.first = narrow(call.grad_restored, channels),
+                                      .second = in.adjacency != nullptr ? Input(total) : grad_fixed,
+                                      .third = grad_adaptive,
+                                      .to_hubs = in.to_hubs,
+                                      .grad_sums = grad_sums,
+                                      .hubs = in.hubs,
+                                      .total = total},
+                                     {total, mix.own_mask()});
   sums[3] = mix.hub_dots(restored, grad_sums, call.grad_to_hubs);
   sums[4] = mix.hub_dots(grad_adaptive, mix.collect(in.to_hubs, restored), call.grad_from_hubs);
   if (call.grad_adjacency != nullptr) {

@@ -55,19 +55,10 @@ SIGNATURE(decoder_forward)
 SIGNATURE(decoder_backward)
 
 // mix_on_edges.cl
-#define edge_mix_restore_PARAMETERS                                                         \
-  READ(store_t, x), READ(flag_t, own_mask), READ(real, attended), WRITE(store_t, restored), \
-      WRITE(store_t, copy), INDEX(rows), INDEX(channels)
-SIGNATURE(edge_mix_restore)
-#define edge_mix_spread_PARAMETERS                                                       \
-  INPUT(restored), READ(store_t, from_hubs), INPUT(sums), OUTPUT(adaptive), INDEX(rows), \
-      INDEX(nodes), INDEX(channels), INDEX(hubs)
+#define edge_mix_spread_PARAMETERS                                                          \
+  INPUT(restored), READ(store_t, from_hubs), INPUT(sums), OUTPUT(adaptive), INDEX(samples), \
+      INDEX(nodes), INDEX(channels), INDEX(hubs), INDEX(team), INDEX(group)
 SIGNATURE(edge_mix_spread)
-#define edge_mix_upstream_PARAMETERS                                                        \
-  INPUT(grad_restored), INPUT(through_fixed), INPUT(grad_adaptive), READ(store_t, to_hubs), \
-      INPUT(grad_sums), INPUT(attended), OUTPUT(total), OUTPUT(upstream), REAL(slope),      \
-      INDEX(rows), INDEX(nodes), INDEX(channels), INDEX(hubs)
-SIGNATURE(edge_mix_upstream)
 
 // restore.cl
 #define ginar_restore_PARAMETERS                                                          \

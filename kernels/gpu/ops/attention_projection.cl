@@ -1,7 +1,7 @@
 // The rows that the attention works on: h = x weight^T, then h's score as a query and as a key.
 
-// The whole block projects BLOCK rows of x. `projected` counts the columns of h alone.
-DEVICE void project_rows(Matrix projected, Matrix x, GLOBAL const store_t* weight,
+// The whole block projects BLOCK rows of x into h, and a thread gets the two scores of its row.
+DEVICE void project_rows(real* own, Matrix projected, Matrix x, GLOBAL const store_t* weight,
                          GLOBAL const store_t* score, index_t first_row, LOCAL real* left,
                          LOCAL real* right) {
   const Matrix map = NARROW_MATRIX(weight, projected.columns, x.columns);
@@ -25,9 +25,7 @@ DEVICE void project_rows(Matrix projected, Matrix x, GLOBAL const store_t* weigh
   }
   reduce_rows(totals[0], false, left);
   reduce_rows(totals[1], false, left);
-  if (first_row + THREAD_ID >= projected.rows) return;
-  const index_t at = position(projected, first_row + THREAD_ID, projected.columns);
-  FOR_UNROLLED (side, 2) put_entry_at(projected, at + side, of_own_row(totals[side]));
+  FOR_UNROLLED (side, 2) own[side] = of_own_row(totals[side]);
 }
 
 KERNEL(attention_project) {
@@ -36,5 +34,9 @@ KERNEL(attention_project) {
   const Matrix projected = MATRIX(projected, rows, channels);
   Matrix seen = NARROW_MATRIX(x, rows, in_channels);
   seen.mask = mask;
-  project_rows(projected, seen, weight, score, BLOCK_ID * BLOCK, left, right);
+  real own[2];
+  project_rows(own, projected, seen, weight, score, BLOCK_ID * BLOCK, left, right);
+  if (thread_index() >= rows) return;
+  const index_t at = position(projected, thread_index(), channels);
+  FOR_UNROLLED (side, 2) put_entry_at(projected, at + side, own[side]);
 }

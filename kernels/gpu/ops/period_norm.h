@@ -13,18 +13,21 @@ inline bool is_summed_directly(const WindowLayout& sliding) {
 
 inline void plan(const PeriodNormForward& call, Launcher& gpu) {
   const PeriodNormInputs& in = call.in;
-  const WindowLayout windows = in.sliding ? WindowLayout(in.windows) : in_teams(in.windows);
   if (!in.sliding) {
+    const Portions portions(in.windows);
     kernel::disjoint_forward{.x = in.x,
                              .mask = in.mask,
                              .y = call.y,
                              .mean = call.mean,
                              .std = call.std,
                              .eps = in.eps,
-                             .windows = windows}
-        .launch(gpu, per_team(windows));
+                             .is_side_by_side = portions.is_side_by_side,
+                             .size = portions.size,
+                             .windows = portions.windows}
+        .launch(gpu, per_team(portions.windows));
     return;
   }
+  const WindowLayout windows(in.windows);
   const Index size = in.windows.outer * windows.series_size;
   if (is_summed_directly(windows)) {
     kernel::short_sliding_forward{.x = in.x,
@@ -53,8 +56,8 @@ inline void plan(const PeriodNormForward& call, Launcher& gpu) {
 
 inline void plan(const PeriodNormBackward& call, Launcher& gpu) {
   const PeriodNormInputs& in = call.in;
-  const WindowLayout windows = in.sliding ? WindowLayout(in.windows) : in_teams(in.windows);
   if (!in.sliding) {
+    const Portions portions(in.windows);
     kernel::disjoint_backward{.x = in.x,
                               .mask = in.mask,
                               .grad_y = call.grad_y,
@@ -62,10 +65,13 @@ inline void plan(const PeriodNormBackward& call, Launcher& gpu) {
                               .grad_std = call.grad_std,
                               .grad_x = call.grad_x,
                               .eps = in.eps,
-                              .windows = windows}
-        .launch(gpu, per_team(windows));
+                              .is_side_by_side = portions.is_side_by_side,
+                              .size = portions.size,
+                              .windows = portions.windows}
+        .launch(gpu, per_team(portions.windows));
     return;
   }
+  const WindowLayout windows(in.windows);
   const Index size = in.windows.outer * windows.series_size;
   if (is_summed_directly(windows)) {
     void* planes = gpu.scratch(4 * size);

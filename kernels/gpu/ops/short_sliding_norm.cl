@@ -16,7 +16,7 @@ DEVICE void locate_sliding(Window* window, index_t series_size, index_t stride, 
 DEVICE void sliding_moments(Moments* found, GLOBAL const store_t* x, GLOBAL const flag_t* mask,
                             Window window, real eps) {
   Run run = {0, 0, 0, 0};
-  FOR_MY_ENTRIES (at, window) {
+  for (index_t at = window.offset; at <= window.number; at += window.stride) {
     if (is_observed(mask, at)) extend(&run, load(x, at));
   }
   found->pivot = run.pivot;

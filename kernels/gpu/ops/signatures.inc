@@ -61,10 +61,13 @@ SIGNATURE(attention_upstream)
 SIGNATURE(attention_backward_pairs)
 
 // local_softmax.cl
-#define softmax_forward_PARAMETERS READ(store_t, x), READ(flag_t, mask), WRITE(store_t, y), WINDOWS
+#define softmax_forward_PARAMETERS                                                              \
+  READ(store_t, x), READ(flag_t, mask), WRITE(store_t, y), INDEX(is_side_by_side), INDEX(size), \
+      WINDOWS
 SIGNATURE(softmax_forward)
-#define softmax_backward_PARAMETERS \
-  READ(store_t, y), READ(store_t, grad_y), WRITE(store_t, grad_x), WINDOWS
+#define softmax_backward_PARAMETERS                                                        \
+  READ(store_t, y), READ(store_t, grad_y), WRITE(store_t, grad_x), INDEX(is_side_by_side), \
+      INDEX(size), WINDOWS
 SIGNATURE(softmax_backward)
 #define indexed_softmax_forward_PARAMETERS                                                      \
   READ(store_t, x), READ(flag_t, mask), WRITE(store_t, y), READ(int, starts), READ(int, order), \
@@ -92,11 +95,12 @@ SIGNATURE(sliding_backward)
 // period_norm.cl
 #define disjoint_forward_PARAMETERS                                              \
   READ(store_t, x), READ(flag_t, mask), WRITE(store_t, y), WRITE(store_t, mean), \
-      WRITE(store_t, std), REAL(eps), WINDOWS
+      WRITE(store_t, std), REAL(eps), INDEX(is_side_by_side), INDEX(size), WINDOWS
 SIGNATURE(disjoint_forward)
-#define disjoint_backward_PARAMETERS                                                     \
-  READ(store_t, x), READ(flag_t, mask), READ(store_t, grad_y), READ(store_t, grad_mean), \
-      READ(store_t, grad_std), WRITE(store_t, grad_x), REAL(eps), WINDOWS
+#define disjoint_backward_PARAMETERS                                                      \
+  READ(store_t, x), READ(flag_t, mask), READ(store_t, grad_y), READ(store_t, grad_mean),  \
+      READ(store_t, grad_std), WRITE(store_t, grad_x), REAL(eps), INDEX(is_side_by_side), \
+      INDEX(size), WINDOWS
 SIGNATURE(disjoint_backward)
 
 // short_sliding_norm.cl
@@ -139,4 +143,24 @@ SIGNATURE(spatial_backward_weights)
 // spatial_tiles.cl
 #define transpose_square_PARAMETERS READ(store_t, source), WRITE(real, target), INDEX(side)
 SIGNATURE(transpose_square)
+
+// sorted_attention.cl
+#define sums_within_pieces_PARAMETERS                                                           \
+  READ(real, list), OUTPUT(sums), READ(real, keys), INPUT(terms), REAL(slope), INDEX(are_keys), \
+      INDEX(samples), INDEX(nodes), INDEX(channels), INDEX(piece)
+SIGNATURE(sums_within_pieces)
+#define sums_across_pieces_PARAMETERS                                                         \
+  READ(real, list), OUTPUT(sums), REAL(slope), INDEX(samples), INDEX(nodes), INDEX(channels), \
+      INDEX(piece)
+SIGNATURE(sums_across_pieces)
+#define sorted_queries_PARAMETERS                                                                \
+  READ(real, list), INPUT(sums), INPUT(projected), READ(store_t, grad_out), WRITE(store_t, out), \
+      WRITE(real, unrounded_out), OUTPUT(terms), OUTPUT(grad_projected), REAL(slope),            \
+      REAL(output_slope), INDEX(samples), INDEX(nodes), INDEX(channels), INDEX(piece)
+SIGNATURE(sorted_queries)
+#define sorted_keys_PARAMETERS                                                                 \
+  READ(real, list), INPUT(sums), READ(real, keys), INPUT(projected), READ(flag_t, mask),       \
+      READ(store_t, score), OUTPUT(grad_projected), REAL(slope), INDEX(samples), INDEX(nodes), \
+      INDEX(channels), INDEX(piece)
+SIGNATURE(sorted_keys)
 // NOLINTEND(readability-identifier-naming)

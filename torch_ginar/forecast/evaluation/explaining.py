@@ -38,7 +38,7 @@ def sources(fitted: Fitted, batch: Batch, variable: Any) -> pd.Series:
     network, position = fitted.network.eval(), position_of(variable, fitted.columns)
     batch, state = replace(batch, history=batch.history.clone().requires_grad_()), network.state()
     encoded = network.encode(state, batch, hidden=torch.arange(len(fitted.columns)) == position)
-    forecast = network.corrected(state, encoded, network.run(encoded.model_input))[0]
+    forecast = network.corrected(state, encoded.features, network.run(state, encoded.features))[0]
     gradient = torch.autograd.grad(forecast[..., position].sum(), encoded.inputs)[0]
     sensitivity = gradient.abs().sum((0, 1)).double().cpu()
     shares = pd.Series((sensitivity / sensitivity.sum().clamp_min(1e-300)).numpy(), fitted.columns)

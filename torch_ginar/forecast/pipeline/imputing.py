@@ -15,7 +15,7 @@ from ..._edges import Edges
 from ..._sorted_edges import SortedEdges
 from ...nn import GinARLayer
 from ...nn._edge_owner import EdgeOwner
-from .networks import Trainable
+from .networks import Loss, Trainable
 from .windows import Batch
 
 _GUESSES = 3
@@ -120,21 +120,22 @@ class ImputingNetwork(Trainable):
         guess, doubt = self.model(inputs.to(like), calendar.to(like))
         return origin + unit * guess.to(values), unit * doubt.to(values), unit
 
-    def forward(self, batch: Batch, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
+    def prepare(self, batch: Batch, hidden: Tensor | None) -> list[Tensor]:
+        return [batch.history, batch.covariates, *([] if hidden is None else [hidden])]
+
+    def forward(self, values: Tensor, calendar: Tensor, hidden: Tensor | None = None) -> Loss:
         """hidden [B, 2, N] has the first and the last step of a gap to make in each variable.
 
         Each window also borrows the real gaps of another.
         """
-        values = batch.history
         is_hidden = values.isnan().roll(1, 0)
         if hidden is not None:
             steps = torch.arange(values.shape[1], device=values.device)[:, None]
             is_hidden = is_hidden | ((steps >= hidden[:, :1]) & (steps <= hidden[:, 1:]))
-        guess, doubt, unit = self.filled(values.masked_fill(is_hidden, torch.nan), batch.covariates)
+        guess, doubt, unit = self.filled(values.masked_fill(is_hidden, torch.nan), calendar)
         counts = is_hidden & (values - guess).isfinite() & (unit > 0)
         unit = unit.where(unit > 0, 1)
         errors = ((guess - values.nan_to_num(0)) / unit).where(counts, 0).abs()
         doubt = (doubt / unit).where(counts, 1)
-        surprise = (errors.detach() / doubt + doubt.log()).sum()
-        # The Laplace loss adds a gradient, and leaves the reported loss unchanged.
-        return errors.sum() + 0.1 * (surprise - surprise.detach()), counts.sum()
+        laplace = errors.detach() / doubt + doubt.log()
+        return Loss(errors.sum(), counts.sum(), 0.1 * laplace.sum())

@@ -11,6 +11,7 @@ from ...data import limits
 # dense model's time, which grows with the square, matters.
 MOST_DENSE_BY_DEFAULT = 500
 DEFAULT_NEIGHBOURS = 32
+_MOST_IN_USUAL_GPU_BATCH = 4000
 
 Neighbours = int | str | None
 
@@ -33,9 +34,11 @@ def edges_per_variable(neighbours: Neighbours, variables: int) -> int | None:
     return int(neighbours)
 
 
-def default_batch_size(usual: int, variables: int) -> int:
-    """Of a model on edges: a step costs no more than one of the largest default dense model."""
-    return max(1, min(usual, usual * MOST_DENSE_BY_DEFAULT // variables))
+def default_batch_size(usual: int, variables: int, device: torch.device) -> int:
+    """Of a model on edges. On a processor, a step costs no more than one of the largest default
+    dense model. A GPU would stand idle with so few rows, and only its memory sets the limit."""
+    most = _MOST_IN_USUAL_GPU_BATCH if device.type == "cuda" else MOST_DENSE_BY_DEFAULT
+    return max(1, min(usual, usual * most // variables))
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ..._edges import Edges
 from ..._native import operators
+from ...backends import current_backend
 from ...data.labelled_graph import LabelledGraph
 from ...graphs import correlation_edges
 from ...models import SCNN, GinAR
@@ -21,7 +22,6 @@ from .bounds import Bounds
 from .head import Head
 from .known import Known
 from .neighbours import favour_strong_edges
-from .quantiles import pinball
 from .scaling import Scaling
 from .state import NamedState
 from .windows import Batch
@@ -58,8 +58,16 @@ class Task:
         return self.scaling.stationary(self.training)
 
 
-class Trainable(nn.Module):
-    """A model with its scaling. Called on a batch, it gives the summed loss and its count."""
+class Loss(NamedTuple):
+    """Summed over a batch's targets."""
+
+    error: Tensor
+    targets: Tensor
+    of_uncertainty: Tensor | None  # it trains the intervals, and is not reported
+
+
+class Trainable(nn.Module, ABC):
+    """A model with its scaling. Called on any windows of what `prepare` gave, it gives a Loss."""
 
     steps_wanted: ClassVar[int]  # sets the default number of epochs
     least_epochs: ClassVar[int] = 8
@@ -75,6 +83,10 @@ class Trainable(nn.Module):
     def averages_weights(self) -> bool:
         return False
 
+    @abstractmethod
+    def prepare(self, batch: Batch, hidden: Tensor | None) -> list[Tensor]:
+        """The part of a step that needs no weights, so that one call can serve many steps."""
+
     @contextmanager
     def scaled_by(self, scaling: Scaling) -> Iterator[None]:
         """Lends it a copy of its scaling, for batches that lie on the copy's device."""
@@ -88,13 +100,15 @@ class Trainable(nn.Module):
 class Encoded(NamedTuple):
     """As csrc/forecast/pipeline.cpp lists them."""
 
-    model_input: Tensor
     inputs: Tensor  # [B, T, N], scaled
-    known: Tensor
     inputs_in_float64: Tensor
     origin: Tensor  # [B, 1, N]: a forecast f in the model's units means `origin + unit * f`
     unit: Tensor
     history: Tensor
+    features: list[Tensor]
+
+    def flattened(self) -> list[Tensor]:
+        return [*self[:-1], *self.features]
 
 
 class Output(NamedTuple):
@@ -103,7 +117,7 @@ class Output(NamedTuple):
     states: list[Tensor]  # [B, N, C] each: what else the model says of each variable
 
 
-class Network(Trainable, ABC):
+class Network(Trainable):
     """A forecasting model, with all that is fitted around it."""
 
     model_class: ClassVar[type[nn.Module]]
@@ -128,11 +142,13 @@ class Network(Trainable, ABC):
     def build(task: Task, options: dict[str, Any]) -> nn.Module: ...
 
     @abstractmethod
-    def run(self, x: Tensor) -> Output: ...
+    def run(self, state: NamedState, features: list[Tensor]) -> Output: ...
 
     @abstractmethod
-    def errors(self, state: NamedState, encoded: Encoded, target: Tensor) -> Tensor:
-        """Each target's share of the loss, in the model's units."""
+    def losses(
+        self, state: NamedState, features: list[Tensor], target: Tensor, weights: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        """Each target's weighted error in the model's units, and with a head its pinball loss."""
 
     def state(self) -> NamedState:
         groups = {"scaling": self.scaling.tensors()}
@@ -150,32 +166,38 @@ class Network(Trainable, ABC):
     ) -> Encoded:
         known = batch.covariates if batch.known is None else batch.known
         like = next(self.model.parameters())
-        return Encoded(
-            *operators._encode(*state, batch.history, batch.latest, known, like, hidden, is_clean)
+        inputs, wide, origin, unit, history, *features = operators._encode(
+            *state, batch.history, batch.latest, known, like, hidden, is_clean
         )
+        return Encoded(inputs, wide, origin, unit, history, features)
 
-    def corrected(self, state: NamedState, encoded: Encoded, output: Output) -> list[Tensor]:
+    def corrected(self, state: NamedState, features: list[Tensor], output: Output) -> list[Tensor]:
         """The forecast in the model's units, and with a head the spacings of its quantiles."""
-        return operators._corrected(*state, encoded, output.steps, output.states)
+        steps, _, states = output
+        return operators._corrected(*state, features, steps, states, current_backend())
 
-    def forward(self, batch: Batch, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The loss summed over the targets that exist, and their number. hidden [B, 1, N]."""
+    def prepare(self, batch: Batch, hidden: Tensor | None) -> list[Tensor]:
+        """The arguments of `forward`. hidden is [B, 1, N]."""
         state = self.state()
         encoded = self.encode(state, batch, hidden, is_clean=True)
-        target = operators._scaled_target(*state, encoded, batch.target, batch.age)
-        exists = target.isfinite()
-        errors = self.errors(state, encoded, target.where(exists, 0).to(encoded.inputs))
-        return errors.where(exists.to(errors.device), 0).sum(), exists.sum()
+        target = operators._scaled_target(*state, encoded.flattened(), batch.target, batch.age)
+        exists, like = target.isfinite(), encoded.inputs
+        weights = exists.to(like) if self.head is None else exists.to(like) * self.head.weights
+        return [target.where(exists, 0).to(like), weights, exists.sum((1, 2)), *encoded.features]
 
-    def _as_learned(self, errors: Tensor, forecast: list[Tensor], target: Tensor) -> Tensor:
-        """The pinball loss adds a gradient, and leaves the reported loss unchanged."""
-        if self.head is None:
-            return errors
-        errors = errors * self.head.weights
-        if not self.training:
-            return errors
-        misses = pinball((target - forecast[0]).detach(), forecast[1])
-        return errors + (misses - misses.detach())
+    def forward(self, target: Tensor, weights: Tensor, counts: Tensor, *features: Tensor) -> Loss:
+        """A weight of 0 marks an absent target, and `counts` [B] are those of the others."""
+        errors, pinball = self.losses(self.state(), list(features), target, weights)
+        return Loss(errors.sum(), counts.sum(), None if pinball is None else pinball.sum())
+
+
+def _absolute_and_pinball(
+    forecast: list[Tensor], target: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    errors, *spacings = forecast[0] - target, *forecast[1:]
+    if not spacings:
+        return (errors.abs() * weights).where(weights > 0, 0), None
+    return operators._forecast_loss(errors, weights, *spacings, backend=current_backend())
 
 
 class GinARNetwork(Network):
@@ -213,15 +235,18 @@ class GinARNetwork(Network):
     def model_input(inputs: Tensor, covariates: Tensor) -> Tensor:
         return operators._with_calendar(inputs, covariates)
 
-    def run(self, x: Tensor) -> Output:
+    def run(self, state: NamedState, features: list[Tensor]) -> Output:
+        x = operators._model_input(*state, features[0])
         if self.head is None:
             return Output(self.model(x), None, [])
         steps, states = cast(GinAR, self.model).step(x)
         return Output(steps, None, list(states.unbind(0)))
 
-    def errors(self, state: NamedState, encoded: Encoded, target: Tensor) -> Tensor:
-        forecast = self.corrected(state, encoded, self.run(encoded.model_input))
-        return self._as_learned((forecast[0] - target).abs(), forecast, target)
+    def losses(
+        self, state: NamedState, features: list[Tensor], target: Tensor, weights: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        forecast = self.corrected(state, features, self.run(state, features))
+        return _absolute_and_pinball(forecast, target, weights)
 
     @property
     def _state_size(self) -> int:
@@ -252,22 +277,27 @@ class SCNNNetwork(Network):
         favour_strong_edges(model, edges)
         return model
 
-    def run(self, x: Tensor, structured_only: bool = False) -> Output:
-        has_scale = bool(self.model.probabilistic)
+    def run(
+        self, state: NamedState, features: list[Tensor], structured_only: bool = False
+    ) -> Output:
+        x, has_scale = operators._model_input(*state, features[0]), bool(self.model.probabilistic)
         output = self.model(x, structured_only=structured_only, return_scale=has_scale)
         return Output(output[0], output[1], []) if has_scale else Output(output, None, [])
 
-    def errors(self, state: NamedState, encoded: Encoded, target: Tensor) -> Tensor:
+    def losses(
+        self, state: NamedState, features: list[Tensor], target: Tensor, weights: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
         def forecast_and_moments(structured_only: bool) -> tuple[list[Tensor], list[Tensor]]:
-            output = self.run(encoded.model_input, structured_only)
-            forecast = self.corrected(state, encoded, output)
+            output = self.run(state, features, structured_only)
+            forecast = self.corrected(state, features, output)
             return forecast, forecast[:1] + ([] if output.scale is None else [output.scale])
 
         weight = cast(SCNN, self.model).regulariser if self.training else 0
         forecast, moments = forecast_and_moments(False)
         structured = forecast_and_moments(True)[1] if weight else []
         errors = operators._scnn_target_losses(target, moments, structured, weight, absolute=True)
-        return self._as_learned(errors, forecast, target)
+        pinball = _absolute_and_pinball([forecast[0].detach(), *forecast[1:]], target, weights)[1]
+        return (errors * weights).where(weights > 0, 0), pinball
 
     @property
     def averages_weights(self) -> bool:

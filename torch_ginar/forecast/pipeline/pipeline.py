@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._native import operators
+from ...backends import current_backend
 from .covariates import KINDS
 from .networks import Network
 from .windows import Batch
@@ -60,8 +61,9 @@ class Pipeline(nn.Module):
         """hidden [B, 1, N] withholds variables as training does."""
         state = self.network.state()
         encoded = self.network.encode(state, batch, hidden)
+        output = self.network.run(state, encoded.features)
         values, *spacings = operators._decode(
-            *state, encoded, *self.network.run(encoded.model_input), batch.age, self.positions
+            *state, encoded.flattened(), *output, batch.age, self.positions, current_backend()
         )
         quantiles = values[..., 1:] if values.shape[-1] > 1 else None
         return Forecast(values[..., 0], spacings[0] if spacings else None, quantiles)

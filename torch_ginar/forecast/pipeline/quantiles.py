@@ -9,12 +9,18 @@ positions rise with the level, so quantiles never cross.
 from statistics import NormalDist
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from ..._native import native
 from .autocorrelation import Floats
 
-LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+LEVELS = (
+    native.outer_level,
+    native.inner_level,
+    0.5,
+    1 - native.inner_level,
+    1 - native.outer_level,
+)
 
 _NORMAL = NormalDist()
 _SCORES = np.linspace(-2.75, 2.75, 23)  # calibration holds a position for each of these z-scores
@@ -26,16 +32,6 @@ def position_of(errors: Tensor, spacings: Tensor) -> Tensor:
     near, far = (spacings[..., i].where(errors > 0, spacings[..., 3 - i]) for i in (2, 3))
     size = errors.abs()
     return errors.sign() * ((size / near).clamp_max(1) + (size - near).relu() / far)
-
-
-def pinball(errors: Tensor, spacings: Tensor) -> Tensor:
-    far_below, below, above, far_above = spacings.unbind(-1)
-    quantiles = (-below - far_below, -below, above, above + far_above)
-    levels = LEVELS[:2] + LEVELS[3:]
-    misses = [(errors - each, level) for each, level in zip(quantiles, levels, strict=True)]
-    return sum(
-        (miss.relu() - (1 - level) * miss for miss, level in misses), torch.zeros_like(errors)
-    )
 
 
 def calibrated(positions: Floats) -> Floats:

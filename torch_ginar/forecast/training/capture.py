@@ -36,8 +36,7 @@ class CapturedStep:
         if [each.shape for each in arguments] != [each.shape for each in self._arguments]:
             self._step(*arguments)
             return
-        for fixed, given in zip(self._arguments, arguments, strict=True):
-            fixed.copy_(given)
+        torch._foreach_copy_(self._arguments, list(arguments))
         self._calls += 1
         with torch.cuda.device(self._device):
             if self._calls <= WARM_UP_STEPS:

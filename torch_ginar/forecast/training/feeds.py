@@ -1,13 +1,12 @@
 """Gets batches to the model's device, without ever waiting for that device."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from ..pipeline.windows import Batch, Windows
 
 _SHARE_OF_FREE_MEMORY = 0.25  # the model needs the rest
+_CELLS_AT_ONCE = {"cpu": 2**17, "cuda": 2**22}  # a processor wants them in its cache
 
 
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
@@ -23,25 +22,21 @@ def has_room(device: torch.device, size: int) -> bool:
 
 
 class Feed:
-    """The table lies on the device if it fits there. Otherwise the host sends each batch.
-
-    A step's `inputs` are on the device, and `batch` makes the rest of the way from them alone.
-    """
+    """The table lies on the device if it fits there. Otherwise the host sends each batch."""
 
     def __init__(self, windows: Windows, device: torch.device) -> None:
         self.device = device
         self.is_resident = has_room(device, windows.nbytes)
         self.windows = windows.to(device) if self.is_resident else windows
 
-    def placed(self, starts: Tensor) -> Tensor:
-        """Where `inputs` wants them. One call serves a whole epoch."""
-        return sent(starts, self.device) if self.is_resident else starts
+    def batches_at_once(self, batch_size: int) -> int:
+        """Preparing a batch takes a hundred small operations, whose cost several can share."""
+        windows = self.windows
+        cells = batch_size * (windows.input_len + windows.horizon) * windows.values.shape[1]
+        return max(1, _CELLS_AT_ONCE.get(self.device.type, _CELLS_AT_ONCE["cpu"]) // cells)
 
-    def inputs(self, starts: Tensor) -> list[Tensor]:
+    def batch(self, starts: Tensor) -> Batch:
         if self.is_resident:
-            return [starts]
-        parts = vars(self.windows.batch(starts)).values()
-        return [sent(part, self.device) for part in parts if part is not None]
-
-    def batch(self, inputs: Sequence[Tensor]) -> Batch:
-        return self.windows.batch(*inputs) if self.is_resident else Batch(*inputs)
+            return self.windows.batch(sent(starts, self.device))
+        parts = vars(self.windows.batch(starts)).items()
+        return Batch(**{name: sent(part, self.device) for name, part in parts if part is not None})

@@ -119,8 +119,9 @@ class Trainer:
         self.training, self.validation = training, validation
         self.rank, self.world = rank_and_world()
         self.steps = min(math.ceil(len(training.starts) / settings.batch_size), MAX_STEPS_PER_EPOCH)
-        self.optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
-        place = next(network.parameters()).device
+        self._parameters = list(network.parameters())
+        self.optimizer = torch.optim.Adam(self._parameters, settings.learning_rate, fused=True)
+        place = self._parameters[0].device
         self.device = torch.device("cpu") if place.type == "mps" else place  # it has no float64
         self.scaling = network.scaling.to(self.device)
         self._feed = self._held_feed = Feed(training.windows, self.device)
@@ -128,6 +129,7 @@ class Trainer:
             self._held_feed = Feed(validation.windows, self.device)
         # This epoch's loss, targets and gradient norms. They are read when it ends.
         self._totals = torch.zeros(3, dtype=torch.float64, device=self.device)
+        self._world = self._totals.new_full((), self.world)
         self._captured: CapturedStep | None = None
         self._average: dict[str, Tensor] = {}
         if network.averages_weights:
@@ -212,40 +214,44 @@ class Trainer:
             rate = self.settings.learning_rate * one_cycle((epoch - 1 + step / self.steps) / epochs)
             yield chosen, self._hidden(len(chosen), generator), rate
 
-    def placed_plan(self, epoch: int, epochs: int) -> Iterator[tuple[list[Tensor], float]]:
-        """This rank's arguments for each `step`, and its rate. They go to the device together."""
+    def prepared_plan(self, epoch: int, epochs: int) -> Iterator[tuple[Sequence[Tensor], float]]:
+        """This rank's arguments for each `step`, and its rate."""
         starts, hidden, rates = zip(*self.epoch_plan(epoch, epochs), strict=True)
         mine = slice(self.rank, None, self.world)
+        starts = tuple(each[mine] for each in starts)
+        hidden = tuple(each if each is None else each[mine] for each in hidden)
         # A captured step holds its rate in float32. Rounding it here makes both ways train alike.
         rounded = torch.tensor(rates, dtype=torch.float32).tolist()
-        placed = self._placed(self._feed, starts, hidden)
-        for rate, (chosen, *rest) in zip(rounded, placed, strict=True):
-            yield [*self._feed.inputs(chosen[mine]), *(each[mine] for each in rest)], rate
+        return zip(self._prepared(self._feed, starts, hidden), rounded, strict=True)
 
     def step(self, replica: nn.Module, *arguments: Tensor) -> None:
         """It reads nothing back from the device, and adds its results to the totals there."""
         self.optimizer.zero_grad()
         with self._randomness:
-            loss, targets = self._loss(replica, self._feed, arguments)
-        counts = _summed_over_ranks(torch.stack([loss.detach().to(self._totals), targets.double()]))
-        (loss * (self.world / counts[1].clamp_min(1))).backward()
-        norm = nn.utils.clip_grad_norm_(self.network.parameters(), GRADIENT_CLIP)
-        self._totals += torch.cat([counts, norm[None].to(counts)])
+            error, targets, of_uncertainty = replica(*arguments)
+        counts = _summed_over_ranks(self._counts(error.detach(), targets))
+        losses = [error] if of_uncertainty is None else [error, of_uncertainty]
+        share = (self._world / counts[1].clamp_min(1)).to(error)
+        torch.autograd.backward(losses, [share] * len(losses))
+        norm = nn.utils.clip_grad_norm_(self._parameters, GRADIENT_CLIP)
+        self._totals[:2].add_(counts)
+        self._totals[2].add_(norm.to(self.device))
         self.optimizer.step()
 
-    def _placed(
-        self, feed: Feed, starts: Sequence[Tensor], hidden: Sequence[Tensor | None]
-    ) -> Iterator[tuple[Tensor, ...]]:
-        """Each batch's starts, and its hidden variables if it has any."""
-        columns = [feed.placed(torch.cat(list(starts)))]
-        if masks := [each for each in hidden if each is not None]:
-            columns.append(sent(torch.cat(masks), self.device))
-        return zip(*(column.split(self.settings.batch_size) for column in columns), strict=True)
+    def _counts(self, error: Tensor, targets: Tensor) -> Tensor:
+        return torch.stack([error.to(self._totals), targets.to(self._totals)])
 
-    def _loss(self, module: nn.Module, feed: Feed, arguments: Sequence[Tensor]) -> Any:
-        if self.settings.max_hidden == 0:
-            return module(feed.batch(arguments), None)
-        return module(feed.batch(arguments[:-1]), arguments[-1])
+    def _prepared(
+        self, feed: Feed, starts: Sequence[Tensor], hidden: Sequence[Tensor | None]
+    ) -> Iterator[Sequence[Tensor]]:
+        """The network's arguments for each batch."""
+        count = feed.batches_at_once(self.settings.batch_size)
+        for first in range(0, len(starts), count):
+            chosen = list(starts[first : first + count])
+            masks = [each for each in hidden[first : first + count] if each is not None]
+            mask = sent(torch.cat(masks), self.device) if masks else None
+            parts = self.network.prepare(feed.batch(torch.cat(chosen)), mask)
+            yield from zip(*(part.split([*map(len, chosen)]) for part in parts), strict=True)
 
     def _seed_of(self, epoch: int) -> int:
         """By the epoch alone, so that neither resuming nor sharding changes the samples."""
@@ -266,9 +272,9 @@ class Trainer:
             step = self._captured
         averages, weights = (
             [*self._average.values()],
-            [w.detach() for w in self.network.parameters()],
+            [w.detach() for w in self._parameters],
         )
-        plan = enumerate(self.placed_plan(epoch, epochs), (epoch - 1) * self.steps)
+        plan = enumerate(self.prepared_plan(epoch, epochs), (epoch - 1) * self.steps)
         for done, (arguments, rate) in plan:
             if self.settings.cuda_graph:
                 group["lr"].fill_(rate)
@@ -297,11 +303,10 @@ class Trainer:
         starts = split.starts[:: math.ceil(len(split.starts) / MAX_VALIDATION_WINDOWS)]
         batches = starts.split(self.settings.batch_size)
         hidden = [self._hidden(len(chosen), generator) for chosen in batches]
-        feed, totals = self._held_feed, self._totals.new_zeros(2)
+        mine, totals = slice(self.rank, None, self.world), self._totals.new_zeros(2)
         self.network.eval()
-        for chosen, *rest in [*self._placed(feed, batches, hidden)][self.rank :: self.world]:
-            sums = self._loss(self.network, feed, [*feed.inputs(chosen), *rest])
-            totals += torch.stack([each.to(totals) for each in sums])
+        for arguments in self._prepared(self._held_feed, batches[mine], hidden[mine]):
+            totals += self._counts(*self.network(*arguments)[:2])
         total, count = _summed_over_ranks(totals).tolist()
         _require_finite(total, "on the validation rows")
         return total / max(count, 1)
