@@ -197,9 +197,10 @@ class Clock(Calendar):
     def absent(self, index: Any) -> pd.Index:
         if self._runs_through_clock_changes(index):
             return _from_utc(_between(index.as_unit("ns").asi8, self.step, index), index)
-        wall = wall_clock(index)
-        due = self._without_holidays(self.open_times(_between(wall, self.step, index)))
-        return localised(due, index).difference(index)
+        skipped = _between(wall_clock(index), self.step, index)
+        if len(skipped) == 0:  # as in most calls of `predict`, where pandas' time counts
+            return index[:0]
+        return localised(self._without_holidays(self.open_times(skipped)), index).difference(index)
 
     def following(self, index: Any, count: int) -> pd.Index:
         steps = self.step * np.arange(1, count + 1)
@@ -253,7 +254,7 @@ class Clock(Calendar):
         return wall[~np.array(is_holiday(_as_dates(days), self.holidays))[position]]
 
     def open_times(self, wall: Integers) -> Integers:
-        return wall[~np.isin(self.slots(wall), self.closed)]
+        return wall[~np.isin(self.slots(wall), self.closed)] if self.closed else wall
 
     def _runs_through_clock_changes(self, index: pd.DatetimeIndex) -> bool:
         is_local = self.step >= DAY or self.closed or self.keeps_wall_clock

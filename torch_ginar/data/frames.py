@@ -50,11 +50,11 @@ class Table:
         self.index = index if self._order is None else index[self._order]
         self.columns = self._cells.columns
 
-    def read(self, rows: slice = slice(None), columns: Any = slice(None)) -> pd.DataFrame:
+    def read(self, rows: slice = slice(None), columns: Any = None) -> pd.DataFrame:
         """These positions in float64, oldest row first."""
         cells = self._cells.iloc[rows if self._order is None else self._order[rows]]
         with self._blamed():
-            return to_numbers(cells.iloc[:, columns], ".", None)
+            return to_numbers(cells if columns is None else cells.iloc[:, columns], ".", None)
 
     def last_values(
         self,
@@ -152,7 +152,7 @@ def _names_variables(frame: pd.DataFrame) -> bool:
     """Whether a column such as unique_id holds words, or whole numbers that come again."""
     return any(
         kind.kind in "OU" or (kind.kind in "iu" and frame[name].nunique() <= len(frame) / 2)
-        for name, kind in frame.dtypes.iloc[:30].items()
+        for name, kind in zip(frame.columns[:30].tolist(), frame.dtypes.to_numpy(), strict=False)
         if kind.kind != "f" and is_variable_name(name)
     )
 

@@ -142,7 +142,7 @@ def to_numbers(
     evidence: dict[str, Any] | None = None,
 ) -> pd.DataFrame:
     """float64, with NaN for missing and for `markers`. The index names the rows in an error."""
-    is_text = np.array([dtype.kind not in "biuf" for dtype in cells.dtypes], dtype=bool)
+    is_text = np.array([dtype.kind not in "biuf" for dtype in cells.dtypes.to_numpy()], bool)
     if not is_text.any():
         values = cells.astype(float).to_numpy()
         values = (

@@ -226,11 +226,14 @@ def spoken(nanoseconds: int) -> str:
 
 def wall_clock(index: pd.DatetimeIndex) -> Integers:
     """Local clock time in nanoseconds."""
-    return index.tz_localize(None).as_unit("ns").to_numpy().view(np.int64)
+    local = index if index.tz is None else index.tz_localize(None)
+    return local.as_unit("ns").asi8
 
 
 def localised(wall: Integers, like: pd.DatetimeIndex) -> pd.DatetimeIndex:
     times = in_unit_of(pd.DatetimeIndex(wall.view("M8[ns]")), like)
+    if like.tz is None:
+        return times
     return times.tz_localize(like.tz, np.ones(len(times), bool), "shift_forward")
 
 

@@ -63,7 +63,8 @@ class History:
         )
         earlier = torch.from_numpy(found[0])
         age = torch.from_numpy((first - 1 - found[1]) * len(distinct) / len(index)).nan_to_num(0)
-        if is_walk.any():
+        # Only a random walk that is silent in all of this table needs the model's own rows.
+        if (silent | (is_walk & (positions < 0))).any():
             age = age.where(~earlier.isnan(), _rows_since_saved(fitted, whole))
             earlier = earlier.where(~earlier.isnan(), fitted.last_values_at(tail))
         return cls(whole, clean, calendar, earlier, age.clamp_min(0))
@@ -77,26 +78,25 @@ class History:
         age = age + self.earlier_age.where(age == len(self.table), 0)
         return values[:, -rows:], operators._last_observed(values, self.earlier), age
 
-    def warn_of_faults(self, fitted: Fitted, rows: int) -> None:
-        """Of whatever in the last `rows` rows makes a forecast less than it seems."""
-        values, latest, _ = self.window(rows)
-        scaling, index = fitted.network.scaling, self.table.index[-rows:]
-        is_missing = values[0].isnan()
+    def warn_of_faults(self, fitted: Fitted, values: Tensor, latest: Tensor) -> None:
+        """Of whatever makes a forecast from this `window` less than it seems."""
+        scaling, rows = fitted.network.scaling, values.shape[1]
+        is_missing = np.isnan(values[0].numpy())
         fitted.warn_of_outliers(self.table.iloc[-rows:], "history")
-        if blank := int(is_missing.all(1).flip(0).cumprod(0).sum()):
+        if blank := int(is_missing.all(1)[::-1].cumprod().sum()):
             warnings.warn(
                 f"history has no value {'in the last window, ' * (blank == rows)}from "
-                f"{index[-blank]} on; the forecast starts after those {blank} empty rows",
+                f"{self.table.index[-blank]} on; the forecast starts after those {blank} empty rows",
                 stacklevel=4,
             )
-        is_stale = scaling.is_walk & (scaling.spread > 0) & is_missing.all(0)
-        is_lost = latest[0, 0].isnan()
+        is_stale = scaling.is_walk.numpy() & (scaling.spread.numpy() > 0) & is_missing.all(0)
+        is_lost = np.isnan(latest.numpy()[0, 0])
         for chosen, outcome in (
             (is_stale & ~is_lost, "forecast from an older value, and may have ended"),
             (is_stale & is_lost, "no earlier value is known, so forecast as NaN"),
         ):
             if chosen.any():
-                names = listed(fitted.columns[chosen.numpy()], 20)
+                names = listed(fitted.columns[chosen], 20)
                 warnings.warn(
                     f"no value in the last {rows} rows for {names}: {outcome}", stacklevel=4
                 )

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -52,11 +53,12 @@ def forecast(fitted: Fitted, history: History, levels: list[float]) -> list[pd.D
         )
     batch, index = last_batch(fitted, history)
     warn_of_unknown(fitted)
-    history.warn_of_faults(fitted, batch.history.shape[1])
+    history.warn_of_faults(fitted, batch.history, batch.latest)
     found, scaling = Pipeline(fitted.network, levels).forecast(batch), fitted.network.scaling
-    is_explained = scaling.mean.isnan() | (scaling.is_walk & batch.latest[0, 0].isnan())
-    if (is_lost := ~found.mean[0].isfinite().all(0) & ~is_explained).any():
-        names = listed(fitted.columns[is_lost.numpy()])
-        warnings.warn(f"the forecast of {names} is NaN or infinite", stacklevel=5)
+    if not np.isfinite(found.mean.numpy()).all():
+        is_explained = scaling.mean.isnan() | (scaling.is_walk & batch.latest[0, 0].isnan())
+        if (is_lost := ~found.mean[0].isfinite().all(0) & ~is_explained).any():
+            names = listed(fitted.columns[is_lost.numpy()])
+            warnings.warn(f"the forecast of {names} is NaN or infinite", stacklevel=5)
     parts = [found.mean, *(() if found.quantiles is None else found.quantiles.unbind(-1))]
     return [pd.DataFrame(part[0].numpy(), index, fitted.columns) for part in parts]

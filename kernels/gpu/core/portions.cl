@@ -52,7 +52,7 @@ DEVICE bool moves_whole(Portion portion, Matrix tensor, index_t at) {
 
 // An entry that is masked or outside the window reads as `filler`, as does all of an absent tensor.
 // The others have a bit in the result.
-DEVICE unsigned read_chunk(real* values, GLOBAL const store_t* buffer, GLOBAL const flag_t* mask,
+DEVICE unsigned load_chunk(real* values, GLOBAL const store_t* buffer, GLOBAL const flag_t* mask,
                            real filler, Portion portion, index_t at) {
   const Matrix tensor = NARROW_MATRIX(buffer, 1, 4);
   unsigned seen = 0;
@@ -74,7 +74,7 @@ DEVICE unsigned read_chunk(real* values, GLOBAL const store_t* buffer, GLOBAL co
 
 DEVICE bool was_seen(unsigned seen, int i) { return (seen >> i & 1) != 0; }
 
-DEVICE void write_chunk(GLOBAL store_t* buffer, const real* values, Portion portion, index_t at) {
+DEVICE void store_chunk(GLOBAL store_t* buffer, const real* values, Portion portion, index_t at) {
   const Matrix tensor = NARROW_MATRIX(buffer, 1, 4);
   FOR_CHUNK_QUADS (q, portion, at) {
     const index_t first = at + q * portion.quad_step;

@@ -15,14 +15,14 @@ KERNEL(softmax_forward) {
   real values[CHUNK_SIZE];
   real shifts[4] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
   FOR_MY_CHUNKS (at, portion) {
-    read_chunk(values, x, mask, -INFINITY, portion, at);
+    load_chunk(values, x, mask, -INFINITY, portion, at);
     FOR_CHUNK_ENTRIES (i, portion, at) shifts[i % 4] = fmax(shifts[i % 4], values[i]);
   }
   reduce_lanes(shifts, group, portion, true, exchange);
   FOR_QUAD (c) shifts[c] = usable_shift(shifts[c]);
   real scales[4] = {0};
   FOR_MY_CHUNKS (at, portion) {
-    if (!portion.is_one_chunk) read_chunk(values, x, mask, -INFINITY, portion, at);
+    if (!portion.is_one_chunk) load_chunk(values, x, mask, -INFINITY, portion, at);
     exponentiate(values, shifts, portion, at);
     FOR_CHUNK_ENTRIES (i, portion, at) scales[i % 4] += at_least(values[i], 0);
   }
@@ -30,11 +30,11 @@ KERNEL(softmax_forward) {
   FOR_QUAD (c) scales[c] = 1 / scales[c];
   FOR_MY_CHUNKS (at, portion) {
     if (!portion.is_one_chunk) {
-      read_chunk(values, x, mask, -INFINITY, portion, at);
+      load_chunk(values, x, mask, -INFINITY, portion, at);
       exponentiate(values, shifts, portion, at);
     }
     FOR_CHUNK_ENTRIES (i, portion, at) values[i] = values[i] < 0 ? 0 : values[i] * scales[i % 4];
-    write_chunk(y, values, portion, at);
+    store_chunk(y, values, portion, at);
   }
 }
 
@@ -51,18 +51,18 @@ KERNEL(softmax_backward) {
   real grads[CHUNK_SIZE];
   real averages[4] = {0};
   FOR_MY_CHUNKS (at, portion) {
-    read_chunk(outputs, y, NONE, 0, portion, at);
-    read_chunk(grads, grad_y, NONE, 0, portion, at);
+    load_chunk(outputs, y, NONE, 0, portion, at);
+    load_chunk(grads, grad_y, NONE, 0, portion, at);
     FOR_CHUNK_ENTRIES (i, portion, at) averages[i % 4] += weighted(outputs[i], grads[i]);
   }
   reduce_lanes(averages, group, portion, false, exchange);
   FOR_MY_CHUNKS (at, portion) {
     if (!portion.is_one_chunk) {
-      read_chunk(outputs, y, NONE, 0, portion, at);
-      read_chunk(grads, grad_y, NONE, 0, portion, at);
+      load_chunk(outputs, y, NONE, 0, portion, at);
+      load_chunk(grads, grad_y, NONE, 0, portion, at);
     }
     FOR_CHUNK_ENTRIES (i, portion, at) grads[i] = weighted(outputs[i], grads[i] - averages[i % 4]);
-    write_chunk(grad_x, grads, portion, at);
+    store_chunk(grad_x, grads, portion, at);
   }
 }
 

@@ -6,7 +6,7 @@ DEVICE real exact_quotient(real total, real count) {
   return near + fma(-near, count, total) / count;
 }
 
-// The moments of each lane's window. A portion of one chunk stays in `values`, and what read_chunk
+// The moments of each lane's window. A portion of one chunk stays in `values`, and what load_chunk
 // said of it is returned.
 DEVICE unsigned window_moments(Moments* found, real* values, GLOBAL const store_t* x,
                                GLOBAL const flag_t* mask, Window window, Portion portion, real eps,
@@ -15,7 +15,7 @@ DEVICE unsigned window_moments(Moments* found, real* values, GLOBAL const store_
   real counts[4] = {0};
   real totals[4] = {0};
   FOR_MY_CHUNKS (at, portion) {
-    seen = read_chunk(values, x, mask, 0, portion, at);
+    seen = load_chunk(values, x, mask, 0, portion, at);
     FOR_CHUNK_ENTRIES (i, portion, at) {
       counts[i % 4] += was_seen(seen, i) ? 1 : 0;
       totals[i % 4] += values[i];
@@ -30,7 +30,7 @@ DEVICE unsigned window_moments(Moments* found, real* values, GLOBAL const store_
     totals[c] = 0;
   }
   FOR_MY_CHUNKS (at, portion) {
-    if (!portion.is_one_chunk) seen = read_chunk(values, x, mask, 0, portion, at);
+    if (!portion.is_one_chunk) seen = load_chunk(values, x, mask, 0, portion, at);
     FOR_CHUNK_ENTRIES (i, portion, at)
       totals[i % 4] += was_seen(seen, i) ? values[i] - found[i % 4].pivot : 0;
   }
@@ -40,7 +40,7 @@ DEVICE unsigned window_moments(Moments* found, real* values, GLOBAL const store_
     totals[c] = 0;
   }
   FOR_MY_CHUNKS (at, portion) {
-    if (!portion.is_one_chunk) seen = read_chunk(values, x, mask, 0, portion, at);
+    if (!portion.is_one_chunk) seen = load_chunk(values, x, mask, 0, portion, at);
     FOR_CHUNK_ENTRIES (i, portion, at) {
       const real deviation = values[i] - found[i % 4].pivot - found[i % 4].offset;
       totals[i % 4] += was_seen(seen, i) ? deviation * deviation : 0;
@@ -67,10 +67,10 @@ KERNEL(disjoint_forward) {
   unsigned seen = window_moments(found, values, x, mask, window, portion, eps, exchange);
   if (window.number >= windows) return;
   FOR_MY_CHUNKS (at, portion) {
-    if (!portion.is_one_chunk) seen = read_chunk(values, x, mask, 0, portion, at);
+    if (!portion.is_one_chunk) seen = load_chunk(values, x, mask, 0, portion, at);
     FOR_CHUNK_ENTRIES (i, portion, at)
       values[i] = was_seen(seen, i) ? normalised(values[i], found[i % 4]) : 0;
-    write_chunk(y, values, portion, at);
+    store_chunk(y, values, portion, at);
   }
   FOR_QUAD (c) {
     if (window.member == 0 && (c == 0 || portion.is_side_by_side)) {
@@ -83,7 +83,7 @@ KERNEL(disjoint_forward) {
 // Turns a chunk of x into y, and reads grad_y / std beside it. Both are 0 where x is not seen.
 DEVICE void read_terms(real* values, real* directs, unsigned seen, GLOBAL const store_t* grad_y,
                        const Moments* found, Portion portion, index_t at) {
-  read_chunk(directs, grad_y, NONE, 0, portion, at);
+  load_chunk(directs, grad_y, NONE, 0, portion, at);
   FOR_CHUNK_ENTRIES (i, portion, at) {
     values[i] = was_seen(seen, i) ? normalised(values[i], found[i % 4]) : 0;
     directs[i] = was_seen(seen, i) ? directs[i] / found[i % 4].std : 0;
@@ -103,7 +103,7 @@ KERNEL(disjoint_backward) {
   real totals[4] = {0};
   real alongs[4] = {0};
   FOR_MY_CHUNKS (at, portion) {
-    if (!portion.is_one_chunk) seen = read_chunk(values, x, mask, 0, portion, at);
+    if (!portion.is_one_chunk) seen = load_chunk(values, x, mask, 0, portion, at);
     read_terms(values, directs, seen, grad_y, found, portion, at);
     FOR_CHUNK_ENTRIES (i, portion, at) {
       totals[i % 4] += directs[i];
@@ -121,13 +121,13 @@ KERNEL(disjoint_backward) {
   }
   FOR_MY_CHUNKS (at, portion) {
     if (!portion.is_one_chunk) {
-      seen = read_chunk(values, x, mask, 0, portion, at);
+      seen = load_chunk(values, x, mask, 0, portion, at);
       read_terms(values, directs, seen, grad_y, found, portion, at);
     }
     FOR_CHUNK_ENTRIES (i, portion, at) {
       const real grad = directs[i] + sent[i % 4].constant_part + sent[i % 4].slope * values[i];
       values[i] = was_seen(seen, i) ? grad : 0;
     }
-    write_chunk(grad_x, values, portion, at);
+    store_chunk(grad_x, values, portion, at);
   }
 }

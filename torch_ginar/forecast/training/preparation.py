@@ -140,11 +140,10 @@ def _network(
 
 
 def warn_of_unknown(fitted: Fitted) -> None:
-    unknown = fitted.columns[fitted.network.scaling.mean.isnan().numpy()]
-    if len(unknown):
+    if (is_unknown := np.isnan(fitted.network.scaling.mean.numpy())).any():
+        names = listed(fitted.columns[is_unknown], 50)
         warnings.warn(
-            f"no observation in the training rows for {listed(unknown, 50)}: forecast as NaN",
-            stacklevel=4,
+            f"no observation in the training rows for {names}: forecast as NaN", stacklevel=4
         )
 
 
