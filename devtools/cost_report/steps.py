@@ -127,9 +127,10 @@ def benchmark_tasks() -> list[Task]:
     names = ["gated_scan", "local_softmax", "grouped_softmax", "period_norm", "contiguous_norm"]
     names += ["sliding_norm", "spatial_norm", "interposition_attention"]
     names += ["adaptive_graph_conv", "ginar_cell", "edge_attention", "edge_spatial_norm"]
+    names += ["edge_graph_conv"]
     on_edges = [task("edge_ginar"), task("edge_scnn", batch=2, steps=48, channels=8)]
     on_edges += [task("edge_softmax", batch=1)]
-    sorting = [task("graphless_attention", nodes=nodes) for nodes in (511, 512)]
+    sorting = [task("graphless_attention", nodes=nodes) for nodes in (383, 384)]
     # Channels that are not in fours take the portable kernels, which OpenCL has for all.
     portable = [task("ginar", channels=15), task("ginar_cell", channels=15)]
     return [
@@ -146,7 +147,8 @@ def benchmark_tasks() -> list[Task]:
 def _forecaster_step(row: Task) -> Callable[[], object]:
     """With the default options: a step up to Adam, or the preparation that many steps share."""
     table = sensor_network(row.shape.nodes, days=1)
-    forecaster = Forecaster(epochs=1, progress=False, device=row.device).fit(table)
+    # Sensors are no random walks, which one day is too short to show.
+    forecaster = Forecaster(epochs=1, progress=False, device=row.device, changes=False).fit(table)
     rows = Rows(table, len(table))
     trainer = preparation.trainer(forecaster.fitted, rows, forecaster.config.settings)
     trainer.network.train()

@@ -7,7 +7,7 @@ import torch
 import torch_ginar
 from torch_ginar import ops
 
-NODES = 520  # enough for every backend to sort
+NODES = 390  # enough for every backend to sort
 KERNELS = (*torch_ginar.instruction_sets(), "emulated-forward", "opencl", "cuda")
 
 

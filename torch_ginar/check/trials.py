@@ -170,7 +170,7 @@ def _operator_cases() -> dict[str, list[Callable[[], Case]]]:
             *(partial(attention, *sizes, one) for sizes in [(66, 3), (5, 17), *widths]),
             partial(attention, 8, 68, one, in_channels=4),
             partial(_scaled, "graph", 1e-3, attention, 5),
-            partial(inputs.graphless_attention, 515, 3, one),
+            partial(inputs.graphless_attention, 386, 3, one),
         ],
         "adaptive_graph_conv": [
             *(partial(convolution, *sizes, one) for sizes in [(66, 3), (5, 17)]),

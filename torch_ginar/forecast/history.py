@@ -86,7 +86,8 @@ class History:
         if blank := int(is_missing.all(1)[::-1].cumprod().sum()):
             warnings.warn(
                 f"history has no value {'in the last window, ' * (blank == rows)}from "
-                f"{self.table.index[-blank]} on; the forecast starts after those {blank} empty rows",
+                f"{self.table.index[-blank]} on; the forecast starts after those {blank} "
+                "empty rows",
                 stacklevel=4,
             )
         is_stale = scaling.is_walk.numpy() & (scaling.spread.numpy() > 0) & is_missing.all(0)

@@ -10,7 +10,7 @@ class SortedAttention {
  public:
   // By the cost report, the pairs are quicker below this. float32 counts exactly up to 2^24.
   static bool serves(const AttentionInputs& in) {
-    return in.graph == nullptr && in.nodes >= 512 && in.nodes <= Index{1} << 24;
+    return in.graph == nullptr && in.nodes >= 384 && in.nodes <= Index{1} << 24;
   }
 
   SortedAttention(Launcher& gpu, const AttentionInputs& in)

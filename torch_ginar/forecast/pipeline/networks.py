@@ -183,7 +183,13 @@ class Network(Trainable):
         target = operators._scaled_target(*state, encoded.flattened(), batch.target, batch.age)
         exists, like = target.isfinite(), encoded.inputs
         weights = exists.to(like) if self.head is None else exists.to(like) * self.head.weights
-        return [target.where(exists, 0).to(like), weights, exists.sum((1, 2)), *encoded.features]
+        counts = exists.sum((1, 2), dtype=torch.promote_types(like.dtype, torch.float32))
+        return [
+            target.where(exists, 0).to(like),
+            weights,
+            counts.to(like.device),
+            *encoded.features,
+        ]
 
     def forward(self, target: Tensor, weights: Tensor, counts: Tensor, *features: Tensor) -> Loss:
         """A weight of 0 marks an absent target, and `counts` [B] are those of the others."""

@@ -127,9 +127,8 @@ class Trainer:
         self._feed = self._held_feed = Feed(training.windows, self.device)
         if validation is not None and validation.windows is not training.windows:
             self._held_feed = Feed(validation.windows, self.device)
-        # This epoch's loss, targets and gradient norms. They are read when it ends.
+        # This rank's loss, targets and gradient norms, which are read when the epoch ends.
         self._totals = torch.zeros(3, dtype=torch.float64, device=self.device)
-        self._world = self._totals.new_full((), self.world)
         self._captured: CapturedStep | None = None
         self._average: dict[str, Tensor] = {}
         if network.averages_weights:
@@ -229,17 +228,17 @@ class Trainer:
         self.optimizer.zero_grad()
         with self._randomness:
             error, targets, of_uncertainty = replica(*arguments)
-        counts = _summed_over_ranks(self._counts(error.detach(), targets))
+        targets = targets.to(torch.promote_types(error.dtype, torch.float32))
+        # The ranks' gradients are averaged.
+        mean_targets = _summed_over_ranks(targets) / self.world if self.world > 1 else targets
+        share = mean_targets.clamp_min(1 / self.world).reciprocal().to(error)
         losses = [error] if of_uncertainty is None else [error, of_uncertainty]
-        share = (self._world / counts[1].clamp_min(1)).to(error)
         torch.autograd.backward(losses, [share] * len(losses))
         norm = nn.utils.clip_grad_norm_(self._parameters, GRADIENT_CLIP)
-        self._totals[:2].add_(counts)
-        self._totals[2].add_(norm.to(self.device))
+        self._totals += torch.stack(
+            [each.to(self.device) for each in (error.detach(), targets, norm)]
+        )
         self.optimizer.step()
-
-    def _counts(self, error: Tensor, targets: Tensor) -> Tensor:
-        return torch.stack([error.to(self._totals), targets.to(self._totals)])
 
     def _prepared(
         self, feed: Feed, starts: Sequence[Tensor], hidden: Sequence[Tensor | None]
@@ -285,9 +284,9 @@ class Trainer:
                 decay = 1 - max(1 / _AVERAGED_STEPS, 9 / (done + 10))
                 get_ema_multi_avg_fn(decay)(averages, weights, None)
             bar.update()
-            if self._totals.is_cpu and not self._totals.isfinite().all():
-                break  # asking costs nothing here
-        total, count, norms = self._totals.tolist()
+            if self._totals.is_cpu and not math.isfinite(self._totals[2]):
+                break  # asking costs nothing here, and all ranks have the same norms
+        total, count, norms = _summed_over_ranks(self._totals).tolist()
         _require_finite(total + norms, f"in epoch {epoch}")
         return total / max(count, 1)
 
@@ -306,7 +305,7 @@ class Trainer:
         mine, totals = slice(self.rank, None, self.world), self._totals.new_zeros(2)
         self.network.eval()
         for arguments in self._prepared(self._held_feed, batches[mine], hidden[mine]):
-            totals += self._counts(*self.network(*arguments)[:2])
+            totals += torch.stack([each.to(totals) for each in self.network(*arguments)[:2]])
         total, count = _summed_over_ranks(totals).tolist()
         _require_finite(total, "on the validation rows")
         return total / max(count, 1)
