@@ -487,7 +487,7 @@ using Call = std::variant<
     EdgeAttentionForward, EdgeAttentionBackward, EdgeConvForward, EdgeConvBackward, EdgeNormForward,
     EdgeNormBackward, EdgePropagateForward, EdgePropagateBackward, EdgeMixForward, EdgeMixBackward,
     IndexedSoftmaxForward, IndexedSoftmaxBackward, TransposedConvForward, TransposedConvBackward,
-    HeadForward, HeadBackward, LossForward, LossBackward>;
+    HeadForward, HeadBackward, LossForward, LossBackward, EdgeGraphs, EdgeNormalise>;
 
 // A call's place among those.
 using CallKind = size_t;

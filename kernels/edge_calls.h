@@ -25,6 +25,11 @@ Size edge_order_size(const Size& nodes, const Size& count) {
   return (nodes + 1) * 2 + count * 4;
 }
 
+template <class Size>
+Size nodes_of_order(const Size& size, const Size& count) {
+  return (size - count * 4) / 2 - 1;
+}
+
 struct EdgeAttentionInputs {
   EdgeList edges;
   std::int64_t samples, in_channels, channels;
@@ -52,6 +57,28 @@ struct EdgeAttentionBackward {
   void* grad_graph;  // optional
 };
 
+// From scores to the hubs' shares and the edges' weights. With `grads` for those, `in` holds them
+// too, and `out` gets the scores' gradients.
+struct EdgeGraphs {
+  template <class Buffer>
+  struct Three {
+    Buffer to_hubs = nullptr, from_hubs = nullptr;  // [nodes, hubs]
+    Buffer edges = nullptr;                         // [count]
+  };
+  std::int64_t nodes, hubs, count;
+  Three<const void*> in = {}, grads = {};
+  Three<void*> out = {};
+};
+
+// D^-1/2 A D^-1/2, by number. With that and its `grads`, `out` gets the weights' gradient.
+struct EdgeNormalise {
+  EdgeList edges;
+  const void* weights;
+  const void* normalised = nullptr;
+  const void* grads = nullptr;
+  void* out;
+};
+
 // The first half of a GinAR layer on edges.
 struct EdgeMixInputs {
   EdgeAttentionInputs attention;
@@ -63,10 +90,10 @@ struct EdgeMixInputs {
   const void* adjacency;  // optional, by number, and already normalised
 };
 
-// The CPU needs only `channels` for each row, for the attention's output.
+// What a GPU saves. The CPU needs only the attention's output.
 template <class Size>
-Size edge_statistics_width(const Size& channels) {
-  return channels * 2 + 2;
+Size edge_statistics_size(const Size& nodes, const Size& channels, const Size& hubs) {
+  return nodes * (channels * 3 + 4) + hubs * channels;
 }
 
 struct EdgeMixForward {
@@ -74,7 +101,7 @@ struct EdgeMixForward {
   void* restored;
   void* fixed;
   void* adaptive;
-  void* statistics;  // wide, with edge_statistics_width for each row
+  void* statistics;  // wide, with edge_statistics_size for each sample
 };
 
 struct EdgeMixBackward {

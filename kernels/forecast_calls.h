@@ -61,6 +61,7 @@ struct LossBackward {
   LossInputs in;
   const void* grad_absolute;  // optional
   const void* grad_pinball;   // optional
+  std::int64_t grad_step;     // 0 if each of those is one number for all, as after a sum
   void* grad_x;
   void* grad_weights;  // optional
   void* grad_spacings;

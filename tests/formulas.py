@@ -205,6 +205,17 @@ def graph_propagate_on_edges(x, graph, edge_index):
     return graph_propagate(x, dense(graph, edge_index, x))
 
 
+def _edge_graphs(to_hubs, from_hubs, edge_scores):
+    return to_hubs.softmax(0), from_hubs.softmax(1), edge_scores.exp()
+
+
+def _normalised_edges(values, edge_index, edge_order):
+    zeros = values.new_zeros(int(edge_index.max()) + 1)
+    degrees = zeros.index_add(0, edge_index[1], values)
+    scales = degrees.where(degrees > 0, torch.inf) ** -0.5
+    return (values * scales[edge_index].prod(0),)
+
+
 def ginar_mix_on_edges(
     x, to_hubs, from_hubs, adjacency_index=None, adjacency=None, keep_masked=False, **attention
 ):

@@ -48,13 +48,20 @@ class LossOperator final : public Operator {
 
   void backward(Session& session, const Arguments& arguments,
                 const Targets& gradients) const override {
-    session.run(
-        kernels::LossBackward{.in = inputs(session, arguments),
-                              .grad_absolute = session.read(arguments.tensor("grad_absolute")),
-                              .grad_pinball = session.read(arguments.tensor("grad_pinball")),
-                              .grad_x = session.write(gradients["x"]),
-                              .grad_weights = session.write(gradients["weights"]),
-                              .grad_spacings = session.write(gradients["spacings"])});
+    const Tensors grads{arguments.tensor("grad_absolute"), arguments.tensor("grad_pinball")};
+    const bool are_uniform = std::ranges::all_of(grads, [](const at::Tensor& grad) {
+      return !grad.defined() || std::ranges::count(grad.strides(), 0) == grad.dim();
+    });
+    const auto upstream = [&](const at::Tensor& grad) {
+      return session.read(are_uniform && grad.defined() ? grad.as_strided({}, {}) : grad);
+    };
+    session.run(kernels::LossBackward{.in = inputs(session, arguments),
+                                      .grad_absolute = upstream(grads[0]),
+                                      .grad_pinball = upstream(grads[1]),
+                                      .grad_step = are_uniform ? 0 : 1,
+                                      .grad_x = session.write(gradients["x"]),
+                                      .grad_weights = session.write(gradients["weights"]),
+                                      .grad_spacings = session.write(gradients["spacings"])});
   }
 
  private:

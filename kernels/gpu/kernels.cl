@@ -37,6 +37,7 @@
 #include "kernels/gpu/ginar/backward.cl"
 #include "kernels/gpu/ginar/variables.cl"
 #include "kernels/gpu/ginar/decoder.cl"
+#include "kernels/gpu/ginar/edge_graphs.cl"
 #include "kernels/gpu/ginar/mix_on_edges.cl"
 #include "kernels/gpu/scnn/graph.cl"
 #include "kernels/gpu/scnn/parts.cl"

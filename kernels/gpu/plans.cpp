@@ -8,6 +8,7 @@
 #include "kernels/gpu/forecast/forecast.h"
 #include "kernels/gpu/ginar/cell.h"
 #include "kernels/gpu/ginar/decoder.h"
+#include "kernels/gpu/ginar/edge_graphs.h"
 #include "kernels/gpu/ginar/layer.h"
 #include "kernels/gpu/ginar/mix_on_edges.h"
 #include "kernels/gpu/ops/adaptive_graph_conv.h"

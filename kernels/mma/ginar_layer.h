@@ -2,6 +2,7 @@
 // kernels.
 #pragma once
 
+#include "kernels/gpu/ginar/given_graph.h"
 #include "kernels/gpu/ginar/variables.h"
 #include "kernels/mma/attention.h"
 #include "kernels/mma/cell.h"
@@ -18,6 +19,14 @@ struct GinarLayer {
 
   [[nodiscard]] CellPlan::Operands with_halves(const Matrix& x, const Matrix& both) const {
     return {x, both.part(0, channels), both.part(channels, channels)};
+  }
+
+  // Ready to propagate x.
+  [[nodiscard]] GivenGraph graph_for(const Matrix& x, bool is_transposed) const {
+    const float* neighbours = saved + at.neighbours;
+    const void* crowded = gpu::crowded_sums(plan.gpu, mix, gpu::wide(neighbours),
+                                            gpu::wide(x.data, x.stride), is_transposed);
+    return {plan.tensor(mix.adjacency, mix.nodes), neighbours, Plan::wide(crowded, channels)};
   }
 
   const GinarInputs& in;
@@ -37,7 +46,6 @@ struct GinarLayer {
   Share share{.unused = flags(mix.unused_attention()),
               .kept = flags(in.dropout_mask),
               .scale = static_cast<float>(in.dropout_scale)};
-  GivenGraph graph{plan.tensor(mix.adjacency, mix.nodes), saved + at.neighbours};
   Attention attention{plan, mix.attention(), saved + at.projected, saved + at.learned,
                       saved + at.learned + tiled_graph_size(mix.nodes)};
   ConvInputs conv{restored, embedded, static_cast<int>(mix.nodes)};
@@ -76,7 +84,7 @@ inline void run(const GinarForward& call, gpu::Launcher& gpu) {
                      .unrounded_out = {},
                      .statistics = layer.saved + layer.at.conv_rows});
   CellPlan(plan, call.in.cell, call.in.is_gelu, layer.operands)
-      .forward(call.hidden, call.final_state, layer.graph);
+      .forward(call.hidden, call.final_state, layer.graph_for(layer.restored, false));
 }
 
 inline void run(const GinarBackward& call, gpu::Launcher& gpu) {
@@ -110,7 +118,7 @@ inline void run(const GinarBackward& call, gpu::Launcher& gpu) {
   const Index step_tiles = in.cell.batch * ceil_div(in.cell.steps, kTile);
   const Matrix bias_parts = plan.scratch(step_tiles * mix.nodes, mix.features);
   plan.launch(RestoreBackward{.tracks = cell.cell.tracks,
-                              .graph = layer.graph,
+                              .graph = layer.graph_for(grads.fixed, true),
                               .grad_fixed = grads.fixed,
                               .through_conv = upstream.scaled,
                               .grad_embedded = grad_embedded,

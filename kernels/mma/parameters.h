@@ -44,10 +44,12 @@ struct Share {
   float scale = 1;
 };
 
-// `neighbours` is as list_neighbours in kernels/gpu/ginar/given_graph.cl leaves it.
+// `neighbours` is as list_neighbours in kernels/gpu/ginar/given_graph.cl leaves it, and `crowded`
+// as crowded_sums does.
 struct GivenGraph {
   Matrix adjacency = {};
   const float* neighbours = nullptr;
+  Matrix crowded = {};
 };
 
 // ---- The attention

@@ -29,6 +29,8 @@ DEVICE void add_neighbours(Tile (&sums)[kWide], const Matrix& x, const Rows& row
   const Index length = graph.adjacency.columns + 2;
   const float* list = graph.neighbours + node * length;
   const auto count = static_cast<int>(list[1]);
+  if (count < 0)
+    FOR_WIDTH (w) sums[w] += load_wide(graph.crowded, rows, w);
   ROLLED
   for (int first = 0; first < count; first += kWarp) {
     int other = node;

@@ -7,6 +7,7 @@ from cases import assert_matches_formula, on_edges, run_both_ways
 from tools import run_python
 
 from torch_ginar import ops
+from torch_ginar.check.inputs import edge_graphs, normalised_edges
 from torch_ginar.nn import SortedEdges
 
 DENSE = [
@@ -142,6 +143,16 @@ def test_the_options_of_ginars_mix(target, options, absent):
 @pytest.mark.pairwise
 def test_samples_that_walk_the_edges_together(target, build, samples, channels):
     assert_matches_formula(build(9, channels, (samples,)), target)
+
+
+@pytest.mark.parametrize("build", [edge_graphs, normalised_edges])
+@pytest.mark.can_race
+def test_a_layers_graphs_from_its_parameters(target, build):
+    for dtype in (torch.float32, torch.float64):
+        assert_matches_formula(build(150), target, dtype)
+    function, inputs = build(3).to(torch.float64, target.device).as_function()
+    assert torch.autograd.gradcheck(function, inputs)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
 def test_scnns_last_layer(target):

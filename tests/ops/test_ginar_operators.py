@@ -78,3 +78,13 @@ def test_decoders_of_any_width(target, hidden_size, horizon):
     assert_matches_formula(
         cases.ginar_decoder(40, hidden_size=hidden_size, horizon=horizon), target
     )
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+@pytest.mark.parametrize("crowded", [slice(None), slice(70, 71)], ids=["all", "one"])
+@pytest.mark.can_race
+@pytest.mark.pairwise
+def test_variables_with_many_neighbours_in_the_given_graph(target, channels, crowded):
+    case = cases.ginar_block(140, channels, steps=3, density=0.03)
+    case.tensors["adjacency"][crowded] += cases.rand(140, 140)[crowded]
+    assert_matches_formula(case, target)

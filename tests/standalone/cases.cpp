@@ -237,6 +237,7 @@ void forecast_loss(Trial& trial, const Shape& shape) {
   trial.run(LossBackward{.in = in,
                          .grad_absolute = shape.optional ? trial.uniform(size) : nullptr,
                          .grad_pinball = trial.uniform(size),
+                         .grad_step = shape.optional ? 1 : 0,
                          .grad_x = trial.output(size),
                          .grad_weights = shape.optional ? trial.output(size) : nullptr,
                          .grad_spacings = trial.output(size * kSpacings)});

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._sorted_edges import SortedEdges
 from .case import Case
 
 Batch = tuple[int, ...]
@@ -242,6 +243,19 @@ def edge_spatial_norm(*sizes: Any, **options: Any) -> Case:
 
 def edge_propagate(*sizes: Any, **options: Any) -> Case:
     return on_edges(graph_propagate(*sizes, **options))
+
+
+def edge_graphs(size: int, hubs: int = 3) -> Case:
+    scores = {name: 3 * randn(size, hubs) for name in ("to_hubs", "from_hubs")}
+    return Case("_edge_graphs", scores | {"edge_scores": randn(2 * size)})
+
+
+def normalised_edges(size: int) -> Case:
+    """The first variable has no incoming edge."""
+    index = random_edges(size)
+    edges = SortedEdges(index[:, index[1] > 0], size)
+    tensors = {"edge_index": edges.index, "edge_order": edges._order}
+    return Case("_normalised_edges", {"values": rand(edges.index.shape[1]) + 0.05} | tensors)
 
 
 def scnn_fusion(

@@ -184,6 +184,7 @@ def _operator_cases() -> dict[str, list[Callable[[], Case]]]:
         "ginar_cell": [partial(inputs.ginar_cell, 23, channels, one) for channels in (9, 16)],
         "GinAR's layer and decoder": [
             *(partial(inputs.ginar_block, 19, channels, one) for channels in (5, 16, 20, 64)),
+            partial(inputs.ginar_block, 67, 4, one, steps=1, density=0.9),
             partial(inputs.ginar_decoder, 9, 3, one),
         ],
         "SCNN's layer and graph": [
@@ -201,6 +202,8 @@ def _operator_cases() -> dict[str, list[Callable[[], Case]]]:
             partial(inputs.edge_spatial_norm, 9),
             partial(inputs.edge_propagate, 9),
             partial(inputs.edge_mix, 9, 5, one),
+            partial(inputs.edge_graphs, 9),
+            partial(inputs.normalised_edges, 9),
             partial(inputs.edge_scnn_block, 5, 1, one, **short_block),
         ],
     }

@@ -93,13 +93,15 @@ TensorPair ginar_layer_on_edges(const at::Tensor& x, const OptionalTensor& mask,
   check_features("GinARLayer", x, layer.hub_scores.to_hubs.sym_size(0),
                  layer.attention_weight.sym_size(1));
   check_input("GinARLayer", x, layer.attention_weight);
+  const auto [shares, weights] =
+      ginar::shares_and_weights(layer.hub_scores, layer.edge_scores, backend);
   const ginar::CellOperands operands = ginar::mix_on_edges(
       x, mask,
       {.weight = layer.attention_weight,
        .score = layer.score,
        .edges = layer.edges,
-       .edge_weights = layer.edge_scores.exp(),
-       .shares = ginar::hub_shares(layer.hub_scores, backend),
+       .edge_weights = weights,
+       .shares = shares,
        .normalised = normalised_adjacency(adjacency, adjacency_edges, x,
                                           layer.cell.weight.scalar_type(), backend),
        .options = with_dropout(layer.options, x, dropout)},

@@ -47,7 +47,9 @@ class MixOnEdges final : public Operator {
     arguments.require(has_adjacency == arguments.tensor("adjacency_index").defined(),
                       "adjacency and adjacency_index must be given together");
     if (has_adjacency) check_edge_shapes(arguments, "adjacency", "adjacency");
-    return {shape, shape, shape, shape_of(x, 1, {kernels::edge_statistics_width(x.sym_size(-1))})};
+    const c10::SymInt saved = kernels::edge_statistics_size(
+        x.sym_size(-2), x.sym_size(-1), arguments.tensor("to_hubs").sym_size(1));
+    return {shape, shape, shape, shape_of(x, 2, {saved})};
   }
 
   [[nodiscard]] Tensors reference(const Arguments& arguments) const override {
@@ -122,24 +124,8 @@ const c10::OperatorHandle kMixOnEdges = register_operator(std::make_unique<MixOn
 
 }  // namespace
 
-Hubs hub_shares(const Hubs& scores, std::string_view backend) {
-  return {.to_hubs = local_softmax(scores.to_hubs, {}, 0, {}, backend),
-          .from_hubs = local_softmax(scores.from_hubs, {}, 1, {}, backend)};
-}
-
 at::Tensor convolve_through_hubs(const at::Tensor& x, const Hubs& shares) {
   return x + shares.from_hubs.matmul(shares.to_hubs.t().matmul(x));
-}
-
-WeightedGraph normalised_edges(const at::Tensor& weights, const Edges& edges,
-                               const c10::SymInt& nodes, std::string_view backend) {
-  // Not index_add: on CUDA it adds with atomics, in no fixed order.
-  const at::Tensor ones = weights.new_ones_symint(shape_of(weights, 1, {nodes, 1}));
-  const at::Tensor scales =
-      degree_scales(graph_propagate_on_edges(ones, weights, edges, backend).squeeze(-1));
-  return {
-      scales.index_select(-1, edges.index[1]) * weights * scales.index_select(-1, edges.index[0]),
-      edges};
 }
 
 at::Tensor propagate_on_edges(const at::Tensor& x, const std::optional<WeightedGraph>& normalised,

@@ -14,6 +14,10 @@ struct Hubs {
 // From the parameters of HubConv to shares that add up to 1 for each hub, and for each variable.
 Hubs hub_shares(const Hubs& scores, std::string_view backend);
 
+// Those, and the attention's weights from its edges' scores.
+std::pair<Hubs, at::Tensor> shares_and_weights(const Hubs& scores, const at::Tensor& edge_scores,
+                                               std::string_view backend);
+
 // x + from_hubs to_hubs^T x
 at::Tensor convolve_through_hubs(const at::Tensor& x, const Hubs& shares);
 

@@ -52,7 +52,7 @@ void compute(const LossBackward& call, const ThreadPool& pool) {
       const T weight = as<T>(in.weights)[i];
       const T error = weight == 0 ? 0 : as<T>(in.x)[i];
       const auto upstream = [&](const void* grad) {
-        return grad == nullptr || weight == 0 ? 0 : as<T>(grad)[i];
+        return grad == nullptr || weight == 0 ? 0 : as<T>(grad)[i * call.grad_step];
       };
       const T signed_grad = upstream(call.grad_absolute) * loss::sign(error);
       as<T>(call.grad_x)[i] = signed_grad * weight;

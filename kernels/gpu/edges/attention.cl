@@ -9,7 +9,8 @@ DEVICE real edge_exponential(real score, real slope, real shift) {
   return exp(at_most(leaky_relu(score, slope) - shift, LIMIT(kExponentCap)));
 }
 
-// `scores` has the queries', and then the keys' with -INFINITY for a masked one.
+// `scores` has the queries', then the keys' with -INFINITY for a masked one, and after the forward
+// pass each softmax's shift and total.
 KERNEL(edge_attention_project) {
   SHARED real left[LEFT_TILE];
   SHARED real right[RIGHT_TILE];
@@ -54,8 +55,8 @@ DEVICE void add_key(RunningMean* run, const real* values, real score, real weigh
   }
 }
 
-// out = copy = addend + LeakyReLU(mean). For the backward pass it leaves each row's mean, that
-// mean's derivative by the query's score, and the softmax's shift and total. All are optional.
+// out = copy = addend + LeakyReLU(mean). For the backward pass, `means` gets each row's mean, and
+// then that mean's derivative by the query's score. All are optional.
 KERNEL(edge_attention_forward) {
   const index_t rows = samples * nodes;
   const Edges edges = THESE_EDGES;
@@ -64,7 +65,7 @@ KERNEL(edge_attention_forward) {
   addend.mask = addend_mask;
   const Matrix out = MATRIX(out, rows, channels);
   const Matrix copy = MATRIX(copy, rows, channels);
-  const Matrix saved = WIDE_MATRIX(statistics, 2 * rows, channels);
+  const Matrix saved = MATRIX(means, 2 * rows, channels);
   Member me;
   locate_member(&me, nodes, samples, team, group);
   if (!me.exists) return;
@@ -90,9 +91,9 @@ KERNEL(edge_attention_forward) {
     write_quad(copy, me.row, column, quad);
     write_quad(saved, me.row, column, run.mean);
     write_quad(saved, rows + me.row, column, run.steep_mean);
-    if (statistics && column == 0) {
-      statistics[2 * (rows * channels + me.node * samples + me.sample)] = usable_shift(run.top);
-      statistics[2 * (rows * channels + me.node * samples + me.sample) + 1] =
+    if (saved.buffer && column == 0) {
+      scores[2 * (rows + me.node * samples + me.sample)] = usable_shift(run.top);
+      scores[2 * (rows + me.node * samples + me.sample) + 1] =
           run.total == 0 ? INFINITY : run.total;
     }
   }
@@ -108,7 +109,7 @@ KERNEL(edge_attention_upstream) {
   const Matrix second = MATRIX(second, rows, channels);
   const Matrix third = MATRIX(third, rows, channels);
   const Matrix grad_sums = MATRIX(grad_sums, rows * hubs, channels);
-  const Matrix saved = WIDE_MATRIX(statistics, 2 * rows, channels);
+  const Matrix saved = MATRIX(means, 2 * rows, channels);
   const Matrix total = MATRIX(total, rows, channels);
   const Matrix upstream = MATRIX(upstream, rows, channels);
   const Matrix grad = MATRIX(grad_projected, rows, channels);
@@ -138,14 +139,13 @@ KERNEL(edge_attention_upstream) {
   to_query = team_reduce(to_query, (int)team, false, exchange);
   if (!me.exists || me.column > 0) return;
   const index_t at = me.node * samples + me.sample;
-  const real query[4] = {scores[at], statistics[2 * (rows * channels + at)],
-                         statistics[2 * (rows * channels + at) + 1], average};
+  const real query[4] = {scores[at], scores[2 * (rows + at)], scores[2 * (rows + at) + 1], average};
   store_wide_quad(queries + 4 * at, query);
   put_entry_at(grad, position(grad, me.row, channels), to_query);
 }
 
-// Walks a key's outgoing edges, for the rest of its row of `grad_projected`. A group of samples
-// leaves one part of the graph's gradient.
+// Walks a key's outgoing edges, for the rest of its row of `grad_projected`. Each `part` samples
+// leave one part of the graph's gradient.
 KERNEL(edge_attention_backward) {
   SHARED real exchange[BLOCK];
   const index_t rows = samples * nodes;
@@ -195,9 +195,9 @@ KERNEL(edge_attention_backward) {
         to_graph =
             clamped(exponential * excess / query[2], LIMIT(kLargestGradient) / (real)samples);
       }
-      to_graph = spaced_reduce(to_graph, (int)group, (int)team, false, exchange);
-      if (graph_parts && turn < degree && column == 0 && (me.sample & (group - 1)) == 0)
-        graph_parts[quotient(me.sample, group) * count + edges.numbers[edge]] = to_graph;
+      to_graph = spaced_reduce(to_graph, (int)part, (int)team, false, exchange);
+      if (graph_parts && turn < degree && column == 0 && (me.sample & (part - 1)) == 0)
+        graph_parts[quotient(me.sample, part) * count + edges.numbers[edge]] = to_graph;
     }
     if (me.exists) {
       to_scores[0] = entry(grad, me.row, channels);

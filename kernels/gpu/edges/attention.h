@@ -6,7 +6,6 @@
 
 namespace torch_ginar::kernels::gpu {
 
-// Both directions start from the projection, which the constructor makes.
 class EdgeAttention {
  public:
   // What edge_attention_upstream sums, and where that sum goes.
@@ -18,25 +17,27 @@ class EdgeAttention {
     Output total = kNoOutput;
   };
 
-  EdgeAttention(Launcher& gpu, const EdgeAttentionInputs& in)
+  // `statistics` holds the scores, the values and, if it `saves_means`, those.
+  EdgeAttention(Launcher& gpu, const EdgeAttentionInputs& in, void* statistics,
+                bool saves_means = true)
       : gpu_(gpu),
         in_(in),
-        values_(new_rows(round_up(in.channels, 4))),
-        scores_(gpu.scratch(2 * rows_)) {
-    kernel::edge_attention_project{.x = in.x,
-                                   .mask = in.mask,
-                                   .weight = in.weight,
-                                   .score = in.score,
+        scores_(statistics),
+        values_(wide(statistics, in.channels).from(4 * rows_)),
+        means_(saves_means ? values_.from(rows_ * in.channels) : kNoOutput) {}
+
+  void forward(Output out, Addend addend = {}, Output copy = kNoOutput) const {
+    kernel::edge_attention_project{.x = in_.x,
+                                   .mask = in_.mask,
+                                   .weight = in_.weight,
+                                   .score = in_.score,
                                    .values = values_,
                                    .scores = scores_,
-                                   .samples = in.samples,
-                                   .nodes = in.edges.nodes,
-                                   .in_channels = in.in_channels,
-                                   .channels = in.channels}
-        .launch(gpu, per_item(rows_));
-  }
-
-  void forward(void* statistics, Output out, Addend addend = {}, Output copy = kNoOutput) const {
+                                   .samples = in_.samples,
+                                   .nodes = in_.edges.nodes,
+                                   .in_channels = in_.in_channels,
+                                   .channels = in_.channels}
+        .launch(gpu_, per_item(rows_));
     kernel::edge_attention_forward{.indices = in_.edges.indices,
                                    .values = values_,
                                    .scores = scores_,
@@ -45,7 +46,7 @@ class EdgeAttention {
                                    .addend_mask = addend.mask,
                                    .out = out,
                                    .copy = copy,
-                                   .statistics = statistics,
+                                   .means = means_,
                                    .slope = in_.negative_slope,
                                    .output_slope = in_.output_slope,
                                    .samples = in_.samples,
@@ -58,17 +59,18 @@ class EdgeAttention {
   }
 
   // Returns the first three of the sums that remain: those of weight, score and graph.
-  [[nodiscard]] Sums backward(const auto& call, const void* statistics, const Upstream& given,
-                              Addend addend = {}) const {
-    const Output upstream = new_rows(values_.stride);
+  [[nodiscard]] Sums backward(const auto& call, const Upstream& given, Addend addend = {}) const {
+    const Output upstream = new_rows(in_quads(in_.channels));
     const Output grad_projected = new_rows(projected_width(in_.channels));
     void* queries = gpu_.scratch(4 * rows_);
+    // Few samples in a block, since each brings its own hubs.
+    const Members members(in_.samples, in_.edges.nodes, in_.channels, 2);
     kernel::edge_attention_upstream{.first = given.first,
                                     .second = given.second,
                                     .third = given.third,
                                     .to_hubs = given.to_hubs,
                                     .grad_sums = given.grad_sums,
-                                    .statistics = statistics,
+                                    .means = means_,
                                     .scores = scores_,
                                     .total = given.total,
                                     .upstream = upstream,
@@ -79,12 +81,12 @@ class EdgeAttention {
                                     .nodes = in_.edges.nodes,
                                     .channels = in_.channels,
                                     .hubs = given.hubs,
-                                    .team = members_.team,
-                                    .group = members_.group}
-        .launch(gpu_, members_.grid);
+                                    .team = members.team,
+                                    .group = members.group}
+        .launch(gpu_, members.grid);
     const Index count = in_.edges.count;
-    const Index groups = ceil_div(in_.samples, members_.group);
-    void* graph_parts = call.grad_graph != nullptr ? gpu_.scratch(groups * count) : nullptr;
+    const Index parts = ceil_div(in_.samples, members_.in_warp());
+    void* graph_parts = call.grad_graph != nullptr ? gpu_.scratch(parts * count) : nullptr;
     kernel::edge_attention_backward{.indices = in_.edges.indices,
                                     .values = values_,
                                     .scores = scores_,
@@ -100,7 +102,8 @@ class EdgeAttention {
                                     .count = count,
                                     .channels = in_.channels,
                                     .team = members_.team,
-                                    .group = members_.group}
+                                    .group = members_.group,
+                                    .part = members_.in_warp()}
         .launch(gpu_, members_.grid);
 
     // The way back through the projection is the dense attention's.
@@ -120,7 +123,7 @@ class EdgeAttention {
     weight.launch(gpu_, narrow(call.grad_x, in_.in_channels), addend, {&score});
     return {weight.weight(call.grad_weight),
             score.weight(call.grad_score),
-            {wide(graph_parts, count), groups, count, narrow(call.grad_graph)}};
+            {wide(graph_parts, count), parts, count, narrow(call.grad_graph)}};
   }
 
  private:
@@ -132,21 +135,23 @@ class EdgeAttention {
   const EdgeAttentionInputs& in_;
   Index rows_ = in_.samples * in_.edges.nodes;
   Members members_{in_.samples, in_.edges.nodes, in_.channels};
-  Output values_;
   void* scores_;
+  Output values_, means_;
 };
 
 inline void plan(const EdgeAttentionForward& call, Launcher& gpu) {
-  EdgeAttention(gpu, call.in).forward(nullptr, narrow(call.out, call.in.channels));
+  const EdgeAttentionInputs& in = call.in;
+  void* statistics = gpu.scratch(in.samples * in.edges.nodes * (in.channels + 4));
+  EdgeAttention(gpu, in, statistics, /*saves_means=*/false).forward(narrow(call.out, in.channels));
 }
 
 // Alone, the operator saves no statistics, so the forward pass runs again.
 inline void plan(const EdgeAttentionBackward& call, Launcher& gpu) {
   const EdgeAttentionInputs& in = call.in;
-  const EdgeAttention attention(gpu, in);
-  void* statistics = gpu.scratch(in.samples * in.edges.nodes * edge_statistics_width(in.channels));
-  attention.forward(statistics, kNoOutput);
-  sum_parts(gpu, attention.backward(call, statistics, {narrow(call.grad_out, in.channels)}));
+  const Index size = edge_statistics_size<Index>(in.edges.nodes, in.channels, /*hubs=*/0);
+  const EdgeAttention attention(gpu, in, gpu.scratch(in.samples * size));
+  attention.forward(kNoOutput);
+  sum_parts(gpu, attention.backward(call, {narrow(call.grad_out, in.channels)}));
 }
 
 }  // namespace torch_ginar::kernels::gpu

@@ -30,7 +30,7 @@ DEVICE void locate_row(EdgeRow* variable, index_t row, index_t nodes) {
 
 // A `team` of threads takes the quads of a row. The teams of a `group` have one variable in
 // neighbouring samples, so they follow the same edges and share the reads of those. Both sizes are
-// powers of two, and a group fits into a warp.
+// powers of two, and a group fits into a block.
 typedef struct {
   index_t sample, base, node, row;
   index_t column;  // its first

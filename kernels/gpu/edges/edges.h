@@ -10,14 +10,19 @@ inline constexpr Index kIncoming = 1, kOutgoing = 2;
 
 // The sizes for `Member` in edges.cl.
 struct Members {
-  Members(Index samples, Index nodes, Index channels)
+  Members(Index samples, Index nodes, Index channels, Index most_in_group = kThreadsPerBlock)
       : team(std::min(team_for(ceil_div(channels, 4)), kWarp)),
-        group(team_of(std::min(samples, kWarp / team))),
-        grid(per_item(round_up(samples, group) * nodes * team)) {}
+        group(std::min(kThreadsPerBlock / team, most_in_group)) {
+    while (8 * round_up(samples, group) > 9 * samples) group /= 2;  // few threads may idle
+    grid = per_item(round_up(samples, group) * nodes * team);
+  }
+
+  // The samples of a group that share a warp.
+  [[nodiscard]] Index in_warp() const { return std::min(group, kWarp / team); }
 
   static constexpr Index kWarp = 32;
   Index team, group;
-  Grid grid;
+  Grid grid{};
 };
 
 struct EdgeSteps {

@@ -18,23 +18,23 @@ SIGNATURE(edge_dots)
       OUTPUT(values), WRITE(real, scores), INDEX(samples), INDEX(nodes), INDEX(in_channels), \
       INDEX(channels)
 SIGNATURE(edge_attention_project)
-#define edge_attention_forward_PARAMETERS                                                         \
-  READ(int, indices), INPUT(values), READ(real, scores), READ(store_t, graph), INPUT(addend),     \
-      READ(flag_t, addend_mask), OUTPUT(out), OUTPUT(copy), WRITE(real, statistics), REAL(slope), \
-      REAL(output_slope), INDEX(samples), INDEX(nodes), INDEX(count), INDEX(channels),            \
+#define edge_attention_forward_PARAMETERS                                                      \
+  READ(int, indices), INPUT(values), WRITE(real, scores), READ(store_t, graph), INPUT(addend), \
+      READ(flag_t, addend_mask), OUTPUT(out), OUTPUT(copy), OUTPUT(means), REAL(slope),        \
+      REAL(output_slope), INDEX(samples), INDEX(nodes), INDEX(count), INDEX(channels),         \
       INDEX(team), INDEX(group)
 SIGNATURE(edge_attention_forward)
-#define edge_attention_upstream_PARAMETERS                                              \
-  INPUT(first), INPUT(second), INPUT(third), READ(store_t, to_hubs), INPUT(grad_sums),  \
-      READ(real, statistics), READ(real, scores), OUTPUT(total), OUTPUT(upstream),      \
-      WRITE(real, queries), OUTPUT(grad_projected), REAL(output_slope), INDEX(samples), \
-      INDEX(nodes), INDEX(channels), INDEX(hubs), INDEX(team), INDEX(group)
+#define edge_attention_upstream_PARAMETERS                                                       \
+  INPUT(first), INPUT(second), INPUT(third), READ(store_t, to_hubs), INPUT(grad_sums),           \
+      INPUT(means), READ(real, scores), OUTPUT(total), OUTPUT(upstream), WRITE(real, queries),   \
+      OUTPUT(grad_projected), REAL(output_slope), INDEX(samples), INDEX(nodes), INDEX(channels), \
+      INDEX(hubs), INDEX(team), INDEX(group)
 SIGNATURE(edge_attention_upstream)
 #define edge_attention_backward_PARAMETERS                                                \
   READ(int, indices), INPUT(values), READ(real, scores), READ(store_t, graph),            \
       READ(store_t, score), INPUT(upstream), READ(real, queries), OUTPUT(grad_projected), \
       WRITE(real, graph_parts), REAL(slope), INDEX(samples), INDEX(nodes), INDEX(count),  \
-      INDEX(channels), INDEX(team), INDEX(group)
+      INDEX(channels), INDEX(team), INDEX(group), INDEX(part)
 SIGNATURE(edge_attention_backward)
 
 // graph_conv.cl

@@ -108,6 +108,7 @@ inline void plan(const LossBackward& call, Launcher& gpu) {
                         .grad_spacings = call.grad_spacings,
                         .outer_level = kOuterLevel,
                         .inner_level = kInnerLevel,
+                        .grad_step = call.grad_step,
                         .size = in.size}
       .launch(gpu, per_item(in.size));
 }

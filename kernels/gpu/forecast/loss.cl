@@ -35,13 +35,13 @@ KERNEL(loss_backward) {
   const Matrix grad_apart = NARROW_MATRIX(grad_spacings, size, 4);
   const real weight = load(weights, at);
   const real error = weight == 0 ? 0 : load(x, at);
-  const real upstream = error == 0 ? 0 : load_or_zero(grad_absolute, at);
+  const real upstream = error == 0 ? 0 : load_or_zero(grad_absolute, at * grad_step);
   store(grad_x, at, weight * (error < 0 ? -upstream : upstream));
   if (grad_weights) store(grad_weights, at, upstream * fabs(error));
   real misses[4];
   real slopes[4];
   find_misses(misses, slopes, error, apart, at, outer_level, inner_level);
-  const real grad = weight == 0 ? 0 : load_or_zero(grad_pinball, at);
+  const real grad = weight == 0 ? 0 : load_or_zero(grad_pinball, at * grad_step);
   const real grads[4] = {grad * slopes[0], grad * (slopes[0] + slopes[1]),
                          -grad * (slopes[2] + slopes[3]), -grad * slopes[3]};
   write_quad(grad_apart, at, 0, grads);

@@ -30,6 +30,7 @@ SIGNATURE(loss_forward)
 #define loss_backward_PARAMETERS                                                                   \
   READ(store_t, x), READ(store_t, weights), READ(store_t, spacings), READ(store_t, grad_absolute), \
       READ(store_t, grad_pinball), WRITE(store_t, grad_x), WRITE(store_t, grad_weights),           \
-      WRITE(store_t, grad_spacings), REAL(outer_level), REAL(inner_level), INDEX(size)
+      WRITE(store_t, grad_spacings), REAL(outer_level), REAL(inner_level), INDEX(grad_step),       \
+      INDEX(size)
 SIGNATURE(loss_backward)
 // NOLINTEND(readability-identifier-naming)

@@ -30,7 +30,7 @@ KERNEL(ginar_restore_backward) {
   const Matrix sum = WIDE_MATRIX(total, rows, channels);
   const Matrix passed_on = WIDE_MATRIX(upstream, rows, channels);
   const Matrix grad_fixed = {grad_joined, NONE, 0, 2 * channels, rows, channels, true};
-  const GivenGraph given = {adjacency, saved + neighbours_start, nodes};
+  const GivenGraph given = {adjacency, saved + neighbours_start, nodes, crowded};
   ROLLED
   for (index_t first = 0; first < channels; first += GROUP) {
     real sums[GROUP] = {0};

@@ -13,6 +13,7 @@ class Cell {
     Input unpropagated = kNoInput;
     const void* adjacency = nullptr;
     Input neighbours = kNoInput;
+    const void* crowded = nullptr;
     const void* adaptive = nullptr;
   };
 
@@ -30,6 +31,7 @@ class Cell {
     kernel::cell_gates{.unpropagated = sources.unpropagated,
                        .adjacency = sources.adjacency,
                        .neighbours = sources.neighbours,
+                       .crowded = sources.crowded,
                        .adaptive = sources.adaptive,
                        .joined = joined,
                        .weight = in.weight,

@@ -14,7 +14,7 @@ KERNEL(cell_gates) {
   const Matrix unpropagated = MATRIX(unpropagated, rows, channels);
   const Matrix neighbours = MATRIX(neighbours, nodes, nodes + 2);
   const GivenGraph given = {adjacency, (GLOBAL const real*)neighbours.buffer + neighbours.start,
-                            nodes};
+                            nodes, crowded};
   Matrix part = MATRIX(joined, rows, channels);
   ROLLED
   for (index_t first = 0; first < (unpropagated.buffer ? channels : 0); first += GROUP) {

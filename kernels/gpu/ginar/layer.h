@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/gpu/ginar/cell.h"
+#include "kernels/gpu/ginar/given_graph.h"
 #include "kernels/gpu/ginar/variables.h"
 #include "kernels/gpu/ops/adaptive_graph_conv.h"
 #include "kernels/gpu/ops/interposition_attention.h"
@@ -30,6 +31,7 @@ struct GinarLayer {
   Output adaptive = joined.from(mix.channels);
   const void* own_mask = mix.own_mask();
   const void* unused_attention = mix.unused_attention();
+  Output neighbours = in_saved(at.neighbours);
   Output learned = in_saved(at.learned, in_quads(mix.nodes));
   Attention attention{.in = mix.attention(), .projected = projected, .graph = learned};
   GraphConv conv{.x = restored,
@@ -44,8 +46,7 @@ inline void plan(const GinarForward& call, Launcher& gpu) {
   const GinarInputs& in = call.in;
   const MixInputs& mix = in.mix;
   const GinarLayer layer(in, call.statistics);
-  const void* node_bias =
-      prepare_variables(gpu, in, layer.learned, layer.in_saved(layer.at.neighbours));
+  const void* node_bias = prepare_variables(gpu, in, layer.learned, layer.neighbours);
   project(gpu, layer.attention.in, layer.projected);
   layer.attention.forward(gpu, layer.attended, nullptr, layer.in_saved(layer.at.attention_rows));
   kernel::ginar_restore{.x = mix.x,
@@ -67,7 +68,8 @@ inline void plan(const GinarForward& call, Launcher& gpu) {
   Cell(gpu, in.cell, in.is_gelu, layer.restored, layer.joined,
        {.unpropagated = layer.restored,
         .adjacency = mix.adjacency,
-        .neighbours = layer.in_saved(layer.at.neighbours)})
+        .neighbours = layer.neighbours,
+        .crowded = crowded_sums(gpu, mix, layer.neighbours, layer.restored, false)})
       .forward(call.hidden, call.final_state);
 }
 
@@ -127,26 +129,28 @@ class GinarGradients : GinarLayer {
 
   Attention::Maps through_attention(void* graph_parts) const {
     void* query_terms = gpu_.scratch(4 * rows);
-    kernel::ginar_restore_backward{.grad_joined = grad_joined_.buffer,
-                                   .grad_embedded = grad_embedded_.buffer,
-                                   .conv_weight = mix.conv_weight,
-                                   .adjacency = mix.adjacency,
-                                   .unused = unused_attention,
-                                   .kept = in.dropout_mask,
-                                   .projected = projected,
-                                   .saved = saved,
-                                   .total = total_.buffer,
-                                   .upstream = passed_on_.buffer,
-                                   .query_terms = query_terms,
-                                   .kept_scale = in.dropout_scale,
-                                   .slope = mix.negative_slope,
-                                   .attended_start = at.attended,
-                                   .statistics_start = at.attention_rows,
-                                   .neighbours_start = at.neighbours,
-                                   .rows = rows,
-                                   .nodes = mix.nodes,
-                                   .channels = mix.channels,
-                                   .features = mix.features}
+    kernel::ginar_restore_backward{
+        .grad_joined = grad_joined_.buffer,
+        .grad_embedded = grad_embedded_.buffer,
+        .conv_weight = mix.conv_weight,
+        .adjacency = mix.adjacency,
+        .crowded = crowded_sums(gpu_, mix, neighbours, grad_joined_, true),
+        .unused = unused_attention,
+        .kept = in.dropout_mask,
+        .projected = projected,
+        .saved = saved,
+        .total = total_.buffer,
+        .upstream = passed_on_.buffer,
+        .query_terms = query_terms,
+        .kept_scale = in.dropout_scale,
+        .slope = mix.negative_slope,
+        .attended_start = at.attended,
+        .statistics_start = at.attention_rows,
+        .neighbours_start = at.neighbours,
+        .rows = rows,
+        .nodes = mix.nodes,
+        .channels = mix.channels,
+        .features = mix.features}
         .launch(gpu_, per_item(rows));
     return attention.through_pairs(gpu_, passed_on_.buffer, query_terms,
                                    wide(graph_parts, mix.nodes));

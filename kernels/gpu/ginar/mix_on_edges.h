@@ -8,10 +8,13 @@ namespace torch_ginar::kernels::gpu {
 struct EdgeMix {
   Launcher& gpu;
   const EdgeMixInputs& in;
-  EdgeAttention attention{gpu, in.attention};
+  void* statistics;  // only the forward pass writes to them
+  EdgeAttention attention{gpu, in.attention, statistics};
   EdgeSteps given{gpu, in.adjacency_edges, in.attention.samples};
   Index samples = in.attention.samples, nodes = in.attention.edges.nodes,
         channels = in.attention.channels, rows = samples * nodes;
+  Output hub_sums =
+      wide(statistics, channels).from(samples * edge_statistics_size<Index>(nodes, channels, 0));
 
   [[nodiscard]] const void* own_mask() const {
     return in.keep_masked ? nullptr : in.attention.mask;
@@ -19,8 +22,7 @@ struct EdgeMix {
   [[nodiscard]] Output new_rows() const { return wide(gpu.scratch(rows * channels), channels); }
 
   // [samples, hubs, channels]: the sums of each sample's rows, by shares [nodes, hubs].
-  [[nodiscard]] Input collect(const void* shares, Input summed) const {
-    const Output sums = wide(gpu.scratch(samples * in.hubs * channels), channels);
+  void collect(const void* shares, Input summed, Output sums) const {
     multiply(gpu, {.a = {.matrix = narrow(shares, in.hubs), .is_transposed = true},
                    .b = {.matrix = summed, .step = nodes * channels},
                    .out = sums,
@@ -29,7 +31,6 @@ struct EdgeMix {
                    .depth = nodes,
                    .items = samples,
                    .out_step = in.hubs * channels});
-    return sums;
   }
 
   // [nodes, hubs]: each variable's row times each hub's, still to be summed over the samples.
@@ -60,17 +61,18 @@ struct EdgeMix {
 
 inline void plan(const EdgeMixForward& call, Launcher& gpu) {
   const EdgeMixInputs& in = call.in;
-  const EdgeMix mix{gpu, in};
+  const EdgeMix mix{gpu, in, call.statistics};
   const Index channels = mix.channels;
   const Input restored = narrow(call.restored, channels);
-  mix.attention.forward(call.statistics, narrow(call.restored, channels),
+  mix.attention.forward(narrow(call.restored, channels),
                         {narrow(in.attention.x, channels), mix.own_mask()},
                         narrow(in.adjacency == nullptr ? call.fixed : nullptr, channels));
   if (in.adjacency != nullptr) mix.propagate(restored, kIncoming, narrow(call.fixed, channels));
-  const Members members(mix.samples, mix.nodes, channels);
+  mix.collect(in.to_hubs, restored, mix.hub_sums);
+  const Members members(mix.samples, mix.nodes, channels, /*most_in_group=*/1);
   kernel::edge_mix_spread{.restored = restored,
                           .from_hubs = in.from_hubs,
-                          .sums = mix.collect(in.to_hubs, restored),
+                          .sums = mix.hub_sums,
                           .adaptive = narrow(call.adaptive, channels),
                           .samples = mix.samples,
                           .nodes = mix.nodes,
@@ -83,15 +85,16 @@ inline void plan(const EdgeMixForward& call, Launcher& gpu) {
 
 inline void plan(const EdgeMixBackward& call, Launcher& gpu) {
   const EdgeMixInputs& in = call.in;
-  const EdgeMix mix{gpu, in};
+  const EdgeMix mix{gpu, in, const_cast<void*>(call.statistics)};
   const Index channels = mix.channels;
   const Input restored = narrow(call.restored, channels);
   const Input grad_fixed = narrow(call.grad_fixed, channels);
   const Input grad_adaptive = narrow(call.grad_adaptive, channels);
-  const Input grad_sums = mix.collect(in.from_hubs, grad_adaptive);
+  const Output grad_sums = wide(gpu.scratch(mix.samples * in.hubs * channels), channels);
+  mix.collect(in.from_hubs, grad_adaptive, grad_sums);
   const Output total = mix.new_rows();
   if (in.adjacency != nullptr) mix.propagate(grad_fixed, kOutgoing, total);
-  Sums sums = mix.attention.backward(call, call.statistics,
+  Sums sums = mix.attention.backward(call,
                                      {.first = narrow(call.grad_restored, channels),
                                       .second = in.adjacency != nullptr ? Input(total) : grad_fixed,
                                       .third = grad_adaptive,
@@ -101,7 +104,7 @@ inline void plan(const EdgeMixBackward& call, Launcher& gpu) {
                                       .total = total},
                                      {total, mix.own_mask()});
   sums[3] = mix.hub_dots(restored, grad_sums, call.grad_to_hubs);
-  sums[4] = mix.hub_dots(grad_adaptive, mix.collect(in.to_hubs, restored), call.grad_from_hubs);
+  sums[4] = mix.hub_dots(grad_adaptive, mix.hub_sums, call.grad_from_hubs);
   if (call.grad_adjacency != nullptr) {
     sums[5] = mix.given.over_samples(
         mix.given.dots(channels, grad_fixed, restored, /*is_by_number=*/true), call.grad_adjacency);

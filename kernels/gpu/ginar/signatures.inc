@@ -8,12 +8,13 @@
       WRITE(real, grad_joined), WRITE(real, upstream), WRITE(real, row_terms),        \
       INDEX(statistics_start), INDEX(rows), INDEX(nodes), INDEX(channels), INDEX(features)
 SIGNATURE(ginar_gates_backward)
-#define ginar_restore_backward_PARAMETERS                                                     \
-  READ(real, grad_joined), READ(real, grad_embedded), READ(store_t, conv_weight),             \
-      READ(store_t, adjacency), READ(flag_t, unused), READ(flag_t, kept), INPUT(projected),   \
-      READ(real, saved), WRITE(real, total), WRITE(real, upstream), WRITE(real, query_terms), \
-      REAL(kept_scale), REAL(slope), INDEX(attended_start), INDEX(statistics_start),          \
-      INDEX(neighbours_start), INDEX(rows), INDEX(nodes), INDEX(channels), INDEX(features)
+#define ginar_restore_backward_PARAMETERS                                                      \
+  READ(real, grad_joined), READ(real, grad_embedded), READ(store_t, conv_weight),              \
+      READ(store_t, adjacency), READ(real, crowded), READ(flag_t, unused), READ(flag_t, kept), \
+      INPUT(projected), READ(real, saved), WRITE(real, total), WRITE(real, upstream),          \
+      WRITE(real, query_terms), REAL(kept_scale), REAL(slope), INDEX(attended_start),          \
+      INDEX(statistics_start), INDEX(neighbours_start), INDEX(rows), INDEX(nodes),             \
+      INDEX(channels), INDEX(features)
 SIGNATURE(ginar_restore_backward)
 
 // cell.cl
@@ -31,10 +32,11 @@ SIGNATURE(cell_forward)
 SIGNATURE(cell_backward)
 
 // gates.cl
-#define cell_gates_PARAMETERS                                                                \
-  INPUT(unpropagated), READ(store_t, adjacency), INPUT(neighbours), READ(store_t, adaptive), \
-      OUTPUT(joined), READ(store_t, weight), READ(store_t, bias), WRITE(real, gates),        \
-      WRITE(real, inverse_std), REAL(eps), INDEX(rows), INDEX(nodes), INDEX(channels)
+#define cell_gates_PARAMETERS                                                              \
+  INPUT(unpropagated), READ(store_t, adjacency), INPUT(neighbours), READ(real, crowded),   \
+      READ(store_t, adaptive), OUTPUT(joined), READ(store_t, weight), READ(store_t, bias), \
+      WRITE(real, gates), WRITE(real, inverse_std), REAL(eps), INDEX(rows), INDEX(nodes),  \
+      INDEX(channels)
 SIGNATURE(cell_gates)
 #define cell_gates_backward_PARAMETERS                                                        \
   READ(store_t, weight), READ(real, gates), READ(real, inverse_std), WRITE(real, grad_gates), \
@@ -53,6 +55,28 @@ SIGNATURE(decoder_forward)
       WRITE(real, grad_output), WRITE(real, grad_hidden), INDEX(rows), INDEX(nodes), INDEX(size), \
       INDEX(horizon)
 SIGNATURE(decoder_backward)
+
+// edge_graphs.cl
+#define edge_graphs_PARAMETERS                                                               \
+  READ(store_t, to_hubs), READ(store_t, from_hubs), READ(store_t, edges),                    \
+      READ(store_t, grad_to_hubs), READ(store_t, grad_from_hubs), READ(store_t, grad_edges), \
+      WRITE(store_t, out_to_hubs), WRITE(store_t, out_from_hubs), WRITE(store_t, out_edges), \
+      INDEX(nodes), INDEX(hubs), INDEX(count)
+SIGNATURE(edge_graphs)
+#define edge_degrees_PARAMETERS                                                                \
+  READ(int, indices), READ(store_t, weights), READ(store_t, normalised), READ(store_t, grads), \
+      WRITE(real, scales), INDEX(nodes), INDEX(count)
+SIGNATURE(edge_degrees)
+#define edge_normalise_PARAMETERS                                                     \
+  READ(int, indices), READ(store_t, values), READ(real, scales), WRITE(store_t, out), \
+      INDEX(nodes), INDEX(count)
+SIGNATURE(edge_normalise)
+
+// given_graph.cl
+#define crowded_sums_PARAMETERS                                                                   \
+  READ(store_t, adjacency), INPUT(neighbours), INPUT(x), WRITE(real, sums), INDEX(is_transposed), \
+      INDEX(samples), INDEX(nodes), INDEX(channels)
+SIGNATURE(crowded_sums)
 
 // mix_on_edges.cl
 #define edge_mix_spread_PARAMETERS                                                          \

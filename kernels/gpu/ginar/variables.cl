@@ -16,7 +16,7 @@ KERNEL(ginar_variables) {
   write_learned_row(row, graph, false, exchange);
   if (BLOCK_ID % BLOCK == THREAD_ID) row[BLOCK_ID] += 1;
   if (nodes + THREAD_ID < learned_stride) row[nodes + THREAD_ID] = 0;
-  const GivenGraph given = {adjacency, NONE, nodes};
+  const GivenGraph given = {adjacency, NONE, nodes, NONE};
   list_neighbours(neighbours + neighbours_start, given, exchange);
 }
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, cast
 
 import pandas as pd
+import torch
 from torch import Tensor, nn
 
 from ..._edges import Edges
