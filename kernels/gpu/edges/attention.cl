@@ -198,6 +198,9 @@ KERNEL(edge_attention_backward) {
       to_graph = spaced_reduce(to_graph, (int)part, (int)team, false, exchange);
       if (graph_parts && turn < degree && column == 0 && (me.sample & (part - 1)) == 0)
         graph_parts[quotient(me.sample, part) * count + edges.numbers[edge]] = to_graph;
+#ifndef WARP
+      BARRIER();  // for PoCL: the loop has barriers, so it must not end in a branch
+#endif
     }
     if (me.exists) {
       to_scores[0] = entry(grad, me.row, channels);
@@ -209,5 +212,8 @@ KERNEL(edge_attention_backward) {
       write_quad(grad, me.row, column, sums);
       if (column == 0) put_entry_at(grad, position(grad, me.row, channels + 1), to_scores[1]);
     }
+#ifndef WARP
+    BARRIER();
+#endif
   }
 }
