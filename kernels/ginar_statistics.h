@@ -15,7 +15,7 @@ Size projected_width(const Size& channels) {
   return in_quads<Size>(channels + 2);
 }
 
-// A graph in whole tiles of the tensor cores, which keep it both as it is and transposed.
+// A graph in whole tiles of the tensor cores.
 template <class Size>
 Size tiled_graph_size(const Size& nodes) {
   const Size side = (nodes + 15) / 16 * 16;
@@ -35,7 +35,7 @@ struct GinarStatistics {
     joined = take(padded * channels * 2);
     attention_rows = take(padded * 2);
     conv_rows = take(padded * 2);
-    learned = take(tiled_graph_size(nodes) * 2);
+    learned = take(tiled_graph_size(nodes));
     neighbours = take(has_adjacency ? nodes * (nodes + 2) : 0);
   }
 

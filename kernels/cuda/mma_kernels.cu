@@ -26,6 +26,7 @@ constexpr int kWide = kWidth / kTile;
 // clang-format off
 #include "kernels/mma/tile.cuh"
 #include "kernels/mma/product.cuh"
+#include "kernels/mma/keys.cuh"
 #include "kernels/mma/attention.cuh"
 #include "kernels/mma/attention_backward.cuh"
 #include "kernels/mma/graph_conv.cuh"

@@ -6,7 +6,7 @@
 
 constexpr int kSamples = attention_samples(kWidth);
 constexpr int kAttentionWarps = kAttentionRows / kTile;
-constexpr int kAttentionStage = 16 / (kSamples * kWide);  // tiles of other variables at a time
+constexpr int kAttentionStage = 8 / (kSamples * kWide);  // tiles of other variables at a time
 
 // `top` is the sample's largest score of a key.
 DEVICE float usual_shift(float score, float top, float slope) {
@@ -48,12 +48,6 @@ DEVICE PairWeight pair_weight(const Pair& own, float first, float second, float 
   return {at_least(steep, shallow), steep > shallow};
 }
 
-DEVICE Tile graph_tile(const float* graph, int tiles, int down, int across) {
-  if (down >= tiles || across >= tiles) return {};
-  return graph == nullptr ? repeated(Pair{{1, 1}})
-                          : load_whole(graph, Index{down} * tiles + across);
-}
-
 // Each of the values becomes its maximum over the block.
 template <int kThreads, int kCount>
 DEVICE void block_maxima(float (&values)[kCount]) {
@@ -71,27 +65,18 @@ DEVICE void block_maxima(float (&values)[kCount]) {
 
 KERNEL(Project, 4) project(PARAMETERS(Project) call) {
   const Projected& to = call.projected;
-  if (BLOCK_ID >= call.row_blocks) {
+  if (BLOCK_ID < call.keys.lists) return write_key_list<Project::kThreads>(call.keys, to);
+  if (const int graph_block = call.keys.lists + call.row_blocks; BLOCK_ID >= graph_block) {
     const int tiles = tiles_in(to.nodes);
-    const int number = my_tile(Project::kThreads, call.row_blocks);
+    const int number = my_tile(Project::kThreads, graph_block);
     const int down = number / tiles;
     const int across = number % tiles;
     if (down >= tiles) return;
-    const Rows rows = rows_from(kTile * down, to.nodes - kTile * down);
-    Tile tile{};
-    FOR_ENTRIES (r, c) {
-      const int column = kTile * across + my_column() + c;
-      if (rows.exists[r] && column < to.nodes)
-        tile.at[r][c] = entry(call.graph, rows.number[r], column);
-    }
-    store_whole(to.graph, number, tile);
-    if (to.transposed_graph == nullptr) return;
-    store_whole(to.transposed_graph, Index{across} * tiles + down,
-                load_transposed(call.graph, kTile * down, to.nodes - kTile * down, across));
-    return;
+    return store_wide(to.graph, rows_from(kTile * across, kTile), down,
+                      load_transposed(call.graph, kTile * down, to.nodes - kTile * down, across));
   }
 
-  const int first = kTile * my_tile(Project::kThreads);
+  const int first = kTile * my_tile(Project::kThreads, call.keys.lists);
   const Rows rows = rows_from(first, to.samples * to.nodes - first);
   const Rows seen = rows.where(call.mask);
   Tile x[kWide];
@@ -116,67 +101,71 @@ KERNEL(Project, 4) project(PARAMETERS(Project) call) {
 }
 
 // A warp sums the other variables' rows by weight, for a tile of variables in kSamples samples. The
-// forward pass does so for queries, and the backward pass for keys.
+// forward pass does so for queries, and the backward pass for keys. Keys come in their list's
+// order.
+template <bool kOwnsKeys>
 class WeightedSums {
  public:
-  explicit DEVICE WeightedSums(const Projected& in)
-      : node(BLOCK_ID % (padded_nodes(in.nodes) / kAttentionRows) * kAttentionRows +
-             kTile * my_warp()),
+  DEVICE WeightedSums(const Projected& in, const KeyLists& lists)
+      : place(BLOCK_ID % (padded_nodes(in.nodes) / kAttentionRows) * kAttentionRows +
+              kTile * my_warp()),
         first_sample_(BLOCK_ID / (padded_nodes(in.nodes) / kAttentionRows) * kSamples),
-        in_(in) {}
+        in_(in),
+        list_(lists, in.nodes, first_sample_ / kSamples) {}
 
   // Past the last sample, that one is taken again and its results are dropped.
   [[nodiscard]] DEVICE int sample(int s) const {
     return smaller(first_sample_ + s, in_.samples - 1);
   }
   [[nodiscard]] DEVICE bool has_sample(int s) const { return first_sample_ + s < in_.samples; }
-  [[nodiscard]] DEVICE Rows rows(int s) const {
-    return rows_from(sample(s) * in_.nodes + node, in_.nodes - node);
-  }
+  [[nodiscard]] DEVICE Variables<2> own() const { return from<kOwnsKeys, 2>(place + my_row()); }
+  [[nodiscard]] DEVICE Rows rows(int s) const { return rows_of(own(), in_.nodes, sample(s)); }
 
   // `terms_of(s, variable)` gives the others' terms. The whole block must call it.
-  template <bool kWithTotals>
-  DEVICE void add_all(const float* graph, const Matrix& summed, const auto& terms_of) {
+  DEVICE void add_all(const Matrix& summed, const auto& terms_of) {
     SHARED Stage stage;
     constexpr int kEach = kSamples * kAttentionStage * kWide / kAttentionWarps;
     constexpr int kOthers = kTile * kAttentionStage;
-    const int tiles = tiles_in(in_.nodes);
+    const int own_count = kOwnsKeys ? list_.count : in_.nodes;
+    if (place - kTile * my_warp() >= own_count) return;
     ROLLED
-    for (int first = 0; first < tiles; first += kAttentionStage) {
+    for (int first = 0; first < (kOwnsKeys ? in_.nodes : list_.count); first += kOthers) {
       Tile edges[kAttentionStage];
       Tile incoming[kEach];
-      FOR_UNROLLED (k, kAttentionStage)
-        edges[k] = graph_tile(graph, tiles, node / kTile, first + k);
+      FOR_UNROLLED (k, kAttentionStage) edges[k] = edges_with(first + kTile * k);
       FOR_UNROLLED (i, kEach) {
         const int item = my_warp() * kEach + i;
-        const int other = kTile * (first + item / kWide % kAttentionStage);
-        const int base = sample(item / (kWide * kAttentionStage)) * in_.nodes;
-        incoming[i] = load_wide(summed, rows_from(base + other, in_.nodes - other), item % kWide);
+        const int other = first + kTile * (item / kWide % kAttentionStage);
+        const Rows rows = rows_of(from<!kOwnsKeys, 2>(other + my_row()), in_.nodes,
+                                  sample(item / (kWide * kAttentionStage)));
+        incoming[i] = load_wide(summed, rows, item % kWide);
       }
       const int s = THREAD_ID / kOthers;
-      const Pair terms = s < kSamples ? terms_of(s, kTile * first + THREAD_ID % kOthers) : Pair{};
+      const Pair terms = s < kSamples
+                             ? terms_of(s, from<!kOwnsKeys, 1>(first + THREAD_ID % kOthers).at[0])
+                             : Pair{};
       BARRIER();
       FOR_UNROLLED (i, kEach) stage.rows[my_warp() * kEach + i].put_transposed(incoming[i]);
       if (s < kSamples)
         FOR_UNROLLED (k, 2) stage.terms[s][k][THREAD_ID % kOthers] = terms.items[k];
       BARRIER();
-      if (node >= in_.nodes) continue;
-      if constexpr (kWithTotals) {
+      if (place >= own_count) continue;
+      if constexpr (!kOwnsKeys) {
         FOR_UNROLLED (k, kAttentionStage) {
           FOR_ENTRIES (r, c) strongest = fmaxf(strongest, edges[k].at[r][c]);
         }
       }
       FOR_UNROLLED (each, kSamples) {
         if ((careful_samples >> each & 1U) != 0) {
-          add_stage<true, kWithTotals>(stage, edges, each);
+          add_stage<true>(stage, edges, each);
         } else {
-          add_stage<false, kWithTotals>(stage, edges, each);
+          add_stage<false>(stage, edges, each);
         }
       }
     }
   }
 
-  int node;                      // the warp's first
+  int place;                     // of the warp's first variable
   unsigned careful_samples = 0;  // a bit for each
   Pair own_terms[kSamples][2] = {};
   Tile sums[kSamples][kWide] = {};
@@ -189,7 +178,18 @@ class WeightedSums {
     float terms[kSamples][2][kTile * kAttentionStage];
   };
 
-  template <bool kIsCareful, bool kWithTotals>
+  template <bool kAreKeys, int kCount>
+  [[nodiscard]] DEVICE Variables<kCount> from(int first) const {
+    return kAreKeys ? list_.template from<kCount>(first) : variables_from<kCount>(first);
+  }
+
+  // With the tile of other variables that starts at this place.
+  [[nodiscard]] DEVICE Tile edges_with(int other) const {
+    if constexpr (kOwnsKeys) return edges_by_key(in_, own(), other / kTile);
+    return edges_by_query(in_.graph, from<true, 4>(other + my_column()), place / kTile);
+  }
+
+  template <bool kIsCareful>
   DEVICE void add_stage(const Stage& stage, const Tile (&edges)[kAttentionStage], int s) {
     FOR_UNROLLED (k, kAttentionStage) {
       const auto first = load_aligned<Quad>(&stage.terms[s][0][kTile * k + my_column()]);
@@ -202,7 +202,7 @@ class WeightedSums {
                 .value;
       }
       const Factor rounded = factor(weights);
-      if constexpr (kWithTotals) totals[s].add(weights, rounded);
+      if constexpr (!kOwnsKeys) totals[s].add(weights, rounded);
       FOR_WIDTH (w)
         add_dots(sums[s][w], rounded, stage.rows[(s * kAttentionStage + k) * kWide + w].get());
     }
@@ -210,16 +210,17 @@ class WeightedSums {
 
   int first_sample_;
   const Projected& in_;
+  KeyList list_;
 };
 
 // The largest activated score among each row's keys. A key behind a faint edge counts as scoring
 // less, which lifts its weight if it is the top.
-OUT_OF_LINE Pair true_shifts(const float* graph, const float* as_key, Pair scores, int nodes,
-                             int node, float slope) {
+DEVICE Pair true_shifts(const Matrix& graph, const float* as_key, Pair scores, int nodes, int node,
+                        float slope) {
   Pair tops{{-INFINITY, -INFINITY}};
   ROLLED
   for (int first = 0; first < nodes; first += kTile) {
-    const Tile edges = graph_tile(graph, tiles_in(nodes), node / kTile, first / kTile);
+    const Tile edges = edges_by_query(graph, variables_from<4>(first + my_column()), node / kTile);
     FOR_ENTRIES (r, c) {
       const int key = first + my_column() + c;
       const float edge = edges.at[r][c];
@@ -243,7 +244,7 @@ KERNEL(AttentionForward, kIsSplit&& kWide > 1 ? 1 : 2)
 attention_forward(PARAMETERS(AttentionForward) call) {
   SHARED float tops[kSamples];
   const Projected& in = call.projected;
-  WeightedSums me(in);
+  WeightedSums<false> me(in, call.keys);
   float found[kSamples];
   FOR_UNROLLED (s, kSamples) found[s] = -INFINITY;
   for (int key = THREAD_ID; key < in.nodes; key += AttentionForward::kThreads) {
@@ -254,9 +255,7 @@ attention_forward(PARAMETERS(AttentionForward) call) {
     FOR_UNROLLED (s, kSamples) tops[s] = found[s];
   BARRIER();
 
-  ROLLED
-  for (bool is_retry = false;; is_retry = true) {
-    const bool is_careful = is_retry || in.slope > 1;
+  const auto attempt = [&](bool is_careful) {
     me.careful_samples = is_careful ? ~0U : 0;
     FOR_UNROLLED (s, kSamples) {
       const Rows rows = me.rows(s);
@@ -266,9 +265,9 @@ attention_forward(PARAMETERS(AttentionForward) call) {
         scores.items[r] = rows.exists[r] ? in.as_query[rows.number[r]] : 0;
         shifts.items[r] = usual_shift(scores.items[r], tops[s], in.slope);
       }
-      if (is_retry) {
+      if (is_careful) {
         shifts = true_shifts(in.graph, in.as_key + Index{me.sample(s)} * in.nodes, scores, in.nodes,
-                             me.node, in.slope);
+                             me.place, in.slope);
       }
       FOR_ROWS (r) {
         me.own_terms[s][r] =
@@ -279,13 +278,15 @@ attention_forward(PARAMETERS(AttentionForward) call) {
       me.totals[s] = {};
       FOR_WIDTH (w) me.sums[s][w] = {};
     }
-    me.add_all<true>(in.graph, in.values, [&](int s, int key) {
+    me.add_all(in.values, [&](int s, int key) {
       const float score = key < in.nodes ? in.as_key[me.sample(s) * in.nodes + key] : -INFINITY;
       return key_terms(score, tops[s], in.slope, is_careful);
     });
-    if (is_retry) break;
+  };
+  float doubt[1] = {in.slope > 1 ? 1.F : 0.F};
+  if (doubt[0] == 0) {
+    attempt(false);
     const float least_total = Limits<float>::kFaint * row_maximum(me.strongest);
-    float doubt[1] = {};
     FOR_UNROLLED (s, kSamples) {
       FOR_ROWS (r) {
         const bool is_faint = me.totals[s].of_row(r) < least_total;
@@ -293,8 +294,8 @@ attention_forward(PARAMETERS(AttentionForward) call) {
       }
     }
     block_maxima<AttentionForward::kThreads>(doubt);
-    if (doubt[0] == 0) break;
   }
+  if (doubt[0] > 0) attempt(true);
 
   FOR_UNROLLED (s, kSamples) {
     if (!me.has_sample(s)) continue;

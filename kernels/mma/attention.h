@@ -7,14 +7,12 @@ namespace torch_ginar::kernels::mma {
 
 class Attention {
  public:
-  // `rows` has room for the projection, and `graph` for none, one or both layouts of the graph.
-  Attention(const Plan& plan, const AttentionInputs& in, float* rows, float* graph,
-            float* transposed_graph)
+  // `rows` has room for the projection, and `graph` for the graph, if there is one.
+  Attention(const Plan& plan, const AttentionInputs& in, float* rows, float* graph)
       : projected{.values = Plan::wide(rows, in.channels),
                   .as_query = rows + in.samples * in.nodes * in.channels,
                   .as_key = rows + in.samples * in.nodes * (in.channels + 1),
-                  .graph = graph,
-                  .transposed_graph = transposed_graph,
+                  .graph = Plan::wide(graph, round_up(in.nodes, kTile)),
                   .samples = static_cast<int>(in.samples),
                   .nodes = static_cast<int>(in.nodes),
                   .slope = static_cast<float>(in.negative_slope),
@@ -22,8 +20,8 @@ class Attention {
         plan_(plan),
         in_(in) {}
 
-  // `in.graph` is not read.
-  void project(const Matrix& graph) const {
+  // `in.graph` is read by neither of these.
+  void project(const Matrix& graph, const KeyLists& keys = {}) const {
     const int row_blocks = Plan::blocks_for<Project>(ceil_div(rows(), kTile));
     const Index tiles = graph.data != nullptr ? tiled_graph_size(in_.nodes) / kTileSize : 0;
     plan_.launch(Project{.x = x(),
@@ -32,12 +30,17 @@ class Attention {
                          .graph = graph,
                          .mask = flags(in_.mask),
                          .projected = projected,
+                         .keys = keys,
                          .row_blocks = row_blocks},
-                 row_blocks + Plan::blocks_for<Project>(tiles));
+                 keys.lists + row_blocks + Plan::blocks_for<Project>(tiles));
   }
 
-  void forward(const Matrix& out, void* unrounded_out, void* statistics) const {
+  void forward(const Matrix& graph, const Matrix& out, void* unrounded_out,
+               void* statistics) const {
+    const KeyLists keys = new_key_lists(attention_samples(plan_.width));
+    project(graph, keys);
     plan_.launch(AttentionForward{.projected = projected,
+                                  .keys = keys,
                                   .out = out,
                                   .unrounded_out = Plan::wide(unrounded_out, in_.channels),
                                   .statistics = static_cast<float*>(statistics)},
@@ -47,7 +50,9 @@ class Attention {
   [[nodiscard]] Upstream new_upstream() const {
     return {.scaled = plan_.scratch(rows(), in_.channels),
             .terms = plan_.floats(in_.samples * kTermPlanes * padded_),
-            .is_careful = static_cast<int*>(plan_.gpu.scratch(in_.samples))};
+            .is_careful = integers(in_.samples),
+            .block_keys = new_key_lists(attention_samples(plan_.width)),
+            .run_keys = new_key_lists(run_samples_)};
   }
 
   // The graph's gradient comes in a part for each of these runs of samples.
@@ -62,14 +67,13 @@ class Attention {
   };
 
   void backward(const Gradients& call, ParameterGradients& parameters) const {
-    const ScoreParts parts{.of_queries = plan_.floats(key_blocks_ * in_.samples * padded_),
-                           .of_keys = plan_.floats(query_blocks_ * in_.samples * padded_)};
+    const ScoreParts parts{.of_queries = plan_.floats(pair_blocks_ * in_.samples * padded_),
+                           .of_keys = plan_.floats(pair_blocks_ * in_.samples * padded_)};
     plan_.launch(AttentionPairs{.projected = projected,
                                 .upstream = call.upstream,
                                 .parts = parts,
-                                .graph_parts = call.graph_parts,
-                                .run_samples = static_cast<int>(run_samples_)},
-                 key_blocks_ * query_blocks_ * runs());
+                                .graph_parts = call.graph_parts},
+                 pair_blocks_ * pair_blocks_ * runs());
     const Matrix grad_values = plan_.scratch(rows(), in_.channels);
     const Matrix grad_scores = plan_.scratch(rows(), 2);
     plan_.launch(AttentionValues{.projected = projected,
@@ -101,31 +105,37 @@ class Attention {
 
  private:
   [[nodiscard]] Matrix x() const { return plan_.tensor(in_.x, in_.in_channels); }
+  [[nodiscard]] int* integers(Index count) const {
+    return static_cast<int*>(plan_.gpu.scratch(count));
+  }
+  [[nodiscard]] KeyLists new_key_lists(Index samples) const {
+    const Index lists = ceil_div(in_.samples, samples);
+    return {.mask = flags(in_.mask),
+            .keys = integers(lists * padded_),
+            .counts = integers(lists),
+            .lists = static_cast<int>(lists),
+            .samples = static_cast<int>(samples)};
+  }
   [[nodiscard]] Index weighted_sum_blocks() const {
-    return query_blocks_ * ceil_div(in_.samples, attention_samples(plan_.width));
+    return padded_ / kAttentionRows * ceil_div(in_.samples, attention_samples(plan_.width));
   }
 
-  // Two rounds of the blocks that an H100 holds. More runs would only add parts.
-  static constexpr Index kPairBlocks = 528, kLeastRun = 6;
+  // Two rounds of the blocks that an H100 holds. More runs would only add parts. A run grows in
+  // sixes, so that short ones end where the usual histories do, and with them their masks.
+  static constexpr Index kWantedBlocks = 792, kLeastRun = 6;
   const Plan& plan_;
   AttentionInputs in_;
   Index padded_ = padded_nodes(projected.nodes);
-  Index query_blocks_ = padded_ / kAttentionRows, key_blocks_ = ceil_div(in_.nodes, kPairKeys);
-  Index run_samples_ = std::max(
-      kLeastRun,
-      ceil_div(in_.samples, std::max<Index>(1, kPairBlocks / (query_blocks_ * key_blocks_))));
+  Index pair_blocks_ = pair_blocks(projected.nodes);
+  Index run_samples_ = round_up(
+      ceil_div(in_.samples, std::max<Index>(1, kWantedBlocks / (pair_blocks_ * pair_blocks_))),
+      kLeastRun);
 };
 
 // Alone, the operator saves no projection, and both directions start by making it.
-inline Attention projected_attention(const Plan& plan, const AttentionInputs& in,
-                                     bool is_backward) {
-  const auto tiles = [&](bool is_wanted) {
-    return is_wanted && in.graph != nullptr ? plan.floats(tiled_graph_size(in.nodes)) : nullptr;
-  };
-  const Attention attention(plan, in, plan.floats(in.samples * in.nodes * (in.channels + 2)),
-                            tiles(true), tiles(is_backward));
-  attention.project(plan.tensor(in.graph, in.nodes));
-  return attention;
+inline Attention lone_attention(const Plan& plan, const AttentionInputs& in) {
+  return {plan, in, plan.floats(in.samples * in.nodes * (in.channels + 2)),
+          in.graph != nullptr ? plan.floats(tiled_graph_size(in.nodes)) : nullptr};
 }
 
 inline bool serves(const AttentionInputs& in, const gpu::Launcher& gpu) {
@@ -134,14 +144,16 @@ inline bool serves(const AttentionInputs& in, const gpu::Launcher& gpu) {
 
 inline void run(const kernels::AttentionForward& call, gpu::Launcher& gpu) {
   const Plan plan(gpu, std::max(call.in.channels, call.in.in_channels));
-  projected_attention(plan, call.in, /*is_backward=*/false)
-      .forward(plan.tensor(call.out, call.in.channels), call.unrounded_out, call.statistics);
+  lone_attention(plan, call.in)
+      .forward(plan.tensor(call.in.graph, call.in.nodes), plan.tensor(call.out, call.in.channels),
+               call.unrounded_out, call.statistics);
 }
 
 inline void run(const AttentionBackward& call, gpu::Launcher& gpu) {
   const AttentionInputs& in = call.in;
   const Plan plan(gpu, std::max(in.channels, in.in_channels));
-  const Attention attention = projected_attention(plan, in, /*is_backward=*/true);
+  const Attention attention = lone_attention(plan, in);
+  attention.project(plan.tensor(in.graph, in.nodes));
   const Upstream upstream = attention.new_upstream();
   plan.launch(AttentionUpstream{.projected = attention.projected,
                                 .out = Plan::wide(call.out, in.channels),

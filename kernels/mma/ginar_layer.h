@@ -46,8 +46,7 @@ struct GinarLayer {
   Share share{.unused = flags(mix.unused_attention()),
               .kept = flags(in.dropout_mask),
               .scale = static_cast<float>(in.dropout_scale)};
-  Attention attention{plan, mix.attention(), saved + at.projected, saved + at.learned,
-                      saved + at.learned + tiled_graph_size(mix.nodes)};
+  Attention attention{plan, mix.attention(), saved + at.projected, saved + at.learned};
   ConvInputs conv{restored, embedded, static_cast<int>(mix.nodes)};
 };
 
@@ -65,8 +64,7 @@ inline void run(const GinarForward& call, gpu::Launcher& gpu) {
   const void* node_bias =
       gpu::prepare_variables(gpu, call.in, gpu::wide(learned.data, mix.nodes),
                              gpu::wide(call.statistics).from(layer.at.neighbours));
-  layer.attention.project(learned);
-  layer.attention.forward(layer.attended, nullptr, layer.saved + layer.at.attention_rows);
+  layer.attention.forward(learned, layer.attended, nullptr, layer.saved + layer.at.attention_rows);
   plan.launch(Restore{.x = plan.tensor(mix.x, mix.channels),
                       .attended = layer.attended,
                       .weight = layer.conv_weight,

@@ -53,7 +53,7 @@ struct RunningSoftmax {
   Tile sums[kWide] = {};
 };
 
-KERNEL(ConvForward, kWide* kWords <= 8 ? 4 : kWide == 1 ? 3 : 2)
+KERNEL(ConvForward, kWide* kWords == 4 ? 4 : kWide * kWords == 8 || kWide == 1 ? 3 : 2)
 graph_conv_forward(PARAMETERS(ConvForward) call) {
   constexpr int kOwn = kConvForwardTiles;
   constexpr int kStage = conv_stage(1 + kWide);
@@ -182,7 +182,9 @@ struct ConvKeys {
 template <int kStage>
 DEVICE void stage_keys(ConvKeys (&keys)[kStage], const ConvBackward& call, const ConvPlace& me,
                        int first) {
-  FOR_UNROLLED (i, kStage * kWide / kConvWarps) {
+  // One item at a time, for want of registers.
+  ROLLED
+  for (int i = 0; i < kStage * kWide / kConvWarps; ++i) {
     const int item = i * kConvWarps + my_warp();
     const int w = item % kWide;
     ConvKeys& tile = keys[item / kWide];
@@ -207,7 +209,7 @@ DEVICE void stage_keys(ConvKeys (&keys)[kStage], const ConvBackward& call, const
 
 // The scores are symmetric, so a warp gathers its variables' gradients both as queries and as keys
 // in one pass, and nobody else writes to them.
-KERNEL(ConvBackward, kWide* kWords == 4 ? 4 : kWide * kWords == 8 ? 3 : 2)
+KERNEL(ConvBackward, kWide* kWords == 4 ? 3 : 2)
 graph_conv_backward(PARAMETERS(ConvBackward) call) {
   constexpr int kOwn = conv_backward_tiles(kPrecision, kWidth);
   constexpr int kStage = conv_stage(2 + 3 * kWide);

@@ -58,19 +58,30 @@ struct GivenGraph {
 struct Projected {
   Matrix values;
   float *as_query, *as_key;
-  // The graph in whole tiles, as it is and transposed. Without them every edge is 1.
-  float *graph, *transposed_graph;
+  // Transposed, so that a key's edges are a row, and in whole tiles. Without data every edge is 1.
+  Matrix graph;
   int samples, nodes;
   float slope, output_slope;
 };
 
 inline constexpr int kAttentionRows = 128;  // of a block
-inline constexpr int kPairKeys = 64;        // of a block of AttentionPairs
+inline constexpr int kPairSide = 64;  // the queries, and the keys, of a block of AttentionPairs
+constexpr int pair_blocks(int nodes) { return (nodes + kPairSide - 1) / kPairSide; }
 
 // The samples that share each tile of the graph that a warp reads.
-constexpr int attention_samples(int width) { return width < kMostWidth ? 4 : 2; }
+constexpr int attention_samples(int width) { return width == kTile ? 4 : 2; }
+
+// The variables in the order in which a kernel takes them as keys, for each `samples` samples in a
+// row. First come those that one of these samples observes, and only they need any work.
+struct KeyLists {
+  const Flag* mask = nullptr;
+  int* keys = nullptr;  // [list, padded node]; a place past the last variable holds its own number
+  int* counts = nullptr;  // of the observed keys
+  int lists = 0, samples = 0;
+};
 
 // A sample's planes of `terms`, each of `padded_nodes` entries. attention.cuh says what they hold.
+// A key's two terms lie side by side, since keys are gathered.
 enum TermPlane : std::uint8_t { kQueryTerms = 0, kKeyTerms = 2, kAverages = 4, kTermPlanes = 5 };
 constexpr int padded_nodes(int nodes) { return static_cast<int>(round_up(nodes, kAttentionRows)); }
 
@@ -78,16 +89,18 @@ constexpr int padded_nodes(int nodes) { return static_cast<int>(round_up(nodes, 
 struct Upstream {
   Matrix scaled;  // the output's gradient, through the activation and over each row's total
   float* terms;
-  int* is_careful;  // for each sample
+  int* is_careful;                // for each sample
+  KeyLists block_keys, run_keys;  // for AttentionValues and for AttentionPairs
 };
 
-// The blocks after `row_blocks` lay the graph out in tiles.
+// A block for each list of keys, then `row_blocks` for the rows, and then those for the graph.
 struct Project {
   static constexpr std::string_view kName = "project";
   static constexpr int kThreads = 128;
   Matrix x, weight, score, graph;
   const Flag* mask;
   Projected projected;
+  KeyLists keys;
   int row_blocks;
 };
 
@@ -95,11 +108,12 @@ struct AttentionForward {
   static constexpr std::string_view kName = "attention_forward";
   static constexpr int kThreads = 256;
   Projected projected;
+  KeyLists keys;
   Matrix out, unrounded_out;
   float* statistics;
 };
 
-// A block for each sample's terms, and then those for the rows.
+// A block for each sample's terms and lists, and then those for the rows.
 struct AttentionUpstream {
   static constexpr std::string_view kName = "attention_upstream";
   static constexpr int kThreads = 128;
@@ -116,12 +130,11 @@ struct ScoreParts {
 
 struct AttentionPairs {
   static constexpr std::string_view kName = "attention_pairs";
-  static constexpr int kThreads = 256;
+  static constexpr int kThreads = 128;
   Projected projected;
   Upstream upstream;
   ScoreParts parts;
   float* graph_parts;  // optional, [run, N, N]
-  int run_samples;
 };
 
 struct AttentionValues {

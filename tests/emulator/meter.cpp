@@ -62,8 +62,20 @@ class MeteredSession final : public CudaSession {
     constexpr std::array kPrecisions{"split", "tf32", "bfloat16"};
     const std::string name = std::string(launch.name()) + "/" + std::to_string(launch.width) + "/" +
                              kPrecisions.at(static_cast<size_t>(launch.precision));
+    std::visit([&](const auto& kernel) { list_keys(kernel, launch); }, launch.kernel);
     measure(name, launch.width, launch.blocks, launch.threads(),
             [&] { CudaSession::launch_on_tensor_cores(launch); });
+  }
+
+  // Later launches follow the keys that these kernels list in their first blocks, so those all run.
+  template <class Kernel>
+  void list_keys(const Kernel& kernel, kernels::mma::Launch launch) {
+    using namespace kernels::mma;  // NOLINT(google-build-using-namespace): the kernels
+    if constexpr (std::same_as<Kernel, Project> || std::same_as<Kernel, AttentionUpstream> ||
+                  std::same_as<Kernel, RestoreBackward>) {
+      launch.blocks = std::min<kernels::Index>(launch.blocks, kernel.projected.samples);
+      CudaSession::launch_on_tensor_cores(launch);
+    }
   }
 
   void measure(std::string_view kernel, int width, kernels::Index blocks, int threads,

@@ -34,6 +34,16 @@ def test_a_coalesced_kernel_moves_the_least(width):
     assert scan.shared_requests == 0
 
 
+def test_the_attention_spends_no_products_on_keys_that_all_samples_mask():
+    def products(observed):
+        case = cases.interposition_attention(256, 16, (4,)).to(torch.float32)
+        case = case.replacing(mask=(torch.randperm(256) < observed).expand(4, -1))
+        found = launches(partial(cases.run_both_ways, case))
+        return {name: found[f"attention_{name}/16/split"].products for name in ("forward", "pairs")}
+
+    assert products(256) == {name: 4 * count for name, count in products(64).items()}
+
+
 def test_threads_that_read_down_a_column_take_a_sector_each():
     embedding = torch.randn(64, 8)
     call = partial(operators._similarity_graph, embedding, backend="metered")

@@ -47,6 +47,19 @@ def test_samples_that_share_the_graphs_tiles(target, samples):
     assert_matches_formula(cases.interposition_attention(20, 8, (samples,), in_channels=20), target)
 
 
+@pytest.mark.parametrize(
+    ("observed", "channels", "slope"),
+    [(1, 8, 0.2), (16, 24, 0.2), (64, 8, 2.5), (65, 40, 0.2), (128, 8, 0.2), (129, 4, 0.2)],
+)
+@pytest.mark.can_race
+def test_keys_that_neighbouring_samples_all_mask_are_skipped(target, observed, channels, slope):
+    """Six samples share one set of keys, one has its own, and one has none."""
+    case = cases.interposition_attention(140, channels, (8,), negative_slope=slope)
+    mask = (torch.rand(3, 140).argsort() < observed)[[0] * 6 + [1, 2]]
+    mask[-1] = False
+    assert_matches_formula(case.replacing(mask=mask), target)
+
+
 @pytest.mark.parametrize("slope", [0.0, 1.0, 2.5])
 @pytest.mark.parametrize("absent", [None, "graph", "mask"])
 def test_attentions_slopes_and_optional_inputs(target, slope, absent):
