@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import zlib
 from pathlib import Path
 from types import ModuleType
 
@@ -29,5 +30,13 @@ def _load() -> ModuleType:
     return importlib.import_module("torch_ginar._C")
 
 
+def _mark_compiled_code() -> None:
+    """torch.compile caches code on disk that holds the sizes of what our operators save, and
+    another build of them may save something else."""
+    (library,) = Path(__file__).with_name("lib").glob("libtorch_ginar.*")
+    torch.compiler.config.cache_key_tag += f"torch_ginar-{zlib.crc32(library.read_bytes()):08x}"
+
+
 native = _load()
+_mark_compiled_code()
 operators = torch.ops.torch_ginar
