@@ -163,13 +163,17 @@ def period_norm(x, period=None, mask=None, *, dim=-1, sliding=False, dilation=1,
     x, seen = torch.where(seen, x, 0).movedim(dim, -1), seen.movedim(dim, -1)
     steps = torch.arange(x.shape[-1])
     if sliding:
-        lag = steps[:, None] - steps
-        window, members = steps, (lag >= 0) & (lag % dilation == 0) & (lag // dilation < period)
+        lags = torch.tensor(range(0, len(steps) + 1, dilation)[:period])
+        members = (steps[:, None] - lags).clamp_min(0)
+        weights = (lags <= steps[:, None]) & seen[..., members]
+        moments = weighted_moments(x[..., members], weights[..., None, :].double(), eps)
+        mean, std = (moment[..., 0] for moment in moments)
+        window = steps
     else:
         numbers = [t // (period * dilation) * dilation + t % dilation for t in steps.tolist()]
         window = torch.tensor(numbers, dtype=torch.long)
         members = torch.arange(max(numbers, default=-1) + 1)[:, None] == window
-    mean, std = weighted_moments(x, (members & seen[..., None, :]).double(), eps)
+        mean, std = weighted_moments(x, (members & seen[..., None, :]).double(), eps)
     y = seen * (x - mean[..., window]) / std[..., window]
     return tuple(output.movedim(-1, dim) for output in (y, mean, std))
 

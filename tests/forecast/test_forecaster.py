@@ -78,15 +78,15 @@ def test_scaling_and_graph_come_from_observed_training_values():
 def test_each_sample_hides_its_own_share_and_missing_targets_do_not_count(monkeypatch):
     table = sensors(200, 40)
     table.iloc[:, :10] = table.iloc[:, :10].where(np.arange(200)[:, None] % 2 == np.zeros(10))
-    seen, forward = [], Network.forward
+    seen, prepare = [], Network.prepare
 
     def recording(self, batch, hidden):
-        loss, count = forward(self, batch, hidden)
-        assert count == len(hidden) * 4 * 35
+        arguments = prepare(self, batch, hidden)
+        assert self(*arguments)[1] == len(hidden) * 4 * 35
         seen.append(hidden[:, 0])
-        return loss, count
+        return arguments
 
-    monkeypatch.setattr(Network, "forward", recording)
+    monkeypatch.setattr(Network, "prepare", recording)
     quick(epochs=1).fit(table, validation=0)
     shares = torch.cat(seen).float().mean(1)
     assert shares.min() < 0.1 < 0.85 < shares.max()

@@ -113,7 +113,7 @@ class RecordedGraph(TorchDispatchMode):
         for operator, args, kwargs, result in self.calls:
             pairs = zip(tree_leaves(result), tree_leaves(operator(*args, **kwargs)), strict=True)
             for kept, fresh in pairs:
-                if kept is not None:
+                if isinstance(kept, torch.Tensor):
                     kept.data.copy_(fresh)
 
 

@@ -9,7 +9,7 @@ from cases import as_tuple
 from modules import MODULES, inputs
 from tables import quick, sensors
 
-from torch_ginar.forecast.pipeline.windows import Windows
+from torch_ginar.forecast.training.trainer import Trainer
 
 
 def backward(module, arguments):
@@ -50,13 +50,13 @@ def check_scnn_loss():
 
 
 def main(folder):
-    sizes, batch = [], Windows.batch
+    sizes, step = [], Trainer.step
 
-    def counting(self, starts):
-        sizes.append(len(starts))
-        return batch(self, starts)
+    def counting(self, replica, *arguments):
+        sizes.append(len(arguments[0]))
+        step(self, replica, *arguments)
 
-    Windows.batch = counting
+    Trainer.step = counting
     # 129 windows: the last batch has one, and leaves the second process without any.
     forecaster = quick(dtype=torch.float64).fit(sensors(144), validation=0)
     assert max(sizes) == 8
