@@ -40,12 +40,12 @@ file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS csrc/dispatch/*.cpp csrc/ops/*
   csrc/forecast/*.cpp csrc/checkpoint/*.cpp)
 add_library(torch_ginar SHARED
   ${torch_sources} csrc/backends/registry.cpp csrc/backends/cpu.cpp csrc/backends/cpu_allocator.cpp
-  kernels/cpu/instruction_sets.cpp kernels/cpu/large_blocks.cpp kernels/gpu/plans.cpp)
+  csrc/backends/kept_tensor.cpp kernels/cpu/instruction_sets.cpp kernels/cpu/large_blocks.cpp kernels/gpu/plans.cpp)
 option(TORCH_GINAR_UNITY "Compile the files that include torch in batches" ON)
 set_target_properties(torch_ginar PROPERTIES UNITY_BUILD ${TORCH_GINAR_UNITY} UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP operators)
 set_source_files_properties(csrc/backends/registry.cpp csrc/backends/cpu.cpp
-  csrc/backends/cpu_allocator.cpp PROPERTIES UNITY_GROUP backends)
+  csrc/backends/cpu_allocator.cpp csrc/backends/kept_tensor.cpp PROPERTIES UNITY_GROUP backends)
 list(FILTER torch_sources INCLUDE REGEX "csrc/(layers|forecast|checkpoint)/")
 set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP layers)
 list(FILTER torch_sources INCLUDE REGEX "(modules|csrc/checkpoint/.*)\\.cpp$")

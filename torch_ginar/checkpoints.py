@@ -13,6 +13,7 @@ from torch.utils.serialization import config
 
 from ._files import AnyPath, replace_file
 from ._rebuilding import assign, description_of, on_meta, require_same, tensors_of
+from .opencl import resolved
 
 FORMAT = "torch_ginar"
 VERSION = 4
@@ -52,7 +53,7 @@ def load(path: AnyPath, device: torch.device | str = "cpu") -> Any:
     """
     record = read_record(path)
     require_kind(record, None, path)
-    return model_from_record(record, path).to(device)
+    return model_from_record(record, path).to(resolved(device))
 
 
 def require_kind(record: Record, kind: str | None, path: AnyPath) -> None:

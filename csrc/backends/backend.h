@@ -15,6 +15,9 @@ namespace torch_ginar {
 inline constexpr std::string_view kAuto = "auto";
 inline constexpr std::string_view kReference = "reference";
 
+// Of a floating type.
+kernels::DataType data_type(at::ScalarType type);
+
 // Serves one kernel call. An undefined tensor gives a null buffer.
 class Session {
  public:
@@ -33,6 +36,8 @@ class Session {
   [[nodiscard]] virtual bool is_capturing() const { return false; }
   // Whether its kernels can add to places in any order, and so need no sorted groups.
   [[nodiscard]] virtual bool scatters() const { return false; }
+  // Nothing but the backward pass will read this result. See kept_tensor.h.
+  virtual void keep_on_device(const at::Tensor& /*result*/) {}
   // Afterwards the written tensors hold the results, in order with the device's current stream.
   virtual void run(const kernels::Call& call) = 0;
 

@@ -51,9 +51,15 @@ const Backend& backend_for(std::string_view name, at::Device device) {
 std::string_view resolve_backend(std::string_view name, at::Device device) {
   if (name != kAuto) return name;
   if (device.is_cpu() || device.is_meta()) return "cpu";
+  if (device.is_privateuseone()) {
+    const auto found = backends().find("opencl");
+    return found != backends().end() && found->second->accepts(device) ? "opencl" : kReference;
+  }
   // A ROCm build of torch calls its devices "cuda" too.
   return device.is_cuda() && !at::Context::hasROCM() ? "cuda" : kReference;
 }
+
+}  // namespace
 
 kernels::DataType data_type(at::ScalarType type) {
   switch (type) {
@@ -67,8 +73,6 @@ kernels::DataType data_type(at::ScalarType type) {
       return kernels::DataType::kFloat32;
   }
 }
-
-}  // namespace
 
 bool register_backend(const std::string& name, std::unique_ptr<Backend> backend) {
   return backends().emplace(name, std::move(backend)).second;

@@ -1,5 +1,9 @@
 #include "csrc/dispatch/autograd.h"
 
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+
+#include "csrc/backends/kept_tensor.h"
 #include "csrc/dispatch/operator_node.h"
 
 namespace torch_ginar {
@@ -9,6 +13,23 @@ namespace {
 Tensors call_below_autograd(const c10::OperatorHandle& handle, const Arguments& arguments) {
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   return call_operator(handle, arguments.values());
+}
+
+bool is_transformed() {
+  return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
+}
+
+// Whether a subclass, a mode or a transform comes between a call and its kernel.
+bool is_intercepted(const at::Tensor& argument) {
+  return argument.defined() && (at::isTensorSubclassLike(argument) || is_transformed());
+}
+
+bool has_private_statistics(const Registered& op, const Arguments& arguments) {
+  if (!drops_statistics(op, arguments)) return false;
+  bool is_seen = !at::SavedTensorDefaultHooks::get_tls_state().stack.empty();
+  arguments.for_each_tensor(
+      [&](const std::string&, const at::Tensor& tensor) { is_seen |= is_intercepted(tensor); });
+  return !is_seen;
 }
 
 // It calls nothing but dispatcher operators, so torch.compile and torch.func can trace both
@@ -42,7 +63,10 @@ class BackwardNode final : public OperatorNode {
     const Arguments inputs = saved_arguments();
     torch::jit::Stack stack;
     for (const at::Tensor& grad : upstream) stack.push_back(grad.defined() ? grad : c10::IValue());
-    for (const at::Tensor& result : saved_results(inputs)) stack.emplace_back(result);
+    for (const at::Tensor& result : saved_results(inputs)) {
+      if (std::ranges::any_of(upstream, is_intercepted)) KeptTensor::fetch(result);
+      stack.emplace_back(result);
+    }
     stack.insert(stack.end(), inputs.values().begin(), inputs.values().end());
     const Names& names = op().floating_inputs;
     const auto costly = std::ranges::find(names, op().signature().costly_gradient);
@@ -101,10 +125,8 @@ class DoubleBackwardNode final : public OperatorNode {
     }
     Tensors gradients(all.size());
     if (names.empty() || std::ranges::none_of(upstream, &at::Tensor::defined)) return gradients;
-    const bool is_transformed =
-        c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
-    const Tensors found = is_transformed ? by_torch_func(arguments, names, upstream)
-                                         : by_autograd(arguments, names, upstream);
+    const Tensors found = is_transformed() ? by_torch_func(arguments, names, upstream)
+                                           : by_autograd(arguments, names, upstream);
     auto next = found.begin();
     for (size_t i = 0; i < all.size(); ++i) {
       if (task_should_compute_output(i)) gradients[i] = *next++;
@@ -175,6 +197,7 @@ Tensors results_with_tangents(const Registered& op, const Arguments& arguments) 
 Tensors differentiable_results(const Registered& op, const Arguments& arguments) {
   if (has_tangent(arguments)) return results_with_tangents(op, arguments);
   if (uses_reference(op, arguments)) return reference_results(op, arguments);
+  const PrivateStatistics statistics(has_private_statistics(op, arguments));
   if (!needs_recording(arguments)) return call_below_autograd(op.forward, arguments);
   const auto node = new_node<BackwardNode>(op, arguments);
   Tensors results = call_below_autograd(op.forward, arguments);

@@ -14,6 +14,8 @@
 namespace torch_ginar {
 namespace {
 
+thread_local bool next_statistics_are_private = false;
+
 void check_tensor_kinds(const Registered& op, const Arguments& arguments) {
   for (const c10::Argument& declared : arguments.schema().arguments()) {
     if (declared.type()->kind() == c10::TypeKind::TensorType) {
@@ -159,6 +161,10 @@ bool uses_reference(const Registered& op, const Arguments& arguments) {
   return !lead.defined() || !has_kernel(arguments.backend(), lead.device(), {op.signature().call});
 }
 
+bool drops_statistics(const Registered& op, const Arguments& arguments) {
+  return arguments.schema().returns().size() < op.results.size();
+}
+
 Tensors allocate_results(const Registered& op, const Arguments& arguments) {
   return results_from(empty_of_shape, op, arguments);
 }
@@ -182,13 +188,21 @@ Tensors aten_results(const Registered& op, const Arguments& arguments) {
   return reference_results(op, plain);
 }
 
+PrivateStatistics::PrivateStatistics(bool are_private) {
+  next_statistics_are_private = are_private;
+}
+PrivateStatistics::~PrivateStatistics() { next_statistics_are_private = false; }
+
 Tensors compute_results(const Registered& op, const Arguments& arguments) {
+  const bool are_private =
+      std::exchange(next_statistics_are_private, false) || drops_statistics(op, arguments);
   if (uses_reference(op, arguments)) return reference_results(op, arguments);
   Tensors results = results_from(empty_output, op, arguments);
   check_storage(arguments);
   if (!has_empty_input(arguments) && fill_results_in_turn(op, arguments, results)) return results;
   const auto session = session_for(op, arguments);
   if (!session) return reference_results(op, arguments);
+  if (are_private) session->keep_on_device(results.back());
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   op.definition->forward(*session, arguments, {op.results, results});
   return results;

@@ -22,12 +22,24 @@ struct Registered {
 
 // Whether this call is served by reference() and not by a kernel of its own.
 bool uses_reference(const Registered& op, const Arguments& arguments);
+// Whether the operator has statistics, and this is a call of its public form.
+bool drops_statistics(const Registered& op, const Arguments& arguments);
 
 Tensors allocate_results(const Registered& op, const Arguments& arguments);
 Tensors reference_results(const Registered& op, const Arguments& arguments);
 // The reference down to its last part, for forward mode, which no kernel serves.
 Tensors aten_results(const Registered& op, const Arguments& arguments);
 Tensors compute_results(const Registered& op, const Arguments& arguments);
+
+// Tells this thread's next compute_results that its statistics go to a backward node alone, so that
+// a backend may keep them on its device.
+class PrivateStatistics {
+ public:
+  explicit PrivateStatistics(bool are_private);
+  ~PrivateStatistics();
+  PrivateStatistics(const PrivateStatistics&) = delete;
+  PrivateStatistics& operator=(const PrivateStatistics&) = delete;
+};
 
 // For a partial derivative, even where one input was computed from another.
 at::Tensor fresh_input(const at::Tensor& tensor, bool stays_connected);

@@ -12,7 +12,7 @@
 #include "kernels/cpu/large_blocks.h"
 #include "kernels/opencl/program.h"
 #include "torch_ginar/backend.h"
-#include "torch_ginar/opencl.h"
+#include "torch_ginar/opencl_tensors.h"
 
 namespace {
 
@@ -55,6 +55,17 @@ auto opencl_gpu_program(std::uint8_t type, int width) {
 
 PYBIND11_MODULE(_C, module) {
   namespace cpu = torch_ginar::kernels::cpu;
+  namespace opencl = torch_ginar::opencl;
+  using Unlocked = pybind11::call_guard<pybind11::gil_scoped_release>;
+  // The message alone, as above.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature.
+  pybind11::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(std::move(thrown));
+    } catch (const c10::Error& error) {
+      PyErr_SetString(PyExc_RuntimeError, error.msg().c_str());
+    }
+  });
   module.attr("scnn_parts") = torch_ginar::kernels::kScnnParts;
   module.attr("extrapolated_parts") = torch_ginar::kernels::kExtrapolatedParts;
   module.attr("outer_level") = torch_ginar::kernels::kOuterLevel;
@@ -75,12 +86,27 @@ PYBIND11_MODULE(_C, module) {
   module.def("running_autograd_position", torch_ginar::running_autograd_position);
   module.def("opencl_gpu_program", opencl_gpu_program);
   module.def("opencl_devices", opencl_devices);
-  module.def("opencl_current_device", torch_ginar::opencl::current_device);
-  module.def("opencl_set_device", torch_ginar::opencl::set_device);
-  module.def("opencl_force_staging", torch_ginar::opencl::force_staging);
-  module.def("opencl_start_timing", torch_ginar::opencl::start_timing);
+  module.def("opencl_current_device", opencl::current_device);
+  module.def("opencl_set_device", opencl::set_device);
+  module.def("opencl_force_staging", opencl::force_staging);
+  module.def("opencl_start_timing", opencl::start_timing);
   module.def("opencl_stop_timing", [] {
-    const auto [transfers, kernels] = torch_ginar::opencl::stop_timing();
-    return std::pair(transfers, kernels);
+    const auto [transfers, kernels, by_kernel, bytes, waits] = opencl::stop_timing();
+    return std::tuple(transfers, kernels, by_kernel, bytes, waits);
+  });
+  module.def("opencl_take_slot", [] { opencl::device(); }, Unlocked());
+  module.def("opencl_fallbacks", opencl::fallbacks);
+  module.def("opencl_synchronize", opencl::synchronize, Unlocked());
+  module.def("opencl_memory", [] {
+    const auto [in_use, peak, idle, allocations] = opencl::memory();
+    return std::tuple(in_use, peak, idle, allocations);
+  });
+  module.def("opencl_reset_peak_memory", opencl::reset_peak_memory);
+  module.def("opencl_empty_cache", opencl::empty_cache);
+  module.def("opencl_context", [] { return reinterpret_cast<std::uintptr_t>(opencl::context()); });
+  module.def("opencl_queue", [] { return reinterpret_cast<std::uintptr_t>(opencl::queue()); });
+  module.def("opencl_use_queue", [](std::uintptr_t queue) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python's handles are integers.
+    opencl::use_queue(reinterpret_cast<_cl_command_queue*>(queue));
   });
 }

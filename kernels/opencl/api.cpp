@@ -48,10 +48,11 @@ const Api& api() {
 
 void check(cl_int status, std::string_view action) {
   if (status == CL_SUCCESS) return;
-  const bool no_memory =
-      status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY;
-  throw std::runtime_error("OpenCL could not " + std::string(action) + ": error " +
-                           std::to_string(status) + (no_memory ? " (out of memory)" : ""));
+  const std::string message =
+      "OpenCL could not " + std::string(action) + ": error " + std::to_string(status);
+  if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY)
+    throw OutOfMemory(message + " (out of memory)");
+  throw std::runtime_error(message);
 }
 
 }  // namespace torch_ginar::kernels::opencl

@@ -1,58 +1,49 @@
-// Device buffers that outlive a call, since a training step asks for the same sizes again and
-// again.
+// A device's buffers. Freed ones are kept, since a training step asks for the same sizes again and
+// again. One queue orders all work, so a buffer may be reused while kernels on it are still queued.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
+#include <memory>
+#include <mutex>
 #include <vector>
 
 #include "kernels/opencl/api.h"
+#include "torch_ginar/opencl.h"
 
 namespace torch_ginar::kernels::opencl {
 
-// Its device's lock guards it.
+using Buffer = std::shared_ptr<_cl_mem>;
+
+// Takes over one reference to a buffer that no pool knows.
+Buffer owned(cl_mem memory);
+
+// Any thread may call it. It must outlive its buffers.
 class BufferPool {
  public:
-  struct Buffer {
-    cl_mem memory;
+  BufferPool(cl_context context, cl_device_id device);
+
+  // Throws OutOfMemory.
+  Buffer take(size_t bytes);
+  // Outside the pool and its count.
+  [[nodiscard]] Buffer create(cl_bitfield flags, size_t bytes, void* host) const;
+  void clear();
+  [[nodiscard]] torch_ginar::opencl::Memory memory();
+  void reset_peak();
+
+ private:
+  struct Idle {
+    Buffer buffer;
     size_t bytes;
   };
 
-  // It keeps at most this many bytes idle, and drops the buffers that have been idle longest.
-  explicit BufferPool(size_t capacity) : cl_(&api()), capacity_(capacity) {}
+  Buffer reused_or_new(size_t bytes);
+  void give_back(Idle idle);
+  void keep_at_most(size_t bytes);
 
-  // An idle buffer of exactly this size, or null.
-  cl_mem take(size_t bytes) {
-    const auto found = std::ranges::find(idle_, bytes, &Buffer::bytes);
-    if (found == idle_.end()) return nullptr;
-    cl_mem memory = found->memory;
-    idle_.erase(found);
-    idle_bytes_ -= bytes;
-    return memory;
-  }
-
-  void give_back(Buffer buffer) {
-    idle_.push_back(buffer);
-    idle_bytes_ += buffer.bytes;
-    while (idle_bytes_ > capacity_ || idle_.size() > kMostBuffers) drop_oldest();
-  }
-
-  void clear() {
-    while (!idle_.empty()) drop_oldest();
-  }
-
- private:
-  void drop_oldest() {
-    cl_->clReleaseMemObject(idle_.front().memory);
-    idle_bytes_ -= idle_.front().bytes;
-    idle_.erase(idle_.begin());
-  }
-
-  static constexpr size_t kMostBuffers = 256;
-  const Api* cl_;
-  size_t capacity_;
-  size_t idle_bytes_ = 0;
-  std::vector<Buffer> idle_;
+  cl_context context_;
+  size_t capacity_, largest_;
+  std::mutex mutex_;
+  torch_ginar::opencl::Memory memory_;
+  std::vector<Idle> idle_;  // the oldest first
 };
 
 }  // namespace torch_ginar::kernels::opencl

@@ -4,22 +4,12 @@
 #include <atomic>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <vector>
 
-#include "kernels/opencl/program.h"
-
 namespace torch_ginar::kernels::opencl {
 namespace {
-
-// `query(size, buffer, needed)` is one of OpenCL's calls that answer with text.
-std::string text_of(const auto& query) {
-  size_t size = 0;
-  check(query(0, nullptr, &size), "read a description");
-  std::string text(size, '\0');
-  check(query(size, text.data(), nullptr), "read a description");
-  return text.substr(0, text.find('\0'));
-}
 
 template <class Id>
 std::vector<Id> list_of(const auto& query) {
@@ -30,12 +20,49 @@ std::vector<Id> list_of(const auto& query) {
   return ids;
 }
 
-template <class Value>
-Value property(cl_device_id id, cl_uint name) {
-  Value value{};
-  check(api().clGetDeviceInfo(id, name, sizeof value, &value, nullptr), "query a device");
-  return value;
-}
+class Device {
+ public:
+  Device(cl_platform_id platform, cl_device_id id) : id_(id) {
+    const auto& query = api().clGetDeviceInfo;
+    info_.name = text_property(query, id, CL_DEVICE_NAME);
+    info_.platform = text_property(api().clGetPlatformInfo, platform, CL_PLATFORM_NAME);
+    info_.is_gpu = (property<cl_bitfield>(query, id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) == 0;
+    info_.has_float64 =
+        text_property(query, id, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos;
+    info_.shares_host_memory = property<cl_bool>(query, id, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
+    info_.max_buffer_bytes = property<cl_ulong>(query, id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+  }
+
+  [[nodiscard]] cl_device_id id() const { return id_; }
+  [[nodiscard]] const torch_ginar::opencl::DeviceInfo& info() const { return info_; }
+
+  // The first call opens it, on the `given` queue or else on a new one.
+  Queue& queue(cl_command_queue given = nullptr) {
+    const Api& cl = api();
+    const std::scoped_lock lock(mutex_);
+    if (!queue_) {
+      queue_.emplace(given != nullptr ? given : new_queue(), info_);
+      cl.clRetainCommandQueue(queue_->handle());
+      cl.clRetainContext(queue_->context());
+    }
+    return *queue_;
+  }
+
+ private:
+  [[nodiscard]] cl_command_queue new_queue() const {
+    cl_int status = CL_SUCCESS;
+    cl_context context = api().clCreateContext(nullptr, 1, &id_, nullptr, nullptr, &status);
+    check(status, "open " + info_.name);
+    cl_command_queue queue = api().clCreateCommandQueue(context, id_, 0, &status);
+    check(status, "open a queue on " + info_.name);
+    return queue;
+  }
+
+  cl_device_id id_;
+  torch_ginar::opencl::DeviceInfo info_;
+  std::mutex mutex_;
+  std::optional<Queue> queue_;
+};
 
 // Never destroyed: drivers unload in no fixed order when the process exits.
 std::deque<Device>& all_devices() {
@@ -71,74 +98,9 @@ std::atomic<bool> staging_forced{false};
 
 }  // namespace
 
-Device::Device(cl_platform_id platform, cl_device_id id)
-    : id_(id),
-      has_exact_division_((property<cl_bitfield>(id, CL_DEVICE_SINGLE_FP_CONFIG) &
-                           CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0),
-      // Drivers allow one buffer about a quarter of their memory.
-      pool_(property<cl_ulong>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE) / 2) {
-  const auto text = [&](cl_uint name) {
-    return text_of([&](size_t size, void* buffer, size_t* needed) {
-      return api().clGetDeviceInfo(id, name, size, buffer, needed);
-    });
-  };
-  info_.name = text(CL_DEVICE_NAME);
-  info_.platform = text_of([&](size_t size, void* buffer, size_t* needed) {
-    return api().clGetPlatformInfo(platform, CL_PLATFORM_NAME, size, buffer, needed);
-  });
-  info_.is_gpu = (property<cl_bitfield>(id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) == 0;
-  info_.has_float64 = text(CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos;
-  info_.shares_host_memory = property<cl_bool>(id, CL_DEVICE_HOST_UNIFIED_MEMORY) != 0;
-  info_.max_buffer_bytes = property<cl_ulong>(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
-}
+void require_device() { all_devices(); }
 
-std::unique_lock<std::mutex> Device::acquire() {
-  const Api& cl = api();  // before the lock, which a forked child may have inherited held
-  std::unique_lock lock(mutex_);
-  if (queue_ == nullptr) {
-    cl_int status = CL_SUCCESS;
-    context_ = cl.clCreateContext(nullptr, 1, &id_, nullptr, nullptr, &status);
-    check(status, "open " + info_.name);
-    queue_ = cl.clCreateCommandQueue(context_, id_, 0, &status);
-    check(status, "open a queue on " + info_.name);
-  }
-  return lock;
-}
-
-cl_kernel Device::kernel(const gpu::Launch& launch, DataType type) {
-  cl_program& program = programs_[{type, launch.width}];
-  if (program == nullptr) program = build(type, launch.width);
-  const std::string name(launch.kernel);
-  cl_kernel& found = kernels_[{program, name}];
-  if (found == nullptr) {
-    cl_int status = CL_SUCCESS;
-    found = api().clCreateKernel(program, name.c_str(), &status);
-    check(status, "find kernel " + name);
-  }
-  return found;
-}
-
-cl_program Device::build(DataType type, int width) const {
-  const std::string options = build_options({.type = type,
-                                             .width = width,
-                                             .for_gpu = info_.is_gpu,
-                                             .exact_division = has_exact_division_});
-  const std::string text = program_source();
-  const char* source = text.c_str();
-  cl_int status = CL_SUCCESS;
-  cl_program program = api().clCreateProgramWithSource(context_, 1, &source, nullptr, &status);
-  check(status, "load the kernels");
-  if (api().clBuildProgram(program, 1, &id_, options.c_str(), nullptr, nullptr) != CL_SUCCESS) {
-    throw std::runtime_error("OpenCL could not build the kernels for " + info_.name + ":\n" +
-                             text_of([&](size_t size, void* buffer, size_t* needed) {
-                               return api().clGetProgramBuildInfo(
-                                   program, id_, CL_PROGRAM_BUILD_LOG, size, buffer, needed);
-                             }));
-  }
-  return program;
-}
-
-Device& chosen_device() { return all_devices()[chosen_index()]; }
+Queue& chosen_queue() { return all_devices()[chosen_index()].queue(); }
 
 bool is_staging_forced() { return staging_forced; }
 
@@ -162,6 +124,36 @@ void set_device(int index) {
   }
   kernels::opencl::chosen_index() = index;
 }
+
+_cl_context* context() { return kernels::opencl::chosen_queue().context(); }
+
+_cl_command_queue* queue() { return kernels::opencl::chosen_queue().handle(); }
+
+void use_queue(_cl_command_queue* queue) {
+  using namespace kernels::opencl;  // NOLINT(google-build-using-namespace): OpenCL's names
+  if (queue == nullptr) throw std::invalid_argument("queue must not be null");
+  const auto& query = api().clGetCommandQueueInfo;
+  if ((property<cl_bitfield>(query, queue, CL_QUEUE_PROPERTIES) &
+       CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0)
+    throw std::invalid_argument("queue must run its commands in order");
+  std::deque<Device>& all = all_devices();
+  const auto found =
+      std::ranges::find(all, property<cl_device_id>(query, queue, CL_QUEUE_DEVICE), &Device::id);
+  if (found == all.end()) throw std::invalid_argument("queue must be on one of devices()");
+  if (found->queue(queue).handle() != queue) {
+    throw std::runtime_error("OpenCL device '" + found->info().name +
+                             "' is already open on another queue; call use_queue before any work");
+  }
+  chosen_index() = static_cast<int>(found - all.begin());
+}
+
+void synchronize() { kernels::opencl::chosen_queue().wait(); }
+
+Memory memory() { return kernels::opencl::chosen_queue().pool().memory(); }
+
+void reset_peak_memory() { kernels::opencl::chosen_queue().pool().reset_peak(); }
+
+void empty_cache() { kernels::opencl::chosen_queue().pool().clear(); }
 
 void force_staging(bool forced) { kernels::opencl::staging_forced = forced; }
 

@@ -51,14 +51,11 @@ DEVICE void store(GLOBAL store_t* buffer, index_t at, real value) {
   vstore_half_rte(value, at, (GLOBAL half*)buffer);
 }
 #elif GINAR_TYPE == 3
+#include "kernels/opencl/bfloat16.cl"
 typedef ushort store_t;
-DEVICE real load(GLOBAL const store_t* buffer, index_t at) {
-  return as_float((uint)buffer[at] << 16);
-}
+DEVICE real load(GLOBAL const store_t* buffer, index_t at) { return from_bfloat16(buffer[at]); }
 DEVICE void store(GLOBAL store_t* buffer, index_t at, real value) {
-  const uint bits = as_uint(value);
-  const uint to_nearest_even = 0x7fff + (bits >> 16 & 1);
-  buffer[at] = isnan(value) ? 0x7fc0 : (bits + to_nearest_even) >> 16;
+  buffer[at] = to_bfloat16(value);
 }
 #else
 typedef real store_t;

@@ -3,15 +3,15 @@
 
 #include <vector>
 
-#include "kernels/opencl/device.h"
+#include "kernels/opencl/queue.h"
 
 namespace torch_ginar::kernels::opencl {
 
-// Host memory given to a job must outlive it. Where the device shares host memory it is wrapped,
-// and otherwise copied.
+// Host memory given to a job must outlive it. A job that is given none never waits.
 class Job final : public gpu::Launcher {
  public:
-  explicit Job(DataType type);
+  // With `wraps`, the device uses the host's memory in place. Otherwise that is copied.
+  Job(Queue& queue, DataType type, bool wraps = false);
   ~Job() override;
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
@@ -21,10 +21,8 @@ class Job final : public gpu::Launcher {
   [[nodiscard]] DataType type() const override { return type_; }
   void* scratch(Index count) override;
   void launch(const gpu::Launch& launch, gpu::Arguments arguments) override;
-  // Waits until every output is in host memory.
+  // Afterwards every output is in host memory.
   void finish();
-  // Waits for all that has been queued.
-  void wait();
 
  private:
   struct Region {
@@ -33,18 +31,15 @@ class Job final : public gpu::Launcher {
     cl_mem buffer;
   };
 
-  cl_mem create(cl_bitfield flags, size_t bytes, void* host) const;
   cl_mem wrapped(cl_bitfield access, size_t bytes, void* host);
   cl_mem on_device(size_t bytes);
 
-  const Api* cl_;
-  Device* device_;
-  std::unique_lock<std::mutex> lock_;
+  const Api* cl_ = &api();
+  Queue* queue_;
+  Queue::Lock lock_;  // two jobs must not wrap the same host memory at once
   DataType type_;
   bool wraps_;
-  bool has_finished_ = false;
-  std::vector<cl_mem> released_later_;
-  std::vector<BufferPool::Buffer> borrowed_;
+  std::vector<Buffer> held_;
   std::vector<Region> inputs_, outputs_;
 };
 

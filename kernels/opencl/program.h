@@ -27,10 +27,30 @@ inline void append_file(std::string_view path, std::string& source) {
   }
 }
 
-inline std::string program_source() {
-  std::string source;
+// With a kernel's name, that kernel alone and the helpers that come before it.
+inline std::string program_source(std::string_view kernel = {}) {
+  std::string all;
   for (const char* path : {"kernels/opencl/dialect.cl", "kernels/gpu/kernels.cl"})
-    append_file(path, source);
+    append_file(path, all);
+  if (kernel.empty()) return all;
+  const std::string wanted = "KERNEL(" + std::string(kernel) + ")";
+  std::istringstream lines(all);
+  std::string source;
+  bool is_skipped = false;
+  bool is_found = false;
+  int conditions = 0;  // that are open
+  for (std::string line; std::getline(lines, line);) {
+    is_found |= line.starts_with(wanted);
+    is_skipped |= line.starts_with("KERNEL(") && !line.starts_with(wanted);
+    if (!is_skipped) {
+      source += line;
+      conditions += int{line.starts_with("#if")} - int{line.starts_with("#endif")};
+    }
+    source += '\n';
+    if (line == "}" && is_found) break;
+    is_skipped &= line != "}";
+  }
+  for (; conditions > 0; --conditions) source += "#endif\n";
   return source;
 }
 
@@ -61,18 +81,22 @@ std::string limit_definitions() {
   return text.str();
 }
 
+inline std::string common_options(bool exact_division) {
+  return "-cl-std=CL1.2 -DBLOCK=" + std::to_string(gpu::kThreadsPerBlock) +
+         (exact_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
+}
+
 inline std::string build_options(const Variant& variant) {
   const auto define = [](const std::string& name, auto value) {
     return " -D" + name + "=" + std::to_string(static_cast<int>(value));
   };
-  return "-cl-std=CL1.2" + define("GINAR_TYPE", variant.type) +
-         define("BLOCK", gpu::kThreadsPerBlock) + define("OTHERS", gpu::kOthers) +
-         define("GROUP", gpu::kGroup) + define("kSpatialChannels", gpu::kSpatialChannels) +
-         define("kEdgeTeam", gpu::kEdgeTeam) + define("WIDTH", variant.width) +
+  return common_options(variant.exact_division) + define("GINAR_TYPE", variant.type) +
+         define("OTHERS", gpu::kOthers) + define("GROUP", gpu::kGroup) +
+         define("kSpatialChannels", gpu::kSpatialChannels) + define("kEdgeTeam", gpu::kEdgeTeam) +
+         define("WIDTH", variant.width) +
          (variant.type == DataType::kFloat64 ? limit_definitions<double>()
                                              : limit_definitions<float>()) +
-         (variant.for_gpu ? " -DUNROLL_LOOPS" : "") +
-         (variant.exact_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
+         (variant.for_gpu ? " -DUNROLL_LOOPS" : "");
 }
 
 }  // namespace torch_ginar::kernels::opencl

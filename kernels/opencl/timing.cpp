@@ -14,9 +14,9 @@ Timings accounts;
 
 bool is_timing() { return timing; }
 
-void book(double Timings::* account, double seconds) {
+void book(const std::function<void(Timings&)>& entry) {
   const std::scoped_lock lock(accounts_mutex);
-  accounts.*account += seconds;
+  entry(accounts);
 }
 
 }  // namespace torch_ginar::kernels::opencl

@@ -1,6 +1,10 @@
 """What is particular to OpenCL. The operators themselves are tested in tests/ops."""
 
+import os
+import pty
 import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,6 +17,7 @@ from tools import ROOT, program, require, run, run_python
 
 import torch_ginar
 from torch_ginar import opencl, ops
+from torch_ginar.models import SCNN, GinAR
 
 
 @pytest.fixture(autouse=True, params=["opencl"])
@@ -146,6 +151,67 @@ def test_a_discrete_device_allocates_in_the_first_step_alone():
     first, *later = (part.count("in fn POclCreateBuffer") for part in log.split("a step ended"))
     assert first > 0
     assert later == [0, 0, 0]
+
+
+def test_a_kernel_is_built_once_and_again_if_its_binary_is_damaged(tmp_path):
+    def kernels_built():
+        ours, terminal = pty.openpty()
+        source = ON_POCL.replace("os.dup2(1, 2)", "")
+        variables = os.environ | {"TORCH_GINAR_OPENCL_CACHE": str(tmp_path)}
+        printed = subprocess.check_output(
+            [sys.executable, "-c", source, "2"], env=variables, stderr=terminal, text=True
+        )
+        assert "[0.5, 0.5]" in printed
+        os.write(terminal, b".")
+        shown = os.read(ours, 4096).decode()
+        os.close(ours), os.close(terminal)
+        return re.findall(r"building the OpenCL kernel (\w+)", shown)
+
+    (name,), (binary,) = kernels_built(), tmp_path.iterdir()
+    assert "softmax" in name
+    assert kernels_built() == []
+    binary.write_bytes(binary.read_bytes()[:-9] + bytes(range(9)))
+    assert kernels_built() == [name]
+
+
+def test_each_kernel_is_timed():
+    with opencl.timed() as timings:
+        cases.run_both_ways(cases.gated_scan(9).to(torch.float32))
+    assert len(timings.by_kernel) == 2
+    assert sum(timings.by_kernel.values()) == pytest.approx(timings.kernels)
+    assert min(timings.by_kernel.values()) > 0
+
+
+def traffic_and_gradients(module, x):
+    with opencl.timed() as timings:
+        gradients = torch.autograd.grad(module(x).square().sum(), [*module.parameters()])
+    return timings.bytes, gradients
+
+
+@pytest.mark.parametrize("_on_opencl", ["opencl-staged"], indirect=True)
+@pytest.mark.parametrize("model", ["GinAR", "SCNN"])
+def test_what_only_the_backward_pass_needs_stays_on_the_device(model):
+    module = GinAR(20, 3) if model == "GinAR" else SCNN(20, 12, 3, cycle=4, short_period=3)
+    x = torch.randn(4, 12, 20)
+    kept, gradients = traffic_and_gradients(module, x)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):  # these read it
+        fetched, expected = traffic_and_gradients(module, x)
+    assert all(map(torch.equal, gradients, expected))
+    assert kept < 0.6 * fetched
+
+
+@pytest.mark.parametrize("_on_opencl", ["opencl-staged"], indirect=True)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_a_transformed_backward_pass_fetches_it(dtype):
+    case = cases.adaptive_graph_conv(9).to(dtype)
+    (out,), inputs = case.call(), [*case.floating.values()]
+    upstream = torch.randn(2, *out.shape).to(dtype)
+
+    def gradients(upstream):
+        return torch.autograd.grad(out, inputs, upstream, retain_graph=True)
+
+    expected = [*map(torch.stack, zip(*map(gradients, upstream), strict=True))]
+    torch.testing.assert_close([*torch.func.vmap(gradients)(upstream)], expected)
 
 
 def test_the_driver_is_asked_for_exact_division():

@@ -72,7 +72,7 @@ def propagate(task: Task) -> Workload:
     weights, edges = _edge_weights(shape), work.constants[0]
     work.constants = [weights, edges]
     matrix = torch.zeros(shape.nodes, shape.nodes).index_put_((edges[1], edges[0]), weights, True)
-    product = Propagation(task.placed(matrix))
+    product = Propagation(task.for_baselines(matrix))
     if "sparse" in product.methods():
         work.baselines["sparse"] = lambda x, *_: product.by("sparse", x)
     return work
@@ -109,7 +109,7 @@ def ginar(task: Task) -> Workload:
         edge_index=random_edges(shape.nodes),
     )
     x = model_workloads.half_hidden(torch.randn(shape.batch, shape.steps, shape.nodes, 3))
-    fixed = Propagation(task.placed(plain_ops.propagation_matrix(adjacency)))
+    fixed = Propagation(task.for_baselines(plain_ops.propagation_matrix(adjacency)))
     edge_items = shape.rows * EDGES_EACH * shape.channels
     hub_products = 2 * model.hubs * shape.rows * shape.channels
     return Workload(
@@ -137,7 +137,7 @@ def scnn(task: Task) -> Workload:
     x = torch.randn(shape.batch, shape.steps, shape.nodes)
     work = model_workloads.scnn_workload(task, model, [x])
     averages = partial(
-        plain_edges.scnn_averages, LearnedPropagation(task.placed(edges), shape.nodes)
+        plain_edges.scnn_averages, LearnedPropagation(task.for_baselines(edges), shape.nodes)
     )
     work.baselines = {"sparse": partial(plain_models.scnn, model, averages=averages)}
     return work

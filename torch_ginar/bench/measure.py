@@ -24,8 +24,11 @@ Step = Callable[[], object]
 
 def seconds(step: Step, device: torch.device) -> float:
     if device.type != "cuda":
+        wait = torch.get_device_module(device).synchronize
+        wait()
         started = time.perf_counter()
         step()
+        wait()
         return time.perf_counter() - started
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     start.record()
@@ -76,6 +79,11 @@ def peak_megabytes(step: Step, device: torch.device) -> float:
         before = torch.cuda.memory_allocated()
         step()
         return (torch.cuda.max_memory_allocated() - before) / 2**20
+    if device.type == "ocl":
+        opencl.reset_peak_memory()
+        before = opencl.memory().in_use
+        step()
+        return (opencl.memory().peak - before) / 2**20
     # Sandboxes often lack the file that resets the high-water mark.
     reset = Path("/proc/self/clear_refs")
     if platform.libc_ver()[0] != "glibc" or not os.access(reset, os.W_OK):
@@ -91,7 +99,7 @@ def peak_megabytes(step: Step, device: torch.device) -> float:
 
 def free_bytes(device: torch.device) -> float:
     """What a row may plan on. A GPU has no limit here, since it raises when it runs out."""
-    if device.type == "cuda":
+    if device.type != "cpu":
         return float("inf")
     return 1024 * kilobytes("/proc/meminfo", "MemAvailable")
 

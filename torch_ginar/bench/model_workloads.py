@@ -19,7 +19,9 @@ from .trained import trained
 def ginar_workload(task: Task, model: GinAR, constants: list[Tensor]) -> Workload:
     shape, layers = task.shape, len(model.layers)
     assert model.adjacency is not None
-    propagate = Propagation(task.placed(plain_ops.propagation_matrix(model.adjacency.float())))
+    propagate = Propagation(
+        task.for_baselines(plain_ops.propagation_matrix(model.adjacency.float()))
+    )
     plain = partial(plain_models.ginar, model, propagate)
     return Workload(
         [],

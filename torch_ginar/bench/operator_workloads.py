@@ -125,7 +125,7 @@ def graph_propagate(task: Task) -> Workload:
     shape = task.shape
     graph = graphs.coordinate_graph(torch.rand(shape.nodes, 2))
     work = shape.batch * shape.steps * int(graph.count_nonzero()) * shape.channels
-    propagate = Propagation(task.placed(graph))
+    propagate = Propagation(task.for_baselines(graph))
 
     def plain(method: str, x: Tensor, _graph: Tensor) -> Tensor:
         return propagate.by(method, x)
@@ -150,7 +150,7 @@ def ginar_mix(task: Task) -> Workload:
     shape = task.shape
     nodes, channels = shape.nodes, shape.channels
     adjacency = graphs.coordinate_graph(torch.rand(nodes, 2))
-    propagate = Propagation(task.placed(plain_ops.propagation_matrix(adjacency)))
+    propagate = Propagation(task.for_baselines(plain_ops.propagation_matrix(adjacency)))
 
     def plain(*inputs: Tensor, **formulation: Function) -> tuple[Tensor, ...]:
         return plain_ops.ginar_mix(propagate, inputs[:-1], None, **formulation)

@@ -17,7 +17,12 @@ from .tasks import PRECISIONS, Shape
 from .workloads import WORKLOADS
 
 SIZES = tuple(size.name for size in fields(Shape))
-_BASELINES = {"cpu": ["eager", "compiled"], "cuda": ["eager", "compiled", "graphs", "flex"]}
+# Plain PyTorch has no kernels for OpenCL.
+_BASELINES = {
+    "cpu": ["eager", "compiled"],
+    "cuda": ["eager", "compiled", "graphs", "flex"],
+    "ocl": [],
+}
 _SHORT_SECONDS, _SHORT_COMPILE_SECONDS = 1.0, 40.0
 
 
@@ -69,7 +74,7 @@ def _picture(text: str) -> Path:
 
 
 def add_place(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="cpu, cuda, cuda:1, ...")
+    parser.add_argument("--device", help="cpu, cuda, cuda:1, ocl for OpenCL, ...")
     parser.add_argument("--backends", nargs="+", help="names, or all; default: the device's own")
 
 
@@ -112,16 +117,16 @@ def chosen_device(name: str | None) -> torch.device:
     if name is None:
         name = "cpu" if why_unavailable("cuda") else "cuda"
     try:
-        device = torch.empty(0, device=name).device
+        device = torch.empty(0, device=opencl.resolved(name)).device
     except (RuntimeError, AssertionError) as error:  # torch asserts that it was built with CUDA
         raise ValueError(f"--device {name} cannot be used: {str(error).splitlines()[0]}") from None
     if device.type not in _BASELINES:
-        raise ValueError(f"--device must be a CPU or a CUDA device, got {name}")
+        raise ValueError(f"--device must be a CPU, a CUDA device or ocl, got {name}")
     return device
 
 
 def chosen_backends(given: argparse.Namespace, device: torch.device) -> list[str]:
-    names = given.backends or [device.type]
+    names = given.backends or ["opencl" if device.type == "ocl" else device.type]
     if names == ["all"]:
         return [name for name in (device.type, "opencl") if name in available_backends()]
     for name in names:
@@ -147,7 +152,10 @@ def _options(given: argparse.Namespace, whole_suite: bool) -> Options:
     device = chosen_device(given.device)
     baselines = _BASELINES[device.type] if given.baselines is None else given.baselines
     if absent := set(baselines) - set(_BASELINES[device.type]):
-        raise ValueError(f"--baselines {' '.join(sorted(absent))} needs --device cuda")
+        needed = "cpu or cuda" if absent <= set(_BASELINES["cpu"]) else "cuda"
+        raise ValueError(f"--baselines {' '.join(sorted(absent))} needs --device {needed}")
+    if device.type == "ocl" and "autocast" in (given.dtype or ()):
+        raise ValueError("--dtype autocast needs --device cpu or cuda")
     compares_precisions = device.type == "cuda" and not (is_short or whole_suite)
     seconds = _SHORT_SECONDS if is_short else 5
     compile_seconds = _SHORT_COMPILE_SECONDS if is_short else math.inf

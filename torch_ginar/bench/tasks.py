@@ -105,6 +105,10 @@ class Task:
         """A copy on the row's device and, if it is floating, in its dtype."""
         return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None, copy=True)
 
+    def for_baselines(self, tensor: Tensor) -> Tensor:
+        """The same, but not on the OpenCL device, which has no sparse tensors and no baselines."""
+        return tensor if self.device.type == "ocl" else self.placed(tensor)
+
 
 @dataclass
 class Workload:

@@ -8,17 +8,19 @@ from multiprocessing.process import BaseProcess
 
 import torch
 
+from .. import opencl
 from .trials import Comparison, Setting, Trial
 
-# An OpenCL driver builds its kernels within the first trial, which can take it a minute.
+# An OpenCL driver builds a trial's kernels within it, which can take it a minute.
 PATIENCE_SECONDS = 180
 
 
-def _serve(connection: Connection, libraries: list[str]) -> None:
+def _serve(connection: Connection, libraries: list[str], device: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
     warnings.simplefilter("ignore")
     for library in libraries:  # they may add backends
         torch.ops.load_library(library)
+    opencl.resolved(device)  # before a trial that names it is unpickled
     while True:
         trial, setting = connection.recv()
         try:
@@ -33,7 +35,7 @@ class Worker:
 
     def run(self, trial: Trial, setting: Setting) -> Comparison | str:
         """The comparison, or what prevented it."""
-        process, connection = self._running = self._running or self._started()
+        process, connection = self._running = self._running or self._started(setting.device)
         answer: Comparison | str = f"no answer in {PATIENCE_SECONDS} s"
         try:
             connection.send((trial, setting))
@@ -57,11 +59,13 @@ class Worker:
         self._running = None
 
     @staticmethod
-    def _started() -> tuple[BaseProcess, Connection]:
+    def _started(device: torch.device) -> tuple[BaseProcess, Connection]:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
         process = context.Process(
-            target=_serve, args=(theirs, sorted(torch.ops.loaded_libraries)), daemon=True
+            target=_serve,
+            args=(theirs, sorted(torch.ops.loaded_libraries), str(device)),
+            daemon=True,
         )
         process.start()
         theirs.close()

@@ -186,7 +186,9 @@ def build_parser() -> argparse.ArgumentParser:
         if files and forecasts:
             _add_flags(added, "covariates (each is repeatable)", _COVARIATES)
             added.add_argument("--outliers", **_OUTLIERS)
-        added.add_argument("--device", default="cpu", help="cpu (default), cuda, cuda:1, ...")
+        added.add_argument(
+            "--device", default="cpu", help="cpu (default), cuda, cuda:1, ocl for OpenCL, ..."
+        )
         added.add_argument("--backend", choices=["cpu", "cuda", "opencl", "reference"])
         added.add_argument("--quiet", action="store_true", help="no progress bar")
         return added

@@ -10,6 +10,7 @@ from .._checks import require_choice, require_counts, require_numbers
 from ..data import limits
 from ..data.names import listed
 from ..data.spacing import checked_freq
+from ..opencl import resolved
 from .pipeline.bounds import checked_bounds
 from .pipeline.neighbours import (
     Neighbours,
@@ -154,9 +155,10 @@ class ImputerConfig(Config):
 
 def checked_device(device: str | torch.device) -> torch.device:
     try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:  # torch asserts that it was built with CUDA
+        place = resolved(device)
+        torch.empty(0, device=place)
+    except (RuntimeError, ValueError, AssertionError) as error:  # torch asserts that it has CUDA
         raise ValueError(
             f"device {device!r} cannot be used: {str(error).splitlines()[0]}"
         ) from None
-    return torch.device(device)
+    return torch.device(place)

@@ -1,5 +1,6 @@
 #include "csrc/layers/ginar/block.h"
 
+#include "csrc/backends/kept_tensor.h"
 #include "csrc/dispatch/operator.h"
 
 namespace torch_ginar::ginar {
@@ -118,6 +119,7 @@ class GinarBlock final : public Operator {
         .grad_norm_bias = session.write(gradients["norm_bias"]),
         .grad_state = session.write(gradients["state"])});
     if (!grad_joined.defined()) return;
+    KeptTensor::fetch(statistics);
     const at::Tensor restored =
         statistics.narrow_symint(0, statistics_layout(arguments).restored, x.sym_numel());
     gradients["adjacency"].copy_(adjacency_gradient(

@@ -98,10 +98,10 @@ class ScnnBlock final : public Operator {
   }
 
  private:
-  // Hooks on saved tensors may hand them back at any address.
+  // Hooks on saved tensors may hand them back at any address. An OpenCL buffer has none.
   static at::Tensor aligned(const at::Tensor& tensor) {
     const auto address = reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
-    return address % 64 == 0 ? tensor : tensor.clone();
+    return address % 64 == 0 || tensor.is_privateuseone() ? tensor : tensor.clone();
   }
 
   kernels::ScnnInputs inputs(Session& session, const Arguments& arguments) const {

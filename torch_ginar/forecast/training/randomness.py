@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+_DRAW_ON_CPU = ("cpu", "ocl")
+
 
 class OwnRandomness(TorchDispatchMode):
     """Hands its generator to every operator that takes one. A mode belongs to its thread.
 
-    Dropout on a GPU takes none, so that device's own generator is seeded.
+    Dropout on CUDA takes none, so that device's own generator is seeded.
     """
 
     def __init__(self, seed: int, device: torch.device | None = None) -> None:
@@ -23,7 +25,7 @@ class OwnRandomness(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         takes_one = any(each.name == "generator" for each in func._schema.arguments)
-        if takes_one and isinstance(args[0], torch.Tensor) and args[0].is_cpu:
+        if takes_one and isinstance(args[0], torch.Tensor) and args[0].device.type in _DRAW_ON_CPU:
             kwargs = {**(kwargs or {}), "generator": self._generator}
         return func(*args, **(kwargs or {}))
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 from tqdm.auto import tqdm
 
+from ... import opencl
 from ..config import Settings
 from ..pipeline.networks import Trainable
 from ..pipeline.windows import Windows
@@ -85,6 +86,14 @@ def _replicated(network: nn.Module) -> nn.Module:
     return nn.parallel.DistributedDataParallel(network, **options)
 
 
+def _with_float64(device: torch.device) -> torch.device:
+    """This one, or else the CPU."""
+    lacks_it = device.type == "mps" or (
+        device.type == "ocl" and not opencl.current_device().has_float64
+    )
+    return torch.device("cpu") if lacks_it else device
+
+
 def _summed_over_ranks(numbers: Tensor) -> Tensor:
     if rank_and_world()[1] > 1:
         numbers = numbers.clone()
@@ -122,13 +131,14 @@ class Trainer:
         self._parameters = list(network.parameters())
         self.optimizer = torch.optim.Adam(self._parameters, settings.learning_rate, fused=True)
         place = self._parameters[0].device
-        self.device = torch.device("cpu") if place.type == "mps" else place  # it has no float64
+        # OpenCL has no kernels for most of the operators that prepare a batch.
+        self.device = torch.device("cpu") if place.type == "ocl" else _with_float64(place)
         self.scaling = network.scaling.to(self.device)
         self._feed = self._held_feed = Feed(training.windows, self.device)
         if validation is not None and validation.windows is not training.windows:
             self._held_feed = Feed(validation.windows, self.device)
         # This rank's loss, targets and gradient norms, which are read when the epoch ends.
-        self._totals = torch.zeros(3, dtype=torch.float64, device=self.device)
+        self._totals = torch.zeros(3, dtype=torch.float64, device=_with_float64(place))
         self._captured: CapturedStep | None = None
         self._average: dict[str, Tensor] = {}
         if network.averages_weights:
@@ -235,9 +245,8 @@ class Trainer:
         losses = [error] if of_uncertainty is None else [error, of_uncertainty]
         torch.autograd.backward(losses, [share] * len(losses))
         norm = nn.utils.clip_grad_norm_(self._parameters, GRADIENT_CLIP)
-        self._totals += torch.stack(
-            [each.to(self.device) for each in (error.detach(), targets, norm)]
-        )
+        results = (error.detach(), targets, norm)
+        self._totals += torch.stack([each.to(self._totals.device) for each in results])
         self.optimizer.step()
 
     def _prepared(
