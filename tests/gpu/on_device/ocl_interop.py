@@ -1,12 +1,15 @@
 """Buffers that pyopencl and we share, in a context of pyopencl's."""
 
 import gc
+import re
 
 import numpy as np
 import pyopencl as cl
 import pytest
 import torch
+from tools import ROOT
 
+import torch_ginar
 from torch_ginar import opencl, ops
 
 PLACE = [each for platform in cl.get_platforms() for each in platform.get_devices()][
@@ -42,6 +45,13 @@ def test_a_users_kernel_runs_between_two_of_our_operators():
     with opencl.timed() as timings:
         through_both()
     assert (timings.bytes, timings.waits) == (0, 0)
+
+
+def test_the_manuals_examples_run():
+    names = {"torch": torch, "torch_ginar": torch_ginar}
+    for code in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/opencl.md").read_text()):
+        exec(code, names)
+    assert names["shares"].sum().item() == pytest.approx(10)
 
 
 def test_a_tensor_holds_its_own_reference_and_writes_in_place():
