@@ -1,4 +1,4 @@
-"""Two Forecasters that between them use every part of the pipeline."""
+"""Forecasters that between them use every part of the pipeline."""
 
 import functools
 
@@ -26,6 +26,22 @@ def fitted_kind(model):
     small = {"input_len": 6, "layers": 1, "epochs": 1, "channels": 4}
     forecaster = quick(model, **small, **KINDS[model], profile=True, changes=["p0", "p1"])
     return forecaster.fit(table[:260], **covariates), table, covariates
+
+
+def drifting(rows=1300):
+    """Each sensor's daily pattern is irregular, and slowly turns into another."""
+    random, table = np.random.default_rng(0), sensors(rows, 3)
+    patterns = random.normal(0, 8, (2, 24, 3))[:, np.arange(rows) % 24]
+    turn = np.linspace(0, 2, rows)[:, None]
+    return table + np.cos(turn) * patterns[0] + np.sin(turn) * patterns[1]
+
+
+@functools.cache
+def with_blend():
+    """It has a long history, and static features."""
+    static = pd.DataFrame({"lanes": [2, 4, 3]}, ["s0", "s1", "s2"])
+    small = {"layers": 1, "epochs": 1, "channels": 4, "horizon": 6, "static_features": static}
+    return quick(input_len=None, **small).fit(drifting()[:-100])
 
 
 def as_tensors(forecaster, table, covariates, end, rows):

@@ -82,12 +82,13 @@ class Forecaster::Parts {
     const at::Tensor positions = pipeline::quantile_positions(
         at::tensor({0.5 - options.level / 2, 0.5 + options.level / 2}, at::kDouble),
         state_.has("head.calibration") ? state_["head.calibration"] : OptionalTensor());
-    return pipeline::decode(state_, encoded, output, states, window.age, positions,
-                            current_backend())
+    return pipeline::decode(state_, encoded, output, states, window.long_history, window.age,
+                            positions, current_backend())
         .first;
   }
 
   int64_t input_len = 0, horizon = 0;
+  int64_t history_len = 0;  // of a blend
   std::vector<std::string> columns;
 
  private:
@@ -101,6 +102,7 @@ class Forecaster::Parts {
       return found;
     };
     input_len = file.field<int64_t>(record, "input_len");
+    if (state_.has("blend.shares")) history_len = file.field<int64_t>(record, "history_len");
     columns = texts("columns");
     state_.settings.features = texts("features");
     state_.settings.profile_slot = file.field<int64_t>(record, "profile_slot");
@@ -149,9 +151,10 @@ Forecaster Forecaster::load(const std::filesystem::path& path) {
 
 Prediction Forecaster::predict(const at::Tensor& values, const at::Tensor& times,
                                const PredictOptions& options) const {
-  TORCH_CHECK(values.dim() >= 2 && values.size(-2) >= input_len(),
-              "Forecaster: values must have at least input_len = ", input_len(),
-              " rows, got shape ", values.sizes());
+  TORCH_CHECK(values.dim() >= 2 && values.size(-2) >= parts_->input_len,
+              "Forecaster: values must have at least ",
+              parts_->history_len > 0 ? "" : "input_len = ", parts_->input_len, " rows, got shape ",
+              values.sizes());
   TORCH_CHECK(times.scalar_type() == at::kLong && times.dim() >= 1 &&
                   times.size(-1) == values.size(-2) + horizon(),
               "Forecaster: times must be int64 with rows + horizon = ", values.size(-2) + horizon(),
@@ -168,7 +171,7 @@ Prediction Forecaster::predict(const at::Tensor& values, const at::Tensor& times
   return {.forecast = dense(parts[0]), .lower = dense(parts[1]), .upper = dense(parts[2])};
 }
 
-int64_t Forecaster::input_len() const { return parts_->input_len; }
+int64_t Forecaster::input_len() const { return std::max(parts_->input_len, parts_->history_len); }
 
 int64_t Forecaster::horizon() const { return parts_->horizon; }
 

@@ -73,6 +73,8 @@ Features head_features(const State& state, const at::Tensor& inputs, const at::T
   const at::Tensor values = zero_filled(recent);
   Tensors history{values, recent.isnan().logical_not().to(recent.scalar_type())};
   if (window.past.defined()) history.push_back(recent_of(window.past));
+  if (state.has("head.static"))
+    history.push_back(state["head.static"].expand_symint({inputs.sym_size(0), -1, -1}));
 
   const int64_t horizon = length_of(known) - window.steps;
   const at::Tensor usual = window.profile.defined()

@@ -40,9 +40,11 @@ Tensors one_or_both(const at::Tensor& first, const OptionalTensor& second) {
 }
 
 Tensors read_window_as_list(const State& state, const at::Tensor& history, const at::Tensor& times,
-                            const OptionalTensor& past, const OptionalTensor& future) {
-  const Window found = read_window(state, history, times, past, future, length_of(history));
-  return {found.history, found.latest, found.age, found.known};
+                            const OptionalTensor& past, const OptionalTensor& future,
+                            std::optional<int64_t> input_len) {
+  const Window found =
+      read_window(state, history, times, past, future, input_len.value_or(length_of(history)));
+  return {found.history, found.latest, found.age, found.known, found.long_history};
 }
 
 Tensors encode_as_list(const State& state, const at::Tensor& history, const at::Tensor& latest,
@@ -68,10 +70,10 @@ Tensors corrected_as_list(const State& state, at::TensorList features, const at:
 
 Tensors decode_as_list(const State& state, at::TensorList encoded, const at::Tensor& steps,
                        const OptionalTensor& scale, at::TensorList states,
-                       const OptionalTensor& age, const OptionalTensor& positions,
-                       std::string_view backend) {
-  const auto [values, spacings] =
-      decode(state, encoded_from(encoded), {steps, scale}, states, age, positions, backend);
+                       const OptionalTensor& long_history, const OptionalTensor& age,
+                       const OptionalTensor& positions, std::string_view backend) {
+  const auto [values, spacings] = decode(state, encoded_from(encoded), {steps, scale}, states,
+                                         long_history, age, positions, backend);
   return one_or_both(values, spacings);
 }
 
@@ -103,7 +105,8 @@ Window read_window(const State& state, const at::Tensor& values, const at::Tenso
   return {.history = all.slice(1, first),
           .latest = last_observed(all, constants),
           .age = rows_since_observed(all),
-          .known = known_rows(state, times.slice(1, first), on_times(past), on_times(future))};
+          .known = known_rows(state, times.slice(1, first), on_times(past), on_times(future)),
+          .long_history = all};
 }
 
 Encoded encode(const State& state, const Window& window, const at::Tensor& like,
@@ -126,20 +129,22 @@ at::Tensor model_input(const State& state, const at::Tensor& x) {
 
 std::pair<at::Tensor, OptionalTensor> decode(const State& state, const Encoded& encoded,
                                              const Output& output, at::TensorList states,
+                                             const OptionalTensor& long_history,
                                              const OptionalTensor& age,
                                              const OptionalTensor& positions,
                                              std::string_view backend) {
   const Scaled& window = encoded.window;
-  const Output raw = unscaled(corrected(state, encoded.features, output, states, backend), window,
-                              age, Scaling(state));
+  Output raw = unscaled(corrected(state, encoded.features, output, states, backend), window, age,
+                        Scaling(state));
+  if (long_history && state.has("blend.shares")) raw.mean = blended(state, *long_history, raw.mean);
   const at::Tensor values = with_quantiles(raw, window.inputs, positions);
   return {state.has("bounds.low") ? bounded(state, values, window.history) : values, raw.spacings};
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
-  define_step<read_window_as_list>(
-      library, "_read_window",
-      "Tensor history, Tensor times, Tensor? past, Tensor? future) -> Tensor[]");
+  define_step<read_window_as_list>(library, "_read_window",
+                                   "Tensor history, Tensor times, Tensor? past, Tensor? future, "
+                                   "int? input_len=None) -> Tensor[]");
   define_step<encode_as_list>(library, "_encode",
                               "Tensor history, Tensor latest, Tensor known, Tensor like, "
                               "Tensor? hidden, bool is_clean) -> Tensor[]");
@@ -149,9 +154,10 @@ TORCH_LIBRARY_FRAGMENT(torch_ginar, library) {
   define_step<corrected_as_list>(
       library, "_corrected",
       "Tensor[] features, Tensor steps, Tensor[] states, str backend) -> Tensor[]");
-  define_step<decode_as_list>(library, "_decode",
-                              "Tensor[] encoded, Tensor steps, Tensor? scale, Tensor[] states, "
-                              "Tensor? age, Tensor? positions, str backend) -> Tensor[]");
+  define_step<decode_as_list>(
+      library, "_decode",
+      "Tensor[] encoded, Tensor steps, Tensor? scale, Tensor[] states, "
+      "Tensor? long_history, Tensor? age, Tensor? positions, str backend) -> Tensor[]");
   define_step<scaled_target>(library, "_scaled_target",
                              "Tensor[] encoded, Tensor target, Tensor? age) -> Tensor");
 }

@@ -8,9 +8,10 @@
 namespace torch_ginar::pipeline {
 
 struct Window {
-  at::Tensor history;      // [B, T, N]
-  at::Tensor latest, age;  // [B, 1, N]: each variable's last value, and the rows since
-  at::Tensor known;        // [B, T + horizon, columns]
+  at::Tensor history;            // [B, T, N]
+  at::Tensor latest, age;        // [B, 1, N]: each variable's last value, and the rows since
+  at::Tensor known;              // [B, T + horizon, columns]
+  at::Tensor long_history = {};  // all the rows that were given, which end in `history`
 };
 
 // A forecast f in the model's units means `origin + unit * f`.
@@ -55,8 +56,10 @@ at::Tensor model_input(const State& state, const at::Tensor& x);
 
 // From the model's output, and its `states` [B, N, C] if it has any, to raw values
 // [B, horizon, N, 1 + Q]: the forecast and its quantiles at `positions`. Then the raw spacings.
+// A Forecaster that has a blend makes it from `long_history`.
 std::pair<at::Tensor, OptionalTensor> decode(const State& state, const Encoded& encoded,
                                              const Output& output, at::TensorList states,
+                                             const OptionalTensor& long_history,
                                              const OptionalTensor& age,
                                              const OptionalTensor& positions,
                                              std::string_view backend);

@@ -164,6 +164,19 @@ at::Tensor without_markers(const State& state, const at::Tensor& values) {
   return values.masked_fill(is_marker | (is_impossible & repeats), NAN);
 }
 
+functional::TensorPair usual_levels(const State& state, const at::Tensor& history) {
+  Scaling scaling(state);
+  scaling.has_walks = false;  // their values go unused
+  const at::Tensor values = state.settings.drops_outliers
+                                ? history.masked_fill(is_lone_spike(history, scaling), NAN)
+                                : history;
+  const at::Tensor low = scaling.mean - edge_of(scaling);
+  const at::Tensor high = scaling.mean + edge_of(scaling);
+  const at::Tensor shift = excursion(last_observed(values, scaling.mean), scaling);
+  return {at::where(values < low, low, at::where(values > high, high, values)),
+          (shift == 0) & scaling.is_walk.logical_not() & (scaling.spread > 0)};
+}
+
 Scaled scaled(at::Tensor history, at::Tensor latest, const Scaling& scaling, bool drops_spikes) {
   if (drops_spikes) {
     history = history.masked_fill(is_lone_spike(history, scaling), NAN);

@@ -26,6 +26,9 @@ at::Tensor without_markers(const State& state, const at::Tensor& values);
 // `latest` is each variable's last value, however old. With `drops_spikes`, a far reading that no
 // neighbour confirms is missing.
 Scaled scaled(at::Tensor history, at::Tensor latest, const Scaling& scaling, bool drops_spikes);
+// The history without lone spikes and held within the training range; and [B, 1, N], whether each
+// variable is a level that ends within that range.
+functional::TensorPair usual_levels(const State& state, const at::Tensor& history);
 
 // times [...], in seconds since 1970 on the local clock, and raw covariates [..., M] ->
 // [..., columns] in float32: the calendar, the profile, and the past and the future covariates.
@@ -44,6 +47,9 @@ at::Tensor with_silent_ones(const State& state, const at::Tensor& departures);
 functional::TensorPair head_output(const State& state, const Features& features,
                                    const at::Tensor& forecast, at::TensorList states,
                                    std::string_view backend);
+
+// The model's raw forecast [B, horizon, N], moved towards simple ones from a history of any length.
+at::Tensor blended(const State& state, const at::Tensor& history, const at::Tensor& forecast);
 
 // How much wider than in its model's units a random walk's interval is. age is [B, 1, N].
 at::Tensor widening(const Scaled& window, const at::Tensor& age, const Scaling& scaling,

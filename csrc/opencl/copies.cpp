@@ -119,7 +119,7 @@ std::optional<c10::IValue> attempt_flip(const c10::FunctionSchema& /*schema*/,
                                         c10::ArrayRef<c10::IValue> arguments) {
   const at::Tensor& x = arguments[0].toTensor();
   if (!can_evaluate(x.scalar_type(), x)) return {};
-  const at::Tensor out = at::empty_like(x);
+  at::Tensor out = at::empty_like(x);
   copy_reversed(out, x, at::dim_list_to_bitset(arguments[1].toIntVector(), x.dim()));
   return out;
 }

@@ -60,6 +60,7 @@ void lay_out(const at::Tensor& tensor, at::IntArrayRef shape, at::IntArrayRef st
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(shape, strides, offset);
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): ATen's signature.
 const at::Tensor& resize_tensor(const at::Tensor& tensor, at::IntArrayRef shape,
                                 std::optional<at::MemoryFormat> format) {
   if (tensor.sizes() == shape && !format) return tensor;
@@ -67,6 +68,7 @@ const at::Tensor& resize_tensor(const at::Tensor& tensor, at::IntArrayRef shape,
   lay_out(tensor, shape, model.strides(), tensor.storage_offset());
   return tensor;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 at::Tensor& set_storage(at::Tensor& tensor, at::Storage storage, int64_t offset,
                         at::IntArrayRef shape, at::IntArrayRef strides) {

@@ -100,8 +100,8 @@ class StridedLaunch {
   // In the order of the guide's strides. Those that continue each other in all tensors become one.
   void add_dims(const at::Tensor& guide, const auto& is_wanted) {
     at::DimVector order(guide.dim());
-    std::iota(order.rbegin(), order.rend(), 0);
-    std::ranges::stable_sort(order, {}, [&](int64_t dim) { return guide.stride(dim); });
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](int64_t dim) { return std::pair(guide.stride(dim), -dim); });
     const int64_t first = shape_.dims;
     for (const int64_t dim : order) {
       if (guide.size(dim) == 1 || !is_wanted(dim)) continue;

@@ -2,9 +2,20 @@ import json
 
 import numpy as np
 import pytest
-from fitted_kinds import KINDS, as_tensors, eventful, fitted_kind
+from fitted_kinds import KINDS, as_tensors, drifting, eventful, fitted_kind, with_blend
 
 onnxruntime = pytest.importorskip("onnxruntime")
+
+
+def test_onnxruntime_blends_a_long_history_as_predict_does(tmp_path):
+    forecaster, table = with_blend(), drifting()
+    table.iloc[-60, 0], table.iloc[-90:-88, 1], table.iloc[-400:-50, 2] = 7777.7, -9999, np.nan
+    forecaster.export(tmp_path / "m.onnx", level=0.8)
+    given = as_tensors(forecaster, table, {}, len(table), forecaster.input_len)
+    feed = {"history": given["values"][None].numpy(), "times": given["times"][None].numpy()}
+    found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, feed)
+    expected = [forecaster.predict(table), *forecaster.predict_interval(table, 0.8)]
+    np.testing.assert_allclose(np.concatenate(found), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS)

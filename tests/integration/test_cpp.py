@@ -9,7 +9,7 @@ import released
 import torch
 from broken_files import BROKEN, smallest_checkpoint
 from cases import assert_near
-from fitted_kinds import KINDS, as_tensors, eventful, fitted_kind
+from fitted_kinds import KINDS, as_tensors, drifting, eventful, fitted_kind, with_blend
 from modules import EDGES, ROADS, inputs, outputs_and_gradients
 from tools import ROOT, build_project, run
 
@@ -148,6 +148,13 @@ def test_a_forecaster_takes_excursions_and_markers_as_python_does(probe, tmp_pat
     forecaster.save(tmp_path / "model")
     with pytest.warns(UserWarning, match="no value in the last|count as missing"):
         assert_same_forecasts(probe, tmp_path, tmp_path / "model", *eventful(table, covariates))
+
+
+@pytest.mark.parametrize("rows", [1300, 40])
+def test_a_forecaster_blends_a_history_of_any_length_as_python_does(probe, tmp_path, rows):
+    with_blend().save(tmp_path / "model")
+    table = drifting()[-rows:].shift(50 * 168, "h")  # Python would complete it from the saved rows
+    assert_same_forecasts(probe, tmp_path, tmp_path / "model", table, {})
 
 
 def assert_same_forecasts(probe, folder, path, table, covariates):

@@ -23,7 +23,7 @@ _TRAINING: dict[str, dict[str, Any]] = {
         "choices": ["ginar", "scnn"],
         "help": "ginar (default) for missing variables, scnn for cycles",
     },
-    "input_len": {"type": int, "help": "rows of history (default: 12 for ginar, 168 for scnn)"},
+    "input_len": {"type": int, "help": "rows of history (default: chosen from the table's cycles)"},
     "horizon": {"type": int, "help": "rows to forecast (default: 12)"},
     "epochs": {"type": int, "help": "default: by the table's length"},
     "patience": {"type": int, "help": "epochs without improvement before stopping"},
@@ -200,6 +200,9 @@ def build_parser() -> argparse.ArgumentParser:
         "--holdout", metavar="SHARE", type=float, default=0, help="last rows to leave for evaluate"
     )
     _add_graph_flags(fit)
+    fit.add_argument(
+        "--static-features", metavar="FILE", type=Path, help="a header, and a row per variable"
+    )
     _add_flags(fit, "training", _TRAINING).add_argument(
         "--changes-of", metavar="NAME", action="append", help="model only these as changes"
     )

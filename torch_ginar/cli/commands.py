@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -18,6 +19,7 @@ import torch_ginar
 from .._files import is_stream
 from ..data import write_table
 from ..data.names import listed
+from ..data.static_features import read_static_features, standardised_features
 from ..data.writing import as_csv
 from ..forecast import ConflictError, Forecaster, plots
 from ..forecast.evaluation.backtesting import by_fold
@@ -55,6 +57,15 @@ def _resumed(arguments: argparse.Namespace, options: dict[str, Any]) -> Forecast
     graph = graph_of(arguments, columns, forecaster.config.neighbours)
     if graph is not None and forecaster.fitted.digest is not None:  # older files cannot tell
         changed += [] if saved is not None and graph.equals(saved) else ["the graph"]
+    if arguments.static_features is not None:
+        before = forecaster.config.static_features
+        now = read_static_features(arguments.static_features, columns)
+        both = [
+            standardised_features(each, columns)
+            for each in (now, now if before is None else before)
+        ]
+        is_same = before is not None and both[0].columns.equals(both[1].columns)
+        changed += [] if is_same and np.allclose(*both, atol=1e-5) else ["the static features"]
     if changed:
         raise ValueError(
             f"--resume keeps the saved settings, so it cannot change {listed(changed)}"
@@ -79,6 +90,10 @@ def fit(arguments: argparse.Namespace) -> int:
     else:
         table = table_of(arguments)
         graph = graph_of(arguments, table.columns, options.get("neighbours"))
+        if arguments.static_features is not None:
+            options["static_features"] = read_static_features(
+                arguments.static_features, table.columns
+            )
         forecaster = Forecaster(adjacency=graph, **options, **_runtime(arguments))
     covariates = covariates_of(arguments, table, forecaster if arguments.resume else None)
     table = table.iloc[: len(table) - round(arguments.holdout * len(table))]

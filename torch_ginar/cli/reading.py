@@ -41,7 +41,7 @@ def with_plain_bounds(options: dict[str, Any]) -> dict[str, Any]:
 
 def input_files(arguments: argparse.Namespace) -> list[Path | None]:
     lists = given(arguments, ["files", *KINDS]).values()
-    singles = given(arguments, ["adjacency", "coordinates", "load"]).values()
+    singles = given(arguments, ["adjacency", "coordinates", "static_features", "load"]).values()
     return [*(path for paths in lists for path in paths), *singles]
 
 
@@ -66,7 +66,7 @@ def covariates_of(
         options = given(arguments, _SHARED_OPTIONS if files else OPTION_NAMES)
         options = {name: value for name, value in options.items() if name != "field"}
         frame = read_as_before(
-            before | {"takes_all_fields": bool(files)},
+            before | {"takes_all_fields": bool(files), "takes_categories": True},
             fitted[kind].columns if kind in fitted else [],
             files or arguments.files,
             **options,

@@ -64,6 +64,7 @@ def read_as_before(
         evidence=dict(earlier),
         variables=frozenset(map(str, variables)),
         takes_all_fields=reading.get("takes_all_fields", False),
+        takes_categories=reading.get("takes_categories", False),
     )
     parts: list[Part] = []
     remembered = [f"{k}={v!r}" for k, v in reading.get("options", {}).items() if k not in options]

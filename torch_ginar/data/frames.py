@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from . import limits
+from .categories import with_indicators
 from .names import is_variable_name, listed
 from .numbers import to_numbers
 from .options import READING, ReadOptions
@@ -30,7 +31,7 @@ class Table:
     """
 
     def __init__(
-        self, data: Any, name: str, freq: str | None = None, takes_all_fields: bool = False
+        self, data: Any, name: str, freq: str | None = None, is_covariate: bool = False
     ) -> None:
         """`freq` spares a long frame a row for each distinct time."""
         frame, self.name = _as_frame(data, name).copy(deep=False), name
@@ -40,9 +41,12 @@ class Table:
             raise ValueError(
                 f"{name} is empty: it has {len(frame)} rows and {frame.shape[1]} columns"
             )
-        options = ReadOptions(freq=freq, takes_all_fields=takes_all_fields)
+        options = ReadOptions(
+            freq=freq, takes_all_fields=is_covariate, takes_categories=is_covariate
+        )
         with self._blamed():
-            self._cells = _with_checked_index(frame, options)
+            cells = _with_checked_index(frame, options)
+            self._cells = with_indicators(cells) if is_covariate else cells
         grid = (self.reading.get("evidence", {}) | options.evidence).get("grid")
         self.grid: Grid | None = grid and Grid(**grid)
         index = self._cells.index

@@ -53,14 +53,14 @@ def read_graph(
         encoding: Of a text that is not in UTF-8, UTF-16 or Windows-1252.
     """
     require_choice("edge_values", edge_values, (None, "distance", "weight"))
-    names = _names_of(variables)
+    names = names_of(variables)
     options = ReadOptions(separator=separator, decimal=decimal, encoding=encoding)
     with _blaming_graph(path):
         if Path(path).suffix.lower() == ".npz":
             if edge_values is not None or directed or options.given():
                 raise ValueError("a matrix in an .npz file takes no option")
             return LabelledGraph.of(_from_npz(Path(path), len(names)), names)
-        cells, options = _cells(Path(path), options)
+        cells, options = text_cells(path, options)
         if (ends := _edge_columns(cells, names, edge_values is not None)) is not None:
             return _from_edges(cells, ends, names, options, edge_values, directed)
         if edge_values is not None or directed:
@@ -90,15 +90,15 @@ def read_coordinates(
         decimal: The decimal mark, "." or ",". By default it is found from the file.
         encoding: Of a text that is not in UTF-8, UTF-16 or Windows-1252.
     """
-    names = _names_of(variables)
+    names = names_of(variables)
     options = ReadOptions(separator=separator, decimal=decimal, encoding=encoding)
     with _blaming_graph(path):
-        cells, options = _cells(Path(path), options)
+        cells, options = text_cells(path, options)
         has_header = not all(map(is_number, cells.iloc[0, -2:][cells.iloc[0, -2:] != ""]))
         has_header = has_header or not any(map(is_number, cells.iloc[0]))
         if has_header:
             cells = cells.iloc[1:].set_axis(cells.iloc[0].tolist(), axis=1)
-        places = _rows_for(cells, names)
+        places = rows_for(cells, names)
         degrees = [
             name
             for start in ("lat", ("lon", "lng"))
@@ -120,7 +120,7 @@ def read_coordinates(
     return LabelledGraph(names, Edges.of_matrix(matrix))
 
 
-def _names_of(variables: Sequence[Any] | pd.Index) -> list[str]:
+def names_of(variables: Sequence[Any] | pd.Index) -> list[str]:
     """Under two-level columns a graph links the variables, and serves every field."""
     return [
         *dict.fromkeys(str(name[-1] if isinstance(name, tuple) else name) for name in variables)
@@ -137,9 +137,9 @@ def _blaming_graph(path: AnyPath) -> Iterator[None]:
         raise ValueError(re.sub(r"\(--(?=decimal|encoding)", "(--graph-", str(error))) from None
 
 
-def _cells(path: Path, options: ReadOptions) -> tuple[pd.DataFrame, ReadOptions]:
+def text_cells(path: AnyPath, options: ReadOptions) -> tuple[pd.DataFrame, ReadOptions]:
     """With the separator settled."""
-    lines, separator = rows_in(path, options)
+    lines, separator = rows_in(Path(path), options)
     rows = {line: row for line, row in lines.items() if not is_remark(row)}
     widest = max(map(filled, rows.values()), default=0)
     rows = {line: row for line, row in rows.items() if filled(row) > (widest > 2)}  # not a title
@@ -277,7 +277,7 @@ def _matrix(cells: pd.DataFrame, names: list[str], options: ReadOptions) -> pd.D
     return pd.DataFrame(values, index, [*map(unescaped, cells.iloc[0, left:])] if top else None)
 
 
-def _rows_for(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+def rows_for(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """Each variable's row, without the columns that name or count the rows."""
     if cells.empty:
         raise ValueError("it has no rows of data")

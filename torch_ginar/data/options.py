@@ -41,6 +41,8 @@ class ReadOptions:
     variables: frozenset[str] = frozenset()
     # For covariates: a long table's columns of values are all read, and none need be chosen.
     takes_all_fields: bool = False
+    # For covariates too: a column of words gives a column of 0 and 1 for each word.
+    takes_categories: bool = False
 
     def __post_init__(self) -> None:
         require_choice("decimal", self.decimal, (None, ".", ","))
@@ -72,7 +74,7 @@ class ReadOptions:
         return {name: value for name, value in (values | lists).items() if value is not None}
 
 
-_INTERNAL = ("evidence", "variables", "takes_all_fields")
+_INTERNAL = ("evidence", "variables", "takes_all_fields", "takes_categories")
 OPTION_NAMES = [each.name for each in dataclasses.fields(ReadOptions) if each.name not in _INTERNAL]
 
 

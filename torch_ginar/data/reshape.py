@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .categories import MOST_CATEGORIES, categories_of, with_indicators
 from .long import key_columns, pivoted, series_of
 from .names import is_identifier_name, is_time_name, is_variable_name, key, listed, named, unescaped
 from .numbers import as_text, is_number, to_numbers
@@ -127,12 +128,13 @@ def _table(
     names: pd.Index | None = None,
 ) -> pd.DataFrame:
     """With `names`, the columns of `cells` are the fields of those series."""
+    fields, cells = cells.columns, with_indicators(cells) if options.takes_categories else cells
     values = to_numbers(
         cells, options.decimal, options.separator, options.markers, options.evidence
     )
     series = np.zeros(len(cells), np.intp) if series is None else series
     times, wide = pivoted(index, series, values, options)
-    if names is None or cells.shape[1] == 1:
+    if names is None or (len(fields) == 1 and fields.equals(cells.columns)):
         columns = cells.columns if names is None else names
     else:
         columns = pd.MultiIndex.from_product([cells.columns, names])
@@ -239,6 +241,10 @@ def _measured(
 ) -> pd.DataFrame:
     """Without the columns that describe the rows: remarks, identifiers and parts of the time."""
     words = [] if keep_words else [name for name in word_columns(cells) if _is_remark(cells[name])]
+    if options.takes_categories:
+        words = [
+            each for each in words if not 0 < len(categories_of(cells[each])) <= MOST_CATEGORIES
+        ]
     has_index = not isinstance(index, pd.RangeIndex)
     identifiers = [
         name

@@ -29,7 +29,14 @@ _SET_FROM_DATA = {
 }
 # They belong to a run or to the fitted model, and not among a checkpoint's arguments.
 _UNSAVED = {
-    *("settings", "model_options", "usual_batch_size", "adjacency"),
+    *(
+        "settings",
+        "model_options",
+        "usual_batch_size",
+        "chooses_history",
+        "adjacency",
+        "static_features",
+    ),
     *("device", "backend", "progress", "cuda_graph", "dtype"),
 }
 
@@ -103,10 +110,12 @@ class Config:
 @dataclass(kw_only=True)
 class ForecasterConfig(Config):
     model: str
-    input_len: int
+    input_len: int  # the model's own rows
+    chooses_history: bool  # the user gave no input_len, so a blend may read more
     horizon: int
     profile: bool | None
     weighting: str
+    static_features: Any
     bare: bool
     model_options: dict[str, Any]
 
@@ -119,6 +128,8 @@ class ForecasterConfig(Config):
         require_choice("bare", self.bare, (True, False))
         if self.bare and (self.profile or self.weighting == "spread"):
             raise ValueError("a bare model has neither a profile nor a weighting")
+        if self.bare and self.static_features is not None:
+            raise ValueError("a bare model takes no static_features")
         known = inspect.signature(NETWORKS[self.model].model_class).parameters.keys()
         if unknown := self.model_options.keys() - (known - _SET_FROM_DATA):
             raise TypeError(f"model {self.model!r} has no option {listed(sorted(unknown))}")
@@ -132,6 +143,10 @@ class ForecasterConfig(Config):
     @property
     def window(self) -> int:
         return self.input_len + self.horizon
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments | ({"input_len": None} if self.chooses_history else {})
 
 
 @dataclass(kw_only=True)

@@ -24,13 +24,13 @@ def export(fitted: Fitted, path: AnyPath, level: float) -> None:
         raise RuntimeError("export needs onnxscript: pip install 'onnxscript>=0.5'")
     levels, fitted = ends_of(level), copy.deepcopy(fitted)
     fitted.network.to("cpu", torch.float32).requires_grad_(False)
-    input_len = fitted.input_len
+    input_len, window = fitted.history_len, fitted.history_len + fitted.horizon
     inputs = {
         "history": torch.zeros(2, input_len, len(fitted.columns), dtype=torch.float64),
-        "times": torch.zeros(2, fitted.window, dtype=torch.int64),
+        "times": torch.zeros(2, window, dtype=torch.int64),
     }
     notes = {"columns": [*map(label, fitted.columns)], "level": level, "input_len": input_len}
-    for kind, rows in zip(KINDS, (input_len, fitted.window), strict=True):
+    for kind, rows in zip(KINDS, (input_len, window), strict=True):
         if kind in fitted.covariates:
             columns = fitted.covariates[kind].columns
             inputs[kind] = torch.zeros(2, rows, len(columns), dtype=torch.float64)

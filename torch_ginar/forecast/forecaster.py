@@ -42,7 +42,8 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
 
     Args:
         model: "ginar" or "scnn".
-        input_len: Rows of history. By default 12, or 168 for SCNN.
+        input_len: Rows of history. By default the model reads 12 (SCNN: 168), and simple forecasts
+            from several of the table's cycles are blended in if they help.
         horizon: Rows to forecast.
         adjacency: A graph of the variables: a matrix, a labelled frame, or what `read_graph` gives.
             By default, correlation. SCNN takes one only if `neighbours` is a count.
@@ -69,6 +70,8 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
             the validation rows.
         weighting: "spread" counts each variable's error in its own units, and "equal" in its
             deviations. "auto" takes the first where the variables seem to share a unit.
+        static_features: A frame of what is known of each variable, with a row for each: numbers or
+            categories.
         bare: Whether to train the model alone, without profile, covariates or learned
             quantiles.
         device: Where the model runs.
@@ -102,6 +105,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
         bounds: Any = "auto",
         profile: bool | None = None,
         weighting: str = "auto",
+        static_features: Any = None,
         bare: bool = False,
         device: str | torch.device = "cpu",
         backend: str | None = None,
@@ -121,6 +125,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
         config = ForecasterConfig(
             model=model,
             input_len=chosen.pop("input_len"),
+            chooses_history=input_len is None,
             horizon=horizon,
             settings=Settings(
                 epochs=epochs,
@@ -140,6 +145,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
             bounds=bounds,
             profile=profile,
             weighting=weighting,
+            static_features=static_features,
             bare=bare,
             model_options=model_options,
             device=checked_device(device),
@@ -149,8 +155,8 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
 
     @property
     def input_len(self) -> int:
-        """The rows of history that a forecast reads."""
-        return self.config.input_len
+        """The rows of history that a forecast reads. If none was given, `fit` chooses it."""
+        return self.config.input_len if self._fitted is None else self._fitted.history_len
 
     @property
     def horizon(self) -> int:
@@ -185,7 +191,8 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
 
     def summary(self) -> str:
         """A few lines on what `fit` took its table for."""
-        return self.fitted.summary
+        blend = self.fitted.network.blend
+        return self.fitted.summary + ("" if blend is None else f"\n{blend.described()}")
 
     def fit(
         self,
@@ -384,7 +391,9 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
             prepared, first, is_usable = self._rows_to_backtest(frame, refit is True)
             table = prepared.table
             given_covariates.require_alignment(frame, given, self.fitted if is_usable else None)
-            tested = backtesting.starts_of(table, first, self.input_len, self.horizon, stride)
+            tested = backtesting.starts_of(
+                table, first, self.config.input_len, self.horizon, stride
+            )
             if is_usable:
                 scoring.check_test(
                     self.fitted,
@@ -417,7 +426,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
     def decompose(
         self, history: Any, *, past_covariates: Any = None, future_covariates: Any = None
     ) -> dict[str, pd.DataFrame]:
-        """SCNN's parts of the last `input_len` rows. They add up to the values, or to changes.
+        """SCNN's parts of the rows that it reads. They add up to the values, or to changes.
 
         Args:
             history: A table whose last rows are the recent past, or what `read_history` made of
@@ -430,7 +439,9 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
         )
         with self._on_backend():
             batch = predicting.last_batch(self.fitted, history)[0]
-            return explaining.components(self.fitted, batch, history.table.index[-self.input_len :])
+            return explaining.components(
+                self.fitted, batch, history.table.index[-self.fitted.input_len :]
+            )
 
     def sources(
         self,
@@ -553,7 +564,14 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
         )
 
     def _fitted_in(self, record: Record, path: AnyPath) -> Fitted:
-        return Fitted.load(record, self.config, path)
+        if self.config.chooses_history:  # whatever the default has become since
+            self.config = replace(self.config, input_len=record.others["pipeline"]["input_len"])
+        fitted = Fitted.load(record, self.config, path)
+        if names := fitted.network.known.static_features:  # for another fit
+            static = pd.DataFrame(record.groups["head"]["static"].numpy(), columns=names)
+            static = static.set_axis(fitted.columns.get_level_values(-1))
+            self.config = replace(self.config, static_features=static[~static.index.duplicated()])
+        return fitted
 
     def _on_own_calendar(self, frame: Any) -> Prepared:
         return Prepared.of(frame, self.config.freq, self.config.closures, self.config.window)

@@ -42,7 +42,7 @@ class History:
             on_grid = grid.rows_of(index)
         distinct = on_grid if on_grid is index else on_grid.unique()
         fitted.calendar.check_spacing(distinct, table.name)
-        first = int(on_grid.searchsorted(distinct[max(len(distinct) - rows, 0)]))
+        first = int(on_grid.searchsorted(distinct[-_rows_in_reach(distinct, fitted, rows)]))
         tail = with_columns(table.read(slice(first, len(index))), positions, fitted.columns)
         tail = tail.set_axis(index[first:])
         calendar = _calendar_for(distinct, fitted)
@@ -69,17 +69,15 @@ class History:
             earlier = earlier.where(~earlier.isnan(), fitted.last_values_at(tail))
         return cls(whole, clean, calendar, earlier, age.clamp_min(0))
 
-    def window(self, rows: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The last `rows` rows, and each variable's last value and its age in rows."""
-        if len(self.table) < rows:
-            raise ValueError(f"history has {len(self.table)} rows, but input_len is {rows}")
+    def tensors(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Its rows, and each variable's last value and its age in rows."""
         values = torch.from_numpy(self.without_markers.to_numpy().copy())[None]
         age = operators._rows_since_observed(values)
         age = age + self.earlier_age.where(age == len(self.table), 0)
-        return values[:, -rows:], operators._last_observed(values, self.earlier), age
+        return values, operators._last_observed(values, self.earlier), age
 
     def warn_of_faults(self, fitted: Fitted, values: Tensor, latest: Tensor) -> None:
-        """Of whatever makes a forecast from this `window` less than it seems."""
+        """Of whatever makes a forecast from these last `values` less than it seems."""
         scaling, rows = fitted.network.scaling, values.shape[1]
         is_missing = np.isnan(values[0].numpy())
         fitted.warn_of_outliers(self.table.iloc[-rows:], "history")
@@ -101,6 +99,16 @@ class History:
                 warnings.warn(
                     f"no value in the last {rows} rows for {names}: {outcome}", stacklevel=4
                 )
+
+
+def _rows_in_reach(index: pd.Index, fitted: Fitted, rows: int) -> int:
+    """Of the last `rows`, without those behind a gap that a blend would not read across."""
+    saved = fitted.recent.index
+    if fitted.network.blend is not None and isinstance(index, pd.DatetimeIndex):
+        reach = 2 * rows * (saved[-1] - saved[0]) / len(saved)
+        near = len(index) - int(index.searchsorted(index[-1] - reach))
+        rows = min(rows, max(near, fitted.input_len))
+    return min(rows, len(index))
 
 
 def _misdated(index: pd.Index, fitted: Fitted, name: str) -> int:

@@ -29,7 +29,7 @@ MOST_ROWS = 400  # of a backtest; more would blur
 
 
 def rows_shown(forecaster: Forecaster) -> int:
-    return max(2 * forecaster.input_len, 6 * forecaster.horizon)
+    return max(2 * forecaster.fitted.input_len, 6 * forecaster.horizon)
 
 
 def plot_forecast(
@@ -59,7 +59,7 @@ def plot_forecast(
         past = recent.iloc[:, position]
         axes.plot(past, ".-", color="0.3", markersize=3, linewidth=1, label="history")
         _shade_gaps(axes, past)
-        if past.iloc[-forecaster.input_len :].isna().all():
+        if past.iloc[-forecaster.fitted.input_len :].isna().all():
             _draw_usual_range(axes, forecaster, position, recent.index.append(forecast.index))
         axes.plot(forecast.iloc[:, position], ".-", color="tab:blue", label="forecast")
         if bounds is not None:
@@ -86,9 +86,11 @@ def plot_silent(forecaster: Forecaster, history: Any, variable: Any, level: floa
         level: The share of the values that the interval is meant to hold.
     """
     history = forecaster.read_history(history, rows_shown(forecaster))
-    table, position = history.table.copy(), position_of(variable, history.table.columns)
-    table.iloc[-forecaster.input_len :, position] = np.nan
-    return plot_forecast(forecaster, replace(history, table=table), [variable], level)
+    table, clean = history.table.copy(), history.without_markers.copy()
+    for frame in (table, clean):
+        frame.iloc[-forecaster.input_len :, position_of(variable, table.columns)] = np.nan
+    silent = replace(history, table=table, without_markers=clean)
+    return plot_forecast(forecaster, silent, [variable], level)
 
 
 def plot_backtest(
@@ -202,7 +204,7 @@ def plot_components(forecaster: Forecaster, history: Any, variable: Any = None) 
     columns = forecaster.fitted.columns
     position = 0 if variable is None else position_of(variable, columns)
     series = {name.replace("_", "-"): part.iloc[:, position] for name, part in parts.items()}
-    observed = history.table.iloc[-forecaster.input_len :, position]
+    observed = history.table.iloc[-forecaster.fitted.input_len :, position]
     is_walk = forecaster.fitted.network.scaling.is_walk[position]
     whole = f"{columns[position]}{', step-to-step changes' if is_walk else ''}"
     total = pd.concat(series, axis=1).sum(axis=1).where(observed.notna())
@@ -224,7 +226,7 @@ def plot_sources(forecaster: Forecaster, history: Any, variable: Any = None) -> 
     """
     history = forecaster.read_history(history)
     if variable is None:
-        recent = history.table.iloc[-forecaster.input_len :]
+        recent = history.table.iloc[-forecaster.fitted.input_len :]
         variable = recent.columns[
             _most_and_least_observed(forecaster, recent, forecaster.predict(history))[0]
         ]

@@ -34,14 +34,17 @@ def ends_of(level: float) -> list[float]:
 def last_batch(fitted: Fitted, history: History) -> tuple[Batch, pd.Index]:
     """The window that ends with the history, and the times that it forecasts."""
     input_len, past = fitted.input_len, history.table.index
-    values, latest, age = history.window(input_len)
+    if len(past) < input_len:
+        needed = "input_len is" if fitted.network.blend is None else "the model needs at least"
+        raise ValueError(f"history has {len(past)} rows, but {needed} {input_len}")
+    values, latest, age = history.tensors()
     future = history.calendar.following(past, fitted.horizon).rename(past.name)
     require_future(history.covariates, fitted.covariates, future)
     warn_of_sparse(history.covariates, past[-input_len:])
     index = past[-input_len:].append(future)
     covariates = {kind: rows[None] for kind, rows in on_rows(history.covariates, index).items()}
     known = fitted.network.known.columns(wall_seconds(index)[None], covariates)
-    return Batch.without_target(values, latest, known, age), future
+    return Batch.without_target(values[:, -input_len:], latest, age, known, values), future
 
 
 @torch.no_grad()

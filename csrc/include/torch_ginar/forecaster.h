@@ -29,9 +29,9 @@ class Forecaster {
   static Forecaster load(const std::filesystem::path& path);
 
   // values [rows, N] are raw, with NaN for missing, one row for each time step; the model reads
-  // the last input_len() of them. times [rows + horizon], int64, are seconds since 1970 on the
-  // training rows' local clock, or zeros for a model fitted without times. All may lead with a
-  // batch dimension.
+  // the last input_len() of them, and does with fewer if `fit` chose that length. times [rows +
+  // horizon], int64, are seconds since 1970 on the training rows' local clock, or zeros for a model
+  // fitted without times. All may lead with a batch dimension.
   [[nodiscard]] Prediction predict(const at::Tensor& values, const at::Tensor& times,
                                    const PredictOptions& options = {}) const;
 

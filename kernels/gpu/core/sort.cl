@@ -29,7 +29,7 @@ KERNEL(sort_runs) {
   FOR_QUAD (c) {
     const int i = c * BLOCK + THREAD_ID;
     own[c] = i < count ? entry(positions, base + i, 0) : INFINITY;
-    if (own[c] != own[c]) own[c] = INFINITY;
+    own[c] = fmin(own[c], (real)INFINITY);  // a NaN goes last
     if (i < count && !is_observed(mask, base + i)) own[c] = -INFINITY;
     run[i] = own[c];
   }

@@ -27,6 +27,6 @@ KERNEL(edge_softmax) {
     const real score = dots[k];
     const real share = exp(at_least(score, 0) - top) / total;
     dots[k] = share;
-    if (grads) grads[k] = share * (grads[k] - average) * (score > 0 ? 1 : 0);
+    if (grads) grads[k] = share * (grads[k] - average) * (real)(score > 0 ? 1 : 0);
   }
 }

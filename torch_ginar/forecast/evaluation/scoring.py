@@ -188,7 +188,9 @@ def evaluate(
     windows, seen = fitted.windows(table, covariates), fitted.rows_seen(table)
     starts = windows.starts(seen, len(table))
     notes = check_test(fitted, table, covariates, seen, starts)
-    limits.check_batch(min(batch_size, len(starts)), fitted.window, table.shape[1])
+    limits.check_batch(
+        min(batch_size, len(starts)), fitted.history_len + fitted.horizon, table.shape[1]
+    )
     windows.hide(hidden)
     found = evaluation(fitted, windows, table.index, starts, batch_size, level)
     return replace(found, hidden=list(table.columns[hidden.numpy()]), notes=notes)

@@ -24,6 +24,7 @@ class Head(nn.Module):
 
     calibration: Tensor  # [2, scores]: of variables that report, and of silent ones
     weights: Tensor  # [N]: of each variable's error in the loss
+    static: Tensor  # [N, features], if there are any
 
     def __init__(self, known: Known, nodes: int, input_len: int, horizon: int, states: int) -> None:
         super().__init__()
@@ -31,7 +32,11 @@ class Head(nn.Module):
         for kind, each in known.covariates.items():  # they must follow the model to its device
             self.register_buffer(kind, each.places, persistent=False)
         past, future = (getattr(self, k).shape[1] if hasattr(self, k) else 0 for k in KINDS)
-        context = states + recent * 2 * (1 + past + future)
+        context = states + recent * 2 * (1 + past + future) + len(known.static_features)
+        if known.static_features:
+            self.register_buffer(
+                "static", torch.zeros(nodes, len(known.static_features), dtype=torch.float32)
+            )
 
         def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
             return nn.Linear(inputs, outputs, bias, dtype=torch.float32)
@@ -71,4 +76,5 @@ class Head(nn.Module):
 
     def groups(self) -> dict[str, Tensors]:
         places = {kind: {"places": getattr(self, kind)} for kind in KINDS if hasattr(self, kind)}
-        return {"head": dict(self.named_parameters()), **places}
+        static = {"static": self.static} if hasattr(self, "static") else {}
+        return {"head": dict(self.named_parameters(), **static), **places}

@@ -19,9 +19,10 @@ class Known:
     features: list[str]
     profile: Profile | None = None
     covariates: dict[str, Covariates] = field(default_factory=dict)  # by kind
+    static_features: list[str] = field(default_factory=list)  # the head holds their values
 
     def save(self, record: Record) -> None:
-        record.notes["features"] = self.features
+        record.notes |= {"features": self.features, "static_features": self.static_features}
         if self.profile is not None:
             self.profile.save(record)
         for kind, each in self.covariates.items():
@@ -31,7 +32,12 @@ class Known:
     def load(cls, record: Record) -> "Known":
         kinds = record.notes.get("covariates", {})
         covariates = {kind: Covariates.load(record, kind) for kind in kinds}
-        return cls(record.notes["features"], Profile.load(record), covariates)
+        return cls(
+            record.notes["features"],
+            Profile.load(record),
+            covariates,
+            record.notes.get("static_features", []),
+        )
 
     def state(self, groups: Mapping[str, Tensors], **settings: bool) -> NamedState:
         """Of these parts, and of further `groups` that may replace some of their tensors."""

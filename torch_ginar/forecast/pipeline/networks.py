@@ -19,6 +19,7 @@ from ...graphs import correlation_edges
 from ...models import SCNN, GinAR
 from ..records import tensors_of
 from .autocorrelation import estimate_cycle
+from .blend import Blend
 from .bounds import Bounds
 from .head import Head
 from .known import Known
@@ -75,6 +76,7 @@ class Trainable(nn.Module, ABC):
 
     drops_outliers = True
     bounds: Bounds | None = None
+    blend: Blend | None = None
 
     def __init__(self, model: nn.Module, scaling: Scaling, known: Known) -> None:
         super().__init__()
@@ -154,6 +156,7 @@ class Network(Trainable):
     def state(self) -> NamedState:
         groups = {"scaling": self.scaling.tensors()}
         groups |= {} if self.bounds is None else {"bounds": tensors_of(self.bounds)}
+        groups |= {} if self.blend is None else {"blend": self.blend.tensors()}
         groups |= {} if self.head is None else self.head.groups()
         return self.known.state(
             groups,

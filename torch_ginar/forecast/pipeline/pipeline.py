@@ -51,10 +51,11 @@ class Pipeline(nn.Module):
         """
         kinds = [kind for kind in KINDS if kind in self.network.known.covariates]
         given = dict(zip(kinds, covariates, strict=True))
-        history, latest, age, known = operators._read_window(
-            *self.network.state(), history, times, *map(given.get, KINDS)
+        input_len = None if self.network.blend is None else self.network.blend.input_len
+        window = operators._read_window(
+            *self.network.state(), history, times, *map(given.get, KINDS), input_len
         )
-        found = self.forecast(Batch.without_target(history, latest, known, age))
+        found = self.forecast(Batch.without_target(*window))
         return found.mean, *(() if found.quantiles is None else found.quantiles.unbind(-1))
 
     def forecast(self, batch: Batch, hidden: Tensor | None = None) -> Forecast:
@@ -62,8 +63,17 @@ class Pipeline(nn.Module):
         state = self.network.state()
         encoded = self.network.encode(state, batch, hidden)
         output = self.network.run(state, encoded.features)
+        long_history = batch.long_history
+        if long_history is not None and hidden is not None:
+            long_history = long_history.masked_fill(hidden, torch.nan)
         values, *spacings = operators._decode(
-            *state, encoded.flattened(), *output, batch.age, self.positions, current_backend()
+            *state,
+            encoded.flattened(),
+            *output,
+            long_history,
+            batch.age,
+            self.positions,
+            current_backend(),
         )
         quantiles = values[..., 1:] if values.shape[-1] > 1 else None
         return Forecast(values[..., 0], spacings[0] if spacings else None, quantiles)

@@ -19,11 +19,14 @@ class Batch:
     target: Tensor  # [B, horizon, N]; NaN past the table's end
     known: Tensor | None = None  # [B, input_len + horizon, columns], for a model with a head
     age: Tensor | None = None  # [B, 1, N]: the rows since `latest`
+    long_history: Tensor | None = None  # [B, any rows, N], which end in `history`; for a blend
 
     @classmethod
-    def without_target(cls, history: Tensor, latest: Tensor, known: Tensor, age: Tensor) -> "Batch":
+    def without_target(
+        cls, history: Tensor, latest: Tensor, age: Tensor, known: Tensor, long_history: Tensor
+    ) -> "Batch":
         """`known` holds the calendar too."""
-        return cls(history, latest, known[..., :0], history[:, :0], known, age)
+        return cls(history, latest, known[..., :0], history[:, :0], known, age, long_history)
 
 
 class Windows:
@@ -50,6 +53,7 @@ class Windows:
         self.fallback_from = fallback_from
         self.known: Tensor | None = None  # it runs a horizon past the last row
         self.latest_rows: Tensor | None = None
+        self.long_rows = 0  # of each batch's long history
 
     def track_ages(self) -> None:
         rows = torch.arange(len(self.values), dtype=torch.int32)[:, None]
@@ -88,6 +92,15 @@ class Windows:
         return starts[seen[starts + self.horizon] > seen[starts]]
 
     def batch(self, starts: Tensor) -> Batch:
+        found = self.training_batch(starts)
+        if self.long_rows:
+            rows = starts[:, None] + torch.arange(-min(self.long_rows, int(starts.max())), 0)
+            values = self.values[rows.clamp_min(0)]
+            found.long_history = values.masked_fill_((rows < 0)[..., None], torch.nan)
+        return found
+
+    def training_batch(self, starts: Tensor) -> Batch:
+        """Without the long history, which the model does not read."""
         past = starts[:, None] + torch.arange(-self.input_len, 0, device=starts.device)
         future = starts[:, None] + torch.arange(self.horizon, device=starts.device)
         rows = len(self.values)

@@ -37,6 +37,6 @@ class Feed:
 
     def batch(self, starts: Tensor) -> Batch:
         if self.is_resident:
-            return self.windows.batch(sent(starts, self.device))
-        parts = vars(self.windows.batch(starts)).items()
+            return self.windows.training_batch(sent(starts, self.device))
+        parts = vars(self.windows.training_batch(starts)).items()
         return Batch(**{name: sent(part, self.device) for name, part in parts if part is not None})

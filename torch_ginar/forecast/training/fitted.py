@@ -15,6 +15,7 @@ from ...data import limits
 from ...data.labelled_graph import LabelledGraph
 from ...data.names import label
 from ..config import ForecasterConfig
+from ..pipeline.blend import Blend
 from ..pipeline.bounds import Bounds
 from ..pipeline.calendar_features import wall_seconds
 from ..pipeline.covariates import Covariates
@@ -25,6 +26,7 @@ from ..pipeline.scaling import Scaling
 from ..pipeline.seasonal_medians import Season
 from ..pipeline.windows import Windows
 from ..records import Record
+from .blending import fit_blend
 from .calibration import calibrate
 from .fitted_base import FittedBase
 from .randomness import OwnRandomness
@@ -50,7 +52,13 @@ class Fitted(FittedBase):
 
     @property
     def input_len(self) -> int:
+        """The rows that the model itself reads."""
         return self.window - self.horizon
+
+    @property
+    def history_len(self) -> int:
+        """The rows that a forecast reads."""
+        return self.input_len if self.network.blend is None else self.network.blend.history_len
 
     @property
     def profile(self) -> Profile | None:
@@ -66,7 +74,12 @@ class Fitted(FittedBase):
         return network.head is not None or bool(getattr(network.model, "probabilistic", False))
 
     def finish(self, trainer: Trainer) -> None:
-        if trainer.validation is not None and self.state.history:
+        if not self.state.history:
+            return
+        if self.state.finished:  # until then it stays planned, for a run that resumes
+            fit_blend(self.network, trainer)
+            self._keep_recent(self.recent, {k: each.recent for k, each in self.covariates.items()})
+        if trainer.validation is not None:
             calibrate(self.network, trainer.validation, trainer.settings)
 
     def windows(self, table: pd.DataFrame, covariates: Mapping[str, pd.DataFrame]) -> Windows:
@@ -80,6 +93,7 @@ class Fitted(FittedBase):
             scaling.last,
             known_from,
         )
+        found.long_rows = 0 if self.network.blend is None else self.history_len
         if self.network.head is not None:
             index = table.index.append(self.calendar.following(table.index, self.horizon))
             found.known = self.network.known.columns(
@@ -90,7 +104,7 @@ class Fitted(FittedBase):
         return found
 
     def remember(self, table: pd.DataFrame, covariates: Mapping[str, pd.DataFrame]) -> None:
-        self.recent = table.iloc[-(self.window + REPLAY_WINDOWS) :].copy()
+        self._keep_recent(table, covariates)
         scaling = self.network.scaling
         filled = pd.concat([table.iloc[: -len(self.recent)], self.without_outliers(self.recent)])
         filled = self.without_outliers(filled).ffill()
@@ -98,6 +112,9 @@ class Fitted(FittedBase):
         scaling.last = scaling.last.where(latest.isnan(), latest)
         if self.network.bounds is not None:
             self.network.bounds.is_unsigned &= torch.tensor(~(filled < 0).any().to_numpy())
+
+    def _keep_recent(self, table: pd.DataFrame, covariates: Mapping[str, pd.DataFrame]) -> None:
+        self.recent = table.iloc[-max(self.window + REPLAY_WINDOWS, self.history_len) :].copy()
         for kind, frame in covariates.items():
             self.covariates[kind].recent = frame.reindex(self.recent.index)
 
@@ -144,6 +161,8 @@ class Fitted(FittedBase):
         record.notes |= {"training_rows": self.training_rows, "summary": self.summary}
         self.season.save(record)
         self.seen.save(record)
+        if self.network.blend is not None:
+            self.network.blend.save(record)
         if self.network.head is not None:
             record.groups["head"] = self.network.head.state_dict()
         if self.waiting is not None:
@@ -153,6 +172,7 @@ class Fitted(FittedBase):
         record.others |= model_record(self.network.model)
         record.others["pipeline"] = {  # what C++ needs of the notes
             "input_len": self.input_len,
+            "history_len": self.history_len,
             "features": self.features,
             "profile_slot": self.profile.slot if self.profile else 0,
             "drops_outliers": self.network.drops_outliers,
@@ -170,7 +190,7 @@ class Fitted(FittedBase):
                 raise ValueError(f"its model has another {name} than its description")
         scaling = Scaling.load(record, len(columns))
         network = NETWORKS[config.model](model, scaling, Known.load(record))
-        network.bounds = Bounds.load(record)
+        network.bounds, network.blend = Bounds.load(record), Blend.load(record, config.input_len)
         if "head" in record.groups:
             with OwnRandomness(0):
                 network.add_head(config.input_len).load_state_dict(record.groups["head"])

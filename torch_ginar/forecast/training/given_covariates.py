@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from ...data.calendars import Calendar
+from ...data.categories import with_absent_categories
 from ...data.frames import Table, aligned
 from ...data.grid import in_zone_of
 from ...data.names import listed
@@ -29,7 +30,7 @@ def on_times(
     data: Any, name: str, known: pd.Index, calendar: Calendar, grid: Grid | None
 ) -> pd.DataFrame:
     """In the zone and on the grid of the `known` rows."""
-    frame = Table(data, name, takes_all_fields=True).read()
+    frame = Table(data, name, is_covariate=True).read()
     if isinstance(frame.index, pd.DatetimeIndex) != isinstance(known, pd.DatetimeIndex):
         raise ValueError(f"{name} and the table must both have times, or both have numbered rows")
     if not isinstance(known, pd.DatetimeIndex):
@@ -73,9 +74,8 @@ def for_model(given: dict[str, Any], model: Fitted) -> Frames:
             raise ValueError(
                 f"the model needs {kind} (--{kind.replace('_', '-')}): {listed(covariates.columns)}"
             )
-        frame = aligned(
-            on_times(given[kind], kind, known, calendar, grid), covariates.columns, kind
-        )
+        frame = on_times(given[kind], kind, known, calendar, grid)
+        frame = aligned(with_absent_categories(frame, covariates.columns), covariates.columns, kind)
         if model.network.drops_outliers:
             frame = covariates.without_markers(frame)
         lacking = frame.columns[frame.isna().all().to_numpy() & ~covariates.mean.isnan().numpy()]

@@ -69,7 +69,7 @@ def grow(fitted: Fitted, table: pd.DataFrame, changes: Any, bounds: Any) -> None
         larger = type(network)(_grown_model(network.model, origins, old), scaling, known)
         if network.head is not None:
             _copy(network.head.state_dict(), larger.add_head(fitted.input_len), origins, {})
-    larger.drops_outliers = network.drops_outliers
+    larger.drops_outliers, larger.blend = network.drops_outliers, network.blend
     if network.bounds is not None:
         larger.bounds = grown(
             network.bounds, Bounds.fit(fresh, "auto" if isinstance(bounds, dict) else bounds)

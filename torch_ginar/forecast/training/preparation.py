@@ -12,7 +12,9 @@ from ...data.grid import Prepared
 from ...data.labelled_graph import LabelledGraph
 from ...data.names import listed
 from ...data.options import READING
+from ...data.static_features import standardised_features
 from ..config import ForecasterConfig, Settings
+from ..pipeline.blend import Blend
 from ..pipeline.bounds import Bounds
 from ..pipeline.calendar_features import choose_features
 from ..pipeline.covariates import Covariates
@@ -58,8 +60,17 @@ def start(
         known.covariates[kind] = _covariates(config, rows, kind)
         known.covariates[kind].reading = getattr(data, "attrs", {}).get(READING, {})
     graph = None if config.adjacency is None else LabelledGraph.of(config.adjacency, table.columns)
+    static = None
+    if config.static_features is not None:
+        static = standardised_features(config.static_features, table.columns)
+        known.static_features = [*static.columns]
     network = _network(config, training, scaling, known, graph)
+    if static is not None and network.head is not None:
+        network.head.static.copy_(torch.tensor(static.to_numpy()))
     network.bounds = Bounds.fit(clean, config.bounds)
+    season, has_levels = Season.fit(training), (~scaling.is_walk & (scaling.spread > 0)).any()
+    if config.chooses_history and has_levels and not config.bare:
+        network.blend = Blend.planned(training, season, config.input_len, config.horizon)
     fitted = Fitted(
         network=network.to(config.device),
         window=config.window,
@@ -69,7 +80,7 @@ def start(
         reading=given.reading,
         graph=graph,
         digest=rows.digest(),
-        season=Season.fit(training),
+        season=season,
         training_rows=rows.training_end,
         first_row=torch.tensor(rows.table.iloc[0].to_numpy()),
     )

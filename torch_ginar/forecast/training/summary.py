@@ -34,4 +34,6 @@ def summary_of(fitted: Fitted, rows: Rows) -> str:
             f"Floor at 0: {int(bounds.is_unsigned.sum()):,} variables; weighting: {weighting}"
         )
     lines += [f"{kind}: {listed(each.columns)}" for kind, each in fitted.covariates.items()]
+    if static := fitted.network.known.static_features:
+        lines.append(f"static_features: {listed(static)}")
     return "\n".join(lines)

@@ -149,9 +149,8 @@ class Trainer:
         self._randomness: AbstractContextManager[Any] = nullcontext()
 
     def default_epochs(self) -> int:
-        return min(
-            max(round(self.network.steps_wanted / self.steps), self.network.least_epochs), 40
-        )
+        wanted = max(round(self.network.steps_wanted / self.steps), self.network.least_epochs)
+        return min(wanted, 40) - (self.network.blend is not None)  # fitting that takes about one
 
     def run(self, state: State, after_epoch: Callable[[], None] = lambda: None) -> None:
         """Trains to the end. However it ends, the network is left with the best weights so far."""

@@ -17,7 +17,7 @@ from ..pipeline.networks import Network
 from ..pipeline.pipeline import Pipeline
 from ..pipeline.windows import Windows
 from .calibration import calibrate
-from .fitted import Fitted
+from .fitted import REPLAY_WINDOWS, Fitted
 from .given_covariates import Frames, warn_of_sparse
 from .growing import grow
 from .preparation import warn_of_unknown
@@ -129,8 +129,10 @@ def _learn(
         windows = fitted.windows(table, covariates)
     wanted = max(count // 4, _LEAST_VALIDATION_ROWS + windows.horizon)
     first_held = rows - max(min(wanted, (rows - windows.input_len) // 3), windows.horizon)
+    # Earlier rows are kept only as a blend's history.
+    first = min(first_new, len(fitted.recent)) - (windows.horizon + REPLAY_WINDOWS)
     training, held = (
-        Split(windows, windows.starts(*span)) for span in ((0, first_held), (first_held, rows))
+        Split(windows, windows.starts(*span)) for span in ((first, first_held), (first_held, rows))
     )
     if not len(training.starts) or not len(held.starts):
         return Update(count, error, torch.nan, torch.nan, False)
