@@ -62,7 +62,7 @@ class GinARForecaster(BaseForecaster):  # type: ignore[misc]
 
     def _fit(self, y: pd.DataFrame, X: pd.DataFrame | None, fh: ForecastingHorizon) -> Any:
         # sktime counts its steps on the index's own frequency, so no hour is closed.
-        options = {"progress": False, "closures": False} | (self.options or {})
+        options: dict[str, Any] = {"progress": False, "closures": False} | (self.options or {})
         horizon = int(self._steps(fh).max())
         self.forecaster_ = Forecaster(
             self.model,

@@ -11,11 +11,14 @@ def test_onnxruntime_blends_a_long_history_as_predict_does(tmp_path):
     forecaster, table = with_blend(), drifting()
     table.iloc[-60, 0], table.iloc[-90:-88, 1], table.iloc[-400:-50, 2] = 7777.7, -9999, np.nan
     forecaster.export(tmp_path / "m.onnx", level=0.8)
-    given = as_tensors(forecaster, table, {}, len(table), forecaster.input_len)
-    feed = {"history": given["values"][None].numpy(), "times": given["times"][None].numpy()}
-    found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, feed)
-    expected = [forecaster.predict(table), *forecaster.predict_interval(table, 0.8)]
-    np.testing.assert_allclose(np.concatenate(found), expected, rtol=1e-5)
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    table = table.shift(50 * 168, "h")  # predict would complete it from the saved rows
+    for rows in (12, forecaster.input_len, len(table)):
+        given = as_tensors(forecaster, table, {}, len(table), rows)
+        feed = {"history": given["values"][None].numpy(), "times": given["times"][None].numpy()}
+        history = table[-rows:]
+        expected = [forecaster.predict(history), *forecaster.predict_interval(history, 0.8)]
+        np.testing.assert_allclose(np.concatenate(session.run(None, feed)), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -65,7 +65,9 @@ def _resumed(arguments: argparse.Namespace, options: dict[str, Any]) -> Forecast
             for each in (now, now if before is None else before)
         ]
         is_same = before is not None and both[0].columns.equals(both[1].columns)
-        changed += [] if is_same and np.allclose(*both, atol=1e-5) else ["the static features"]
+        changed += (
+            [] if is_same and np.allclose(both[0], both[1], atol=1e-5) else ["the static features"]
+        )
     if changed:
         raise ValueError(
             f"--resume keeps the saved settings, so it cannot change {listed(changed)}"

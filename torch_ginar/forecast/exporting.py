@@ -30,17 +30,19 @@ def export(fitted: Fitted, path: AnyPath, level: float) -> None:
         "times": torch.zeros(2, window, dtype=torch.int64),
     }
     notes = {"columns": [*map(label, fitted.columns)], "level": level, "input_len": input_len}
-    for kind, rows in zip(KINDS, (input_len, window), strict=True):
+    for kind, count in zip(KINDS, (input_len, window), strict=True):
         if kind in fitted.covariates:
             columns = fitted.covariates[kind].columns
-            inputs[kind] = torch.zeros(2, rows, len(columns), dtype=torch.float64)
+            inputs[kind] = torch.zeros(2, count, len(columns), dtype=torch.float64)
             notes[kind] = [*map(label, columns)]
     zone = getattr(fitted.recent.index, "tz", None)
     notes |= {"horizon": fitted.horizon, "timezone": zone and zone_name(zone)}
     shapes = torch.export.ShapesCollection()
     batch = torch.export.Dim("batch")
+    rows = torch.export.Dim("rows", min=fitted.input_len)
     for tensor in inputs.values():
-        shapes[tensor] = {0: batch}
+        length = rows if tensor.shape[1] == input_len else rows + fitted.horizon
+        shapes[tensor] = {0: batch} if fitted.network.blend is None else {0: batch, 1: length}
     logger = logging.getLogger("torch.onnx")
     verbosity = logger.level
     with warnings.catch_warnings():  # the exporter remarks on its own internals

@@ -22,6 +22,13 @@ class Forecast:
     quantiles: Tensor | None  # [..., levels]
 
 
+def _from_row(first: int, rows: Tensor) -> Tensor:
+    """Rows before 0 are missing. Under a trace, the result's length is fixed if `first` says so."""
+    places = torch.arange(rows.shape[1] - first) + first
+    found = rows.index_select(1, places.clamp_min(0))
+    return found.masked_fill(places[:, None] < 0, torch.nan) if rows.is_floating_point() else found
+
+
 class Pipeline(nn.Module):
     """From raw values and times to raw forecasts and quantiles, in tensor operations alone.
 
@@ -33,6 +40,7 @@ class Pipeline(nn.Module):
         self.network = network.eval()
         # These are settled now, since a trace cannot branch on a tensor.
         _ = network.scaling.has_walks
+        self._history_len = 0 if network.blend is None else network.blend.history_len
         self.positions = None
         if levels:
             calibration = None if network.head is None else network.head.calibration
@@ -47,11 +55,15 @@ class Pipeline(nn.Module):
         history is [B, input_len, N]. times [B, input_len + horizon], int64, are seconds since 1970
         on the local clock. Past covariates [B, input_len, M] and future ones
         [B, input_len + horizon, M] follow if the model has them. A price with no value in
-        `history` is forecast as NaN.
+        `history` is forecast as NaN. Where `fit` chose input_len, fewer rows will do too.
         """
         kinds = [kind for kind in KINDS if kind in self.network.known.covariates]
+        input_len = None
+        if (blend := self.network.blend) is not None:
+            input_len, absent = blend.input_len, self._history_len - history.shape[1]
+            history, times, *padded = (_from_row(-absent, x) for x in (history, times, *covariates))
+            covariates = tuple(padded)
         given = dict(zip(kinds, covariates, strict=True))
-        input_len = None if self.network.blend is None else self.network.blend.input_len
         window = operators._read_window(
             *self.network.state(), history, times, *map(given.get, KINDS), input_len
         )
