@@ -136,7 +136,8 @@ std::pair<at::Tensor, OptionalTensor> decode(const State& state, const Encoded& 
   const Scaled& window = encoded.window;
   Output raw = unscaled(corrected(state, encoded.features, output, states, backend), window, age,
                         Scaling(state));
-  if (long_history && state.has("blend.shares")) raw.mean = blended(state, *long_history, raw.mean);
+  if (long_history && state.has("blend.shares"))
+    raw.mean = blended(state, *long_history, encoded.features.calendar, raw.mean);
   const at::Tensor values = with_quantiles(raw, window.inputs, positions);
   return {state.has("bounds.low") ? bounded(state, values, window.history) : values, raw.spacings};
 }

@@ -49,7 +49,8 @@ functional::TensorPair head_output(const State& state, const Features& features,
                                    std::string_view backend);
 
 // The model's raw forecast [B, horizon, N], moved towards simple ones from a history of any length.
-at::Tensor blended(const State& state, const at::Tensor& history, const at::Tensor& forecast);
+at::Tensor blended(const State& state, const at::Tensor& history, const at::Tensor& calendar,
+                   const at::Tensor& forecast);
 
 // How much wider than in its model's units a random walk's interval is. age is [B, 1, N].
 at::Tensor widening(const Scaled& window, const at::Tensor& age, const Scaling& scaling,

@@ -49,7 +49,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
             By default, correlation. SCNN takes one only if `neighbours` is a count.
         seed: Decides every random choice in training.
         epochs: By default enough for about 2,500 steps (SCNN: 2,000), from 12 (SCNN: 8) to 40. An
-            epoch samples at most 500 batches.
+            epoch samples at most 500 batches. Two fewer leave time to fit a long history.
         batch_size: Windows in a step. By default 16 (SCNN: 32), or fewer for many variables.
         learning_rate: Adam's peak rate. By default 0.006.
         patience: Epochs without a better validation loss before training stops. By default half of

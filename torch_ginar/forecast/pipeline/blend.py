@@ -1,7 +1,8 @@
 """Simple forecasts from a long history, which take a share in the model's.
 
 The model reads a few rows. A linear map reads a few cycles, and each rolling median the same time
-in several earlier cycles. csrc/forecast/blend.cpp computes them; training/blending.py fits them.
+in several earlier cycles. A small network corrects the medians by how the last rows have departed
+from them. csrc/forecast/blend.cpp computes all these, and training/blending.py fits them.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from ..records import Record, Tensors
 from .seasonal_medians import Season
 
 _MOST_ROWS, _MOST_CELLS = 8192, 2**20  # of one history
-_MOST_LINEAR_ROWS = 512
+_MOST_LINEAR_ROWS, _MOST_DEPARTURES = 512, 168
 # Of the shortest cycle, such as the day, and of the next, such as the week.
 _CYCLES_IN_MEDIANS = [(3, 14), (3, 8)]
 
@@ -24,7 +25,9 @@ class Blend:
     input_len: int  # the model's own rows
     linear: Tensor  # [rows, horizon]
     lags: list[Tensor]  # [cycles, horizon] for each median: how far back its rows lie, from 1
-    shares: Tensor  # [horizon, 1 + medians]; the model has the rest
+    # The last median's lags for the last rows, and once it is trained its weights. Empty without.
+    small_network: Tensors
+    shares: Tensor  # [horizon, the map, each median, the network]; the model has the rest
 
     @classmethod
     def planned(
@@ -48,7 +51,12 @@ class Blend:
             torch.zeros(shape, dtype=torch.float32)
             for shape in ((rows, horizon), (horizon, 1 + len(lags)))
         )
-        found = cls(input_len, linear, lags, shares)
+        small_network = {}
+        if medians:
+            cycle, count = max(medians)
+            last_rows = torch.arange(min(cycle, _MOST_DEPARTURES), 0, -1)
+            small_network["past_lags"] = cycle * torch.arange(count)[:, None] + last_rows
+        found = cls(input_len, linear, lags, small_network, shares)
         return found if found.history_len > input_len else None
 
     @property
@@ -57,24 +65,27 @@ class Blend:
 
     def tensors(self) -> Tensors:
         lags = {f"lags_{number}": each for number, each in enumerate(self.lags)}
-        return {"linear": self.linear, "shares": self.shares, **lags}
+        return {"linear": self.linear, "shares": self.shares, **lags, **self.small_network}
 
     def save(self, record: Record) -> None:
         record.groups["blend"] = self.tensors()
 
     @classmethod
     def load(cls, record: Record, input_len: int) -> "Blend | None":
-        if not (found := record.groups.get("blend")):
+        if not (found := dict(record.groups.get("blend", {}))):
             return None
-        lags = [found[f"lags_{number}"] for number in range(found["shares"].shape[1] - 1)]
-        return cls(input_len, found["linear"], lags, found["shares"])
+        count = sum(name.startswith("lags_") for name in found)
+        lags = [found.pop(f"lags_{number}") for number in range(count)]
+        linear, shares = found.pop("linear"), found.pop("shares")
+        return cls(input_len, linear, lags, found, shares)
 
     def described(self) -> str:
-        linear, *medians = self.shares.mean(0).tolist()
-        own = 1 - linear - sum(medians)
+        linear, *others = self.shares.mean(0).tolist()
+        medians, small = sum(others[: len(self.lags)]), sum(others[len(self.lags) :])
+        own = 1 - linear - medians - small
         return (
-            f"History: {self.history_len:,} rows; the model's share is {own:.0%}, "
-            f"the linear map's {linear:.0%} and the rolling medians' {sum(medians):.0%}"
+            f"History: {self.history_len:,} rows; shares: model {own:.0%}, "
+            f"linear map {linear:.0%}, rolling medians {medians:.0%}, small network {small:.0%}"
         )
 
 

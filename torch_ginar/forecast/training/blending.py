@@ -1,4 +1,4 @@
-"""Fitting the blend: its linear map on the training rows, and its shares on the validation rows."""
+"""Fitting the blend: its forecasts on the training rows, and its shares on the validation rows."""
 
 import math
 
@@ -9,14 +9,19 @@ from ..._native import operators
 from ..pipeline.blend import Blend
 from ..pipeline.networks import Network
 from ..pipeline.pipeline import Pipeline
-from .trainer import Split, Trainer
+from ..pipeline.state import NamedState
+from ..pipeline.windows import Batch
+from .trainer import Split, Trainer, one_cycle
 
 _SAMPLES = 20_000  # of one variable in one window, for the linear map
+_NETWORK_SAMPLES, _NETWORK_WINDOWS = 40_000, 3000
+_NETWORK_STEPS, _WIDTH = 1000, 64
+_CELLS_AT_ONCE = 400_000
 _RIDGE = 0.02  # of the inputs' mean square
 _MOST_WINDOWS, _MOST_VALUES = 300, 1_000_000  # that the shares are chosen on
 _LEAD_GROUPS = (2, 6, 24)  # the steps between these have the same shares
 _LEAST_HORIZONS = 2  # that the validation windows must span; fewer would show only chance
-_LEAST_GAIN = 0.01
+_LEAST_GAIN = 0.005
 
 
 @torch.no_grad()
@@ -30,7 +35,10 @@ def fit_blend(network: Network, trainer: Trainer) -> None:
         return
     generator = torch.Generator().manual_seed(int(trainer.settings.seed))
     blend.linear = _linear_map(*_samples(network, blend, trainer.training, generator))
-    blend.shares = torch.zeros_like(blend.shares)
+    if blend.small_network:
+        _train_small_network(network, blend, trainer, generator)
+    forecasts = 1 + len(blend.lags) + bool(blend.small_network)
+    blend.shares = blend.shares.new_zeros(len(blend.shares), forecasts)
     errors = _errors(network, held, trainer.settings.batch_size)
     groups = torch.bucketize(torch.arange(len(errors)), torch.tensor(_LEAD_GROUPS), right=True)
     shares = errors.new_zeros(len(errors), errors.shape[-1])
@@ -78,6 +86,59 @@ def _linear_map(x: Tensor, y: Tensor) -> Tensor:
     return weight
 
 
+def _calendar(network: Network, batch: Batch) -> Tensor:
+    """The horizon's, as the head has it."""
+    return network.encode(network.state(), batch, is_clean=True).features[-1]
+
+
+def _network_samples(
+    network: Network, trainer: Trainer, generator: torch.Generator
+) -> list[Tensor]:
+    """The inputs, the medians and the targets, each for one variable in one window."""
+    windows, starts = trainer.training.windows, trainer.training.starts
+    variables = len(network.scaling.mean)
+    count = min(math.ceil(_NETWORK_SAMPLES / variables), _NETWORK_WINDOWS)
+    starts = starts[torch.randperm(len(starts), generator=generator)[:count]]
+    parts = []
+    for batch in windows.batches(
+        starts, math.ceil(_CELLS_AT_ONCE / (windows.long_rows * variables))
+    ):
+        inputs, medians, mean = operators._blend_inputs(
+            *network.state(), batch.long_history, _calendar(network, batch)
+        )
+        targets = ((batch.target - mean) / network.scaling.spread).mT
+        is_known = ~targets.isnan().all(-1)
+        parts.append([each[is_known].float() for each in (inputs, medians, targets)])
+    return [*map(torch.cat, zip(*parts, strict=True))]
+
+
+def _train_small_network(
+    network: Network, blend: Blend, trainer: Trainer, generator: torch.Generator
+) -> None:
+    inputs, medians, targets = _network_samples(network, trainer, generator)
+    outputs, weights = 2 * medians.shape[1] + medians.shape[2], {}
+    for name, shape, size in (
+        ("hidden", (inputs.shape[1], _WIDTH), 0.6),
+        ("output", (_WIDTH, outputs), 0.06),
+    ):
+        drawn = inputs.new_empty(shape).normal_(0, size / shape[0] ** 0.5, generator=generator)
+        weights |= {f"{name}_weight": drawn, f"{name}_bias": inputs.new_zeros(shape[1])}
+    state = NamedState.of({"blend": weights})
+    optimizer = torch.optim.AdamW(
+        [each.requires_grad_() for each in weights.values()], weight_decay=0.05, fused=True
+    )
+    steps = min(_NETWORK_STEPS, len(inputs) // 20)
+    for step in range(steps):
+        chosen = torch.randint(len(inputs), (256,), generator=generator)
+        optimizer.param_groups[0]["lr"] = 3e-3 * one_cycle(step / steps)
+        optimizer.zero_grad()
+        with torch.enable_grad():
+            found = operators._small_network(*state, inputs[chosen], medians[chosen])
+            (found - targets[chosen]).nan_to_num(0).abs().mean().backward()
+        optimizer.step()
+    blend.small_network |= {name: each.detach() for name, each in weights.items()}
+
+
 def _errors(network: Network, held: Split, batch_size: int) -> Tensor:
     """[horizon, samples, the model and each simple forecast], weighted as the loss weighs them."""
     assert network.head is not None
@@ -89,7 +150,9 @@ def _errors(network: Network, held: Split, batch_size: int) -> Tensor:
     pipeline, parts = Pipeline(network), []
     for batch in windows.batches(held.starts[places.unique()], batch_size):
         forecast = pipeline.forecast(batch).mean
-        pulls = operators._blend_pulls(*network.state(), batch.long_history, forecast)
+        pulls = operators._blend_pulls(
+            *network.state(), batch.long_history, _calendar(network, batch), forecast
+        )
         errors = (forecast - batch.target)[..., None] + torch.nn.functional.pad(pulls, (1, 0))
         parts.append((errors * weights[:, None]).nan_to_num(0, 0, 0).float())
     return torch.cat(parts).transpose(0, 1).flatten(1, 2)

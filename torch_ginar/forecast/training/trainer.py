@@ -150,7 +150,7 @@ class Trainer:
 
     def default_epochs(self) -> int:
         wanted = max(round(self.network.steps_wanted / self.steps), self.network.least_epochs)
-        return min(wanted, 40) - (self.network.blend is not None)  # fitting that takes about one
+        return min(wanted, 40) - 2 * (self.network.blend is not None)  # which takes about as long
 
     def run(self, state: State, after_epoch: Callable[[], None] = lambda: None) -> None:
         """Trains to the end. However it ends, the network is left with the best weights so far."""
