@@ -56,7 +56,8 @@ def main() -> None:
         estimated: dict[str, float] = defaultdict(float)
         for name, microseconds in estimates[tables.title(row)].items():
             estimated[name.partition("/")[0]] += microseconds
-        small = replace(row, shape=replace(row.shape, batch=1, nodes=5))
+        # With fewer variables none can be crowded, and a kernel is spared.
+        small = replace(row, shape=replace(row.shape, batch=1, steps=2, nodes=70))
         step = steps.step_of(
             small if options.rehearse else replace(row, device=torch.device("cuda"))
         )
