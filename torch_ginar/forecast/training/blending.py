@@ -116,7 +116,8 @@ def _train_small_network(
     network: Network, blend: Blend, trainer: Trainer, generator: torch.Generator
 ) -> None:
     inputs, medians, targets = _network_samples(network, trainer, generator)
-    outputs, weights = 2 * medians.shape[1] + medians.shape[2], {}
+    outputs = 2 * medians.shape[1] + medians.shape[2]
+    weights: dict[str, Tensor] = {}
     for name, shape, size in (
         ("hidden", (inputs.shape[1], _WIDTH), 0.6),
         ("output", (_WIDTH, outputs), 0.06),
