@@ -3,11 +3,11 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
-#include <c10/core/AutogradState.h>
 #include <c10/core/CPUAllocator.h>
-#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/engine.h>
 
-#include "csrc/dispatch/python_lock.h"
+#include <mutex>
+
 #include "csrc/opencl/tensors.h"
 
 namespace torch_ginar::opencl {
@@ -98,20 +98,15 @@ void take_slot(kernels::opencl::Queue& queue) {
 }
 
 // Autograd starts its threads for the devices that it knows at the process's first backward pass.
-bool has_backward_thread() {
-  const c10::AutogradState before = c10::AutogradState::get_tls_state();
-  const c10::InferenceMode with_autograd(false);
-  c10::AutogradState::get_tls_state().set_multithreading_enabled(true);
-  const at::Tensor x = at::empty({0}, kDevice).requires_grad_();
-  bool has_one = true;
-  try {
-    run_without_python_lock([&] { torch::autograd::grad({x.alias()}, {x}, {x.detach()}); });
-  } catch (const std::exception&) {
-    has_one = false;
+// If that has passed and it knew none, only a subclass may have it look again.
+struct BackwardThreads : torch::autograd::Engine {
+  static void start() {
+    Engine& engine = get_default_engine();
+    engine.initialize_device_threads_pool();
+    if ((engine.*&BackwardThreads::device_ready_queues_).empty())
+      (engine.*&BackwardThreads::start_device_threads)();
   }
-  c10::AutogradState::set_tls_state(before);
-  return has_one;
-}
+};
 
 }  // namespace
 
@@ -121,11 +116,14 @@ kernels::opencl::Queue& tensor_queue() { return *registered_queue; }
 
 at::Device device() {
   kernels::opencl::Queue& chosen = kernels::opencl::chosen_queue();
-  static const bool is_late = (take_slot(chosen), !has_backward_thread());
+  static std::once_flag once;
+  std::call_once(once, [&] {
+    take_slot(chosen);
+    BackwardThreads::start();
+  });
   TORCH_CHECK(&chosen == &tensor_queue(), "torch's device 'ocl' already stands for '",
               tensor_queue().info().name, "', and cannot change to '", chosen.info().name,
               "'; call set_device before device()");
-  if (is_late) c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   return kDevice;
 }
 

@@ -52,7 +52,8 @@ for size in (2**29, 2**27):  # PoCL has 2**30 bytes, and allows a buffer a quart
         print(len(held))
 held.clear()
 x = torch.ones(2, device=device, requires_grad=True)
-(3 * x).sum().backward()
+with torch.inference_mode(False):  # as in fit; it resets autograd's settings for the thread
+    (3 * x).sum().backward()
 print(x.grad.tolist())
 """
 

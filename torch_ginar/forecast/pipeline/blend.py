@@ -82,7 +82,7 @@ class Blend:
     def described(self) -> str:
         linear, *others = self.shares.mean(0).tolist()
         medians, small = sum(others[: len(self.lags)]), sum(others[len(self.lags) :])
-        own = 1 - linear - medians - small
+        own = max(1 - linear - medians - small, 0)
         return (
             f"History: {self.history_len:,} rows; shares: model {own:.0%}, "
             f"linear map {linear:.0%}, rolling medians {medians:.0%}, small network {small:.0%}"
