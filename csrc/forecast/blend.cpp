@@ -13,12 +13,11 @@ struct SimpleForecast {
   at::Tensor observed;  // the share of the rows that it reads
 };
 
-// history [B, T, N] -> [B, lags..., N]. The last row has lag 1, and rows before the first are NaN.
+// history [B, T, N] -> [B, lags..., N]. The last row has lag 1, and the first stands for all
+// before it.
 at::Tensor lagged(const at::Tensor& history, const at::Tensor& lags) {
-  const at::Tensor rows = (length_of(history) + 1 - lags).clamp_min(0);
-  return at::constant_pad_nd(history, {0, 0, 1, 0}, NAN)
-      .index_select(1, rows.flatten())
-      .unflatten_symint(1, lags.sym_sizes());
+  const at::Tensor rows = (length_of(history) - lags).clamp_min(0);
+  return history.index_select(1, rows.flatten()).unflatten_symint(1, lags.sym_sizes());
 }
 
 SimpleForecast rolling_median(const at::Tensor& history, const at::Tensor& lags) {
@@ -55,6 +54,7 @@ class SimpleForecasts {
  public:
   SimpleForecasts(const State& state, const at::Tensor& history) : state_(state) {
     std::tie(levels_, is_usual_) = usual_levels(state, history);
+    levels_ = at::constant_pad_nd(levels_, {0, 0, 1, 0}, NAN);  // for lags beyond the history
     const int64_t rows = length_of(state["blend.linear"], 0);
     const at::Tensor values = last_rows(levels_, rows);
     const at::Tensor is_missing = values.isnan();

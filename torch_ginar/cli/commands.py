@@ -47,6 +47,16 @@ def _runtime(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def _has_features(forecaster: Forecaster, path: Path) -> bool:
+    """Whether it was fitted with the static features in that file."""
+    columns, saved = forecaster.fitted.columns, forecaster.config.static_features
+    now = standardised_features(read_static_features(path, columns), columns)
+    if saved is None:
+        return False
+    before = standardised_features(saved, columns)
+    return now.columns.equals(before.columns) and np.allclose(now, before, atol=1e-5)
+
+
 def _resumed(arguments: argparse.Namespace, options: dict[str, Any]) -> Forecaster:
     aside = unfinished_path(arguments.out)
     forecaster = Forecaster.load(aside if aside.exists() else arguments.out, **_runtime(arguments))
@@ -57,17 +67,10 @@ def _resumed(arguments: argparse.Namespace, options: dict[str, Any]) -> Forecast
     graph = graph_of(arguments, columns, forecaster.config.neighbours)
     if graph is not None and forecaster.fitted.digest is not None:  # older files cannot tell
         changed += [] if saved is not None and graph.equals(saved) else ["the graph"]
-    if arguments.static_features is not None:
-        before = forecaster.config.static_features
-        now = read_static_features(arguments.static_features, columns)
-        both = [
-            standardised_features(each, columns)
-            for each in (now, now if before is None else before)
-        ]
-        is_same = before is not None and both[0].columns.equals(both[1].columns)
-        changed += (
-            [] if is_same and np.allclose(both[0], both[1], atol=1e-5) else ["the static features"]
-        )
+    if arguments.static_features is not None and not _has_features(
+        forecaster, arguments.static_features
+    ):
+        changed.append("the static features")
     if changed:
         raise ValueError(
             f"--resume keeps the saved settings, so it cannot change {listed(changed)}"

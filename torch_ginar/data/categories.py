@@ -52,12 +52,15 @@ def with_absent_categories(frame: pd.DataFrame, known: pd.Index) -> pd.DataFrame
         field, *variable = map(str, _parts(name))
         return field.partition("=")[0].casefold(), *variable
 
+    indicators = [name for name in known if "=" in str(_parts(name)[0])]
+    if not indicators:
+        return frame
     given = {source(name): name for name in frame.columns}
     spelt = {str(name).casefold() for name in frame.columns}
     found, blank = frame.copy(deep=False), set()
-    for name in known:
+    for name in indicators:
         sibling = given.get(source(name))
-        if "=" not in str(_parts(name)[0]) or sibling is None or str(name).casefold() in spelt:
+        if sibling is None or str(name).casefold() in spelt:
             continue
         if "=" in str(_parts(sibling)[0]):
             found[name] = 0 * frame[sibling]

@@ -29,14 +29,8 @@ _SET_FROM_DATA = {
 }
 # They belong to a run or to the fitted model, and not among a checkpoint's arguments.
 _UNSAVED = {
-    *(
-        "settings",
-        "model_options",
-        "usual_batch_size",
-        "chooses_history",
-        "adjacency",
-        "static_features",
-    ),
+    *("settings", "model_options", "usual_batch_size", "chooses_history"),
+    *("adjacency", "static_features"),
     *("device", "backend", "progress", "cuda_graph", "dtype"),
 }
 

@@ -72,6 +72,11 @@ class Scaling:
     def has_walks(self) -> bool:
         return bool(self.is_walk.any())
 
+    @property
+    def is_level(self) -> Tensor:
+        """Neither a random walk nor a constant."""
+        return ~self.is_walk & (self.spread > 0)
+
     def tensors(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
@@ -90,13 +95,12 @@ class Scaling:
 
         That needs one unit for all. A wide step between the spreads suggests several.
         """
-        is_level = ~self.is_walk & (self.spread > 0)
-        spreads = self.spread[is_level].sort().values
+        spreads = self.spread[self.is_level].sort().values
         if weighting == "auto" and len(spreads) > 1 and not has_fields:
             has_one_unit = bool((spreads[1:] / spreads[:-1]).max() < 5)
             weighting = "spread" if has_one_unit and spreads[-1] > 2 * spreads[0] else "equal"
         weights = (self.spread / spreads.mean()).clamp_min(0.05)
-        return weights.where(is_level & (weighting == "spread"), 1)
+        return weights.where(self.is_level & (weighting == "spread"), 1)
 
     def of(self, columns: Any) -> "Scaling":
         return Scaling(**{name: tensor[columns] for name, tensor in self.tensors().items()})

@@ -56,7 +56,7 @@ def _samples(
     """[samples, rows] and [samples, horizon], in deviations from the first one's mean."""
     scaling, windows, rows = network.scaling, training.windows, len(blend.linear)
     starts = training.starts[training.starts >= rows]
-    columns = (~scaling.is_walk & (scaling.spread > 0)).nonzero()[:, 0]
+    columns = scaling.is_level.nonzero()[:, 0]
     count = min(_SAMPLES, len(starts) * len(columns))
     starts, columns = (
         each[torch.randint(max(len(each), 1), (count, 1), generator=generator)]

@@ -68,8 +68,8 @@ def start(
     if static is not None and network.head is not None:
         network.head.static.copy_(torch.tensor(static.to_numpy()))
     network.bounds = Bounds.fit(clean, config.bounds)
-    season, has_levels = Season.fit(training), (~scaling.is_walk & (scaling.spread > 0)).any()
-    if config.chooses_history and has_levels and not config.bare:
+    season = Season.fit(training)
+    if config.chooses_history and scaling.is_level.any() and not config.bare:
         network.blend = Blend.planned(training, season, config.input_len, config.horizon)
     fitted = Fitted(
         network=network.to(config.device),
