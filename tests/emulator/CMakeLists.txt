@@ -13,8 +13,9 @@ find_package(torch_ginar REQUIRED)
 
 get_filename_component(root "${PROJECT_SOURCE_DIR}/../.." ABSOLUTE)
 include_directories(shim "${root}")
-# A fortified longjmp refuses to change stacks.
-add_compile_options(-O2 -Wall -Wextra -U_FORTIFY_SOURCE -fcf-protection=none)
+# A shadow stack would refuse the switches between fibers.
+add_compile_options(-O2 -Wall -Wextra -fvisibility=hidden -fcf-protection=none)
+set_source_files_properties(fibers.cpp PROPERTIES COMPILE_OPTIONS -O3)
 link_libraries(torch_ginar::torch_ginar)
 # Keeps each library's launchers and their tables apart from the other's, and from the real ones.
 add_link_options("LINKER:--version-script=${PROJECT_SOURCE_DIR}/exports.map")

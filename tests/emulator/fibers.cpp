@@ -4,7 +4,8 @@
 #include <ucontext.h>
 
 #include <algorithm>
-#include <csetjmp>
+#include <array>
+#include <mutex>
 #include <numeric>
 #include <random>
 #include <span>
@@ -22,9 +23,12 @@ constexpr size_t kStackBytes = size_t{64} * 1024;
 
 enum class State : std::uint8_t { kReady, kAtShuffle, kAtProduct, kAtBarrier, kDone };
 
-// A fiber starts through ucontext. After that it switches by _longjmp, which makes no system call.
+// A fiber starts through ucontext. After that it switches by the compiler's own setjmp, which
+// saves no signal mask and calls no library.
+using Place = std::array<void*, 5>;
+
 struct Fiber {
-  std::jmp_buf place{};
+  Place place{};
   bool has_started = false;
   std::vector<char> stack = std::vector<char>(kStackBytes);
   State state = State::kReady;
@@ -34,50 +38,66 @@ struct Fiber {
   Fragments* fragments = nullptr;
 };
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it allocates nothing yet
 struct Machine {
-  std::jmp_buf scheduler{};
+  std::mutex lock;
+  Place scheduler{};
   std::vector<Fiber> fibers;
+  std::span<const unsigned> waiting;  // the threads that have yet to take their turn
   const std::function<void()>* kernel = nullptr;
   cudaError_t status = cudaSuccess;
   std::mt19937 random{0};  // NOLINT(bugprone-random-generator-seed): runs must repeat
-};
+} machine;
 
-Machine& machine() {
-  thread_local Machine instance;
-  return instance;
+void run_threads();
+
+[[noreturn]] void start(Fiber& fiber) {
+  fiber.has_started = true;
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = fiber.stack.data();
+  context.uc_stack.ss_size = kStackBytes;
+  makecontext(&context, run_threads, 0);
+  setcontext(&context);
+  std::abort();
+}
+
+// On to the next thread that is ready, or after the last one back to the scheduler.
+[[noreturn, gnu::noinline]] void pass_turn() {
+  while (!machine.waiting.empty()) {
+    threadIdx.x = machine.waiting.front();
+    machine.waiting = machine.waiting.subspan(1);
+    Fiber& fiber = machine.fibers[threadIdx.x];
+    if (fiber.state != State::kReady) continue;
+    if (!fiber.has_started) start(fiber);
+    __builtin_longjmp(fiber.place.data(), 1);
+  }
+  __builtin_longjmp(machine.scheduler.data(), 1);
+}
+
+[[gnu::noinline]] void pause_at(Place& place) {
+  if (__builtin_setjmp(place.data()) == 0) pass_turn();
 }
 
 void pause_in(State state) {
-  Fiber& fiber = machine().fibers[threadIdx.x];
+  Fiber& fiber = machine.fibers[threadIdx.x];
   fiber.state = state;
-  if (_setjmp(fiber.place) == 0) _longjmp(machine().scheduler, 1);
+  pause_at(fiber.place);
 }
 
 // A fiber is the same thread of one block after another.
-[[noreturn]] void run_threads() {
+void run_threads() {
   while (true) {
-    (*machine().kernel)();
+    (*machine.kernel)();
     pause_in(State::kDone);
   }
-}
-
-[[gnu::noinline]] void resume(Fiber& fiber) {
-  if (_setjmp(machine().scheduler) != 0) return;
-  if (fiber.has_started) _longjmp(fiber.place, 1);
-  fiber.has_started = true;
-  ucontext_t start{};
-  getcontext(&start);
-  start.uc_stack.ss_sp = fiber.stack.data();
-  start.uc_stack.ss_size = kStackBytes;
-  makecontext(&start, run_threads, 0);
-  setcontext(&start);
 }
 
 std::vector<unsigned> turns(unsigned count, const Schedule& schedule) {
   std::vector<unsigned> order(count);
   std::iota(order.begin(), order.end(), 0U);
   if (schedule.order == Schedule::kReverse) std::ranges::reverse(order);
-  if (schedule.order == Schedule::kShuffled) std::ranges::shuffle(order, machine().random);
+  if (schedule.order == Schedule::kShuffled) std::ranges::shuffle(order, machine.random);
   return order;
 }
 
@@ -110,16 +130,15 @@ bool wake(std::span<Fiber> fibers, Observer* observer) {
 
 void run_block(unsigned index, const Schedule& schedule) {
   blockIdx.x = index;
-  std::vector<Fiber>& fibers = machine().fibers;
+  std::vector<Fiber>& fibers = machine.fibers;
   for (Fiber& fiber : fibers) {
     fiber.has_started &= fiber.state == State::kDone;  // one that got stuck starts afresh
     fiber.state = State::kReady;
   }
   for (bool runnable = true; runnable; runnable = wake(fibers, schedule.observer)) {
-    for (const unsigned thread : turns(fibers.size(), schedule)) {
-      threadIdx.x = thread;
-      if (fibers[thread].state == State::kReady) resume(fibers[thread]);
-    }
+    const std::vector<unsigned> order = turns(fibers.size(), schedule);
+    machine.waiting = order;
+    pause_at(machine.scheduler);
     if (schedule.observer != nullptr) schedule.observer->threads_met();
   }
   if (!all_in(fibers, State::kDone)) fail(cudaErrorLaunchFailure);
@@ -132,22 +151,23 @@ cudaError_t run_grid(dim3 grid, dim3 block, cudaStream_t stream,
   if (grid.x == 0 || block.x == 0 || block.x > kMostThreads || block.x % kWarp != 0) {
     return cudaErrorInvalidConfiguration;
   }
-  machine().fibers.resize(block.x);
+  const std::scoped_lock lock(machine.lock);
+  machine.fibers.resize(block.x);
   gridDim = grid;
-  machine().kernel = &kernel;
-  machine().status = cudaSuccess;
+  machine.kernel = &kernel;
+  machine.status = cudaSuccess;
   if (stream->observer == nullptr) {
     for (const unsigned index : turns(grid.x, *stream)) run_block(index, *stream);
   } else {
     while (const auto index = stream->observer->next_block(grid.x)) run_block(*index, *stream);
   }
-  return machine().status;
+  return machine.status;
 }
 
 void wait_for_block() { pause_in(State::kAtBarrier); }
 
 double value_of_lane(double mine, unsigned lane) {
-  Fiber& fiber = machine().fibers[threadIdx.x];
+  Fiber& fiber = machine.fibers[threadIdx.x];
   fiber.offered = mine;
   fiber.partner = lane % kWarp;
   pause_in(State::kAtShuffle);
@@ -155,11 +175,11 @@ double value_of_lane(double mine, unsigned lane) {
 }
 
 void multiply_in_warp(Fragments& mine) {
-  machine().fibers[threadIdx.x].fragments = &mine;
+  machine.fibers[threadIdx.x].fragments = &mine;
   pause_in(State::kAtProduct);
 }
 
-void fail(cudaError_t status) { machine().status = status; }
+void fail(cudaError_t status) { machine.status = status; }
 
 }  // namespace emulator
 

@@ -123,7 +123,7 @@ void note(const void* instruction, const void* address, size_t bytes, bool is_wr
 }  // namespace
 
 // A line for each launch since the last call.
-extern "C" const char* take_metered_launches() {
+extern "C" [[gnu::visibility("default")]] const char* take_metered_launches() {
   static std::string taken;
   taken = std::exchange(launch_log, {}).str();
   return taken.c_str();

@@ -13,19 +13,20 @@
 #define __device__
 #define __grid_constant__
 #define __launch_bounds__(threads, blocks)
-#ifdef EMULATOR_METERED  // it knows an access by its place in the code, and shared memory by
-                         // section
+// The meter knows an access by its place in the code, and shared memory by its section.
+#ifdef EMULATOR_METERED
 #define __forceinline__ __attribute__((unused, always_inline)) inline
 #define __shared__ static __attribute__((section("shared_memory")))
 #else
 #define __forceinline__ __attribute__((unused)) inline
-#define __shared__ static thread_local
+#define __shared__ static
 #endif
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
-inline thread_local dim3 threadIdx;
-inline thread_local dim3 blockIdx;
-inline thread_local dim3 gridDim;
+// One grid runs at a time.
+inline dim3 threadIdx;
+inline dim3 blockIdx;
+inline dim3 gridDim;
 
 namespace emulator {
 cudaError_t run_grid(dim3 grid, dim3 block, cudaStream_t stream,

@@ -22,6 +22,6 @@ inline cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCapt
 }
 
 struct dim3 {  // NOLINT(readability-identifier-naming): CUDA's name
-  explicit dim3(unsigned count = 1) : x(count) {}
+  constexpr explicit dim3(unsigned count = 1) noexcept : x(count) {}
   unsigned x;
 };
