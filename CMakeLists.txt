@@ -56,21 +56,6 @@ target_include_directories(torch_ginar PUBLIC
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 target_link_libraries(torch_ginar PUBLIC torch_ginar::torch PRIVATE OpenMP::OpenMP_CXX)
 
-# The portable objects link first, so that any inline code they share is taken from them.
-function(add_instruction_set name vector_bytes)
-  add_library(kernels_${name} OBJECT kernels/cpu/dispatch.cpp)
-  target_compile_definitions(kernels_${name} PRIVATE
-    TORCH_GINAR_ISA=${name} TORCH_GINAR_VECTOR_BYTES=${vector_bytes})
-  target_compile_options(kernels_${name} PRIVATE
-    -ffp-contract=fast -fno-math-errno -fopenmp-simd -fvisibility=hidden -Wno-psabi ${ARGN})
-  target_sources(torch_ginar PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
-endfunction()
-add_instruction_set(portable 16)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_instruction_set(avx2 32 -mavx2 -mfma)
-  add_instruction_set(avx512 64 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
-endif()
-
 # Sets `name` to ON, OFF or AUTO, from -D or else from the environment.
 macro(torch_ginar_switch name)
   if(NOT DEFINED ${name})
@@ -84,6 +69,7 @@ macro(torch_ginar_switch name)
     set(${name} OFF)
   endif()
 endmacro()
+include(cmake/CpuKernels.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/OpenCL.cmake)
 
@@ -103,6 +89,7 @@ if(TORCH_GINAR_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
   Python_add_library(_C MODULE WITH_SOABI csrc/python/module.cpp)  # torch ships pybind11
   target_link_libraries(_C PRIVATE torch_ginar)
+  target_compile_options(_C PRIVATE $<$<CONFIG:Release>:-O1>)  # no operator goes through it
   set_target_properties(_C PROPERTIES CXX_VISIBILITY_PRESET hidden INSTALL_RPATH "$ORIGIN/lib")
   install(TARGETS _C LIBRARY DESTINATION .)
 endif()

@@ -11,23 +11,28 @@ FORMATTED := $(shell find csrc kernels tests examples -path tests/data -prune -o
 .PHONY: install demo frameworks test kernel-check lint format cost-report gpu-check gpu-rehearsal
 install: $(VENV)/installed
 
-$(VENV)/installed: $(NATIVE) pyproject.toml
+# Python compiles the few modules that are used sooner than pip would compile them all.
+PIP := $(BIN)/pip install --no-compile --disable-pip-version-check
+
+$(VENV)/installed $(VENV)/installed-for-this-cpu: $(NATIVE) pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/pip install '$(TORCH)'
-	$(BIN)/pip install --editable .
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(PIP) '$(TORCH)'
+	$(PIP) --editable .
 	touch $@
+$(VENV)/installed-for-this-cpu: export TORCH_GINAR_ONLY_THIS_CPU = ON
 
 # The packages of one of pyproject.toml's extras, without building this one again.
 $(VENV)/with-%: pyproject.toml | $(VENV)/installed
-	$(BIN)/python -c 'import importlib.metadata as m; print(*(r.split(";")[0] for r in m.requires("torch_ginar") if "$*" in r.partition(";")[2]), sep="\n")' | xargs $(BIN)/pip install
+	$(BIN)/python -c 'import importlib.metadata as m; print(*(r.split(";")[0] for r in m.requires("torch_ginar") if "$*" in r.partition(";")[2]), sep="\n")' | xargs $(PIP)
 	touch $@
 
-demo: install
+# The tests need every instruction set. Until they have been built, the demo builds one.
+demo: $(or $(wildcard $(VENV)/installed),$(VENV)/installed-for-this-cpu)
 	$(BIN)/torch-ginar demo
 
 # Third-party frameworks, and a header of CUTLASS. Their tests are skipped without them.
 frameworks: $(VENV)/with-frameworks
-	$(BIN)/pip install --no-deps nvidia-cutlass==4.2.0.0
+	$(PIP) --no-deps nvidia-cutlass==4.2.0.0
 
 test: install $(VENV)/with-test
 	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n auto --dist worksteal $(PYTEST_FLAGS)

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 SUPPORTED = "torch>=2.11,<2.15"
 
+# Importing torch would take seconds, in each of the build's steps.
 _DESCRIBE = """
-import json, os, torch
-print(json.dumps([os.path.dirname(torch.__file__), torch.__version__, torch.version.cuda]))
+import importlib.util, json, runpy
+(root,) = importlib.util.find_spec("torch").submodule_search_locations
+print(json.dumps([root, runpy.run_path(root + "/version.py")["__version__"]]))
 """
 
 
@@ -18,7 +20,6 @@ print(json.dumps([os.path.dirname(torch.__file__), torch.__version__, torch.vers
 class Torch:
     root: str
     version: str
-    cuda: str | None
 
     @property
     def release(self) -> str:

@@ -1,7 +1,12 @@
 // Tensors on the blocks of kernels/cpu/large_blocks.h.
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include <c10/core/SymIntArrayRef.h>
+#include <c10/core/TensorOptions.h>
+
+namespace at {
+class Tensor;
+}
 
 namespace torch_ginar {
 

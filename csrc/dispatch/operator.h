@@ -95,11 +95,6 @@ class Operator {
 // Each operator's file calls this while the library loads.
 c10::OperatorHandle register_operator(std::unique_ptr<Operator> definition);
 
-Names operator_names();
-
-// Whether that backend runs the named operator as a kernel of its own.
-bool operator_has_kernel(const std::string& name, const std::string& backend);
-
 // Calls through the dispatcher.
 Tensors call_operator(const c10::OperatorHandle& handle, torch::jit::Stack stack);
 

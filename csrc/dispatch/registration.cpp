@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "csrc/dispatch/autograd.h"
+#include "csrc/dispatch/operator_list.h"
 
 namespace torch_ginar {
 namespace {

@@ -51,10 +51,11 @@ at::Tensor small_network(const State& state, const at::Tensor& inputs, const at:
   const int64_t horizon = length_of(knots);
   const int64_t count = length_of(curves, -1);
   const at::Tensor out = layer("blend.output", layer("blend.hidden", inputs).relu());
-  const at::Tensor weights = out.slice(-1, horizon).unflatten(-1, {count + kLevels, -1});
+  const at::Tensor weights =
+      out.slice(-1, horizon).unflatten(-1, {count + kernels::kSmallNetworkLevels, -1});
   const at::Tensor of_curves =
       weights.slice(-2, 0, count).matmul(knots) + 1 / static_cast<double>(count);
-  const at::Tensor levels = inputs.slice(-1, 0, kLevels).unsqueeze(-1);
+  const at::Tensor levels = inputs.slice(-1, 0, kernels::kSmallNetworkLevels).unsqueeze(-1);
   return (of_curves * curves.mT()).sum(-2) +
          (weights.slice(-2, count) * levels).sum(-2).matmul(knots) + out.slice(-1, 0, horizon);
 }

@@ -6,8 +6,6 @@
 
 namespace torch_ginar::pipeline {
 
-inline constexpr int64_t kLevels = 5;  // the small network's first inputs, which it can add up
-
 struct SimpleForecast {
   at::Tensor values;    // [B, horizon, N]
   at::Tensor observed;  // the share of the rows that it reads

@@ -5,15 +5,14 @@
 
 #include "csrc/backends/cpu_allocator.h"
 #include "csrc/dispatch/autograd_position.h"
-#include "csrc/dispatch/operator.h"
+#include "csrc/dispatch/operator_list.h"
 #include "csrc/dispatch/python_lock.h"
-#include "csrc/forecast/simple_forecasts.h"
 #include "csrc/layers/published/layout.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/large_blocks.h"
 #include "kernels/opencl/program.h"
 #include "torch_ginar/backend.h"
-#include "torch_ginar/opencl_tensors.h"
+#include "torch_ginar/opencl.h"
 
 namespace {
 
@@ -71,7 +70,7 @@ PYBIND11_MODULE(_C, module) {
   module.attr("extrapolated_parts") = torch_ginar::kernels::kExtrapolatedParts;
   module.attr("outer_level") = torch_ginar::kernels::kOuterLevel;
   module.attr("inner_level") = torch_ginar::kernels::kInnerLevel;
-  module.attr("small_network_levels") = torch_ginar::pipeline::kLevels;
+  module.attr("small_network_levels") = torch_ginar::kernels::kSmallNetworkLevels;
   module.def("published_ginar", torch_ginar::layout::published_ginar);
   module.def("published_scnn", torch_ginar::layout::published_scnn);
   torch_ginar::set_python_unlocker(run_unlocked);

@@ -6,25 +6,28 @@
 namespace torch_ginar::kernels::cpu {
 
 using EntryPoint = void(const Call&, DataType, const ThreadPool&);
+using KernelQuery = bool(CallKind);
 
+// Weak, since a build may leave any of them out.
 namespace portable {
-EntryPoint dispatch;
-bool has_kernel(CallKind kind);
+[[gnu::weak]] EntryPoint dispatch;
+[[gnu::weak]] KernelQuery has_kernel;
 }  // namespace portable
-#ifdef __x86_64__
 namespace avx2 {
-EntryPoint dispatch;
-}
+[[gnu::weak]] EntryPoint dispatch;
+[[gnu::weak]] KernelQuery has_kernel;
+}  // namespace avx2
 namespace avx512 {
-EntryPoint dispatch;
-}
-#endif
+[[gnu::weak]] EntryPoint dispatch;
+[[gnu::weak]] KernelQuery has_kernel;
+}  // namespace avx512
 
 namespace {
 
 struct InstructionSet {
   const char* name;
   EntryPoint* dispatch;
+  KernelQuery* has_kernel;
 };
 
 const std::vector<InstructionSet>& supported() {
@@ -33,13 +36,19 @@ const std::vector<InstructionSet>& supported() {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-      found.push_back({"avx512", avx512::dispatch});
+      found.push_back({"avx512", avx512::dispatch, avx512::has_kernel});
     }
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      found.push_back({"avx2", avx2::dispatch});
+      found.push_back({"avx2", avx2::dispatch, avx2::has_kernel});
     }
 #endif
-    found.push_back({"portable", portable::dispatch});
+    found.push_back({"portable", portable::dispatch, portable::has_kernel});
+    std::erase_if(found, [](const InstructionSet& set) { return set.dispatch == nullptr; });
+    if (found.empty()) {
+      throw std::runtime_error(
+          "torch_ginar was built for another processor alone; build it again, here or without "
+          "TORCH_GINAR_ONLY_THIS_CPU");
+    }
     return found;
   }();
   return sets;
@@ -52,7 +61,7 @@ std::atomic<const InstructionSet*>& chosen() {
 
 }  // namespace
 
-bool has_kernel(CallKind kind) { return portable::has_kernel(kind); }
+bool has_kernel(CallKind kind) { return chosen().load()->has_kernel(kind); }
 
 void run(const Call& call, DataType type, const ThreadPool& pool) {
   chosen().load()->dispatch(call, type, pool);
@@ -76,7 +85,7 @@ void set_instruction_set(const std::string& name) {
     choices += (choices.empty() ? "" : ", ") + std::string(set.name);
   }
   throw std::invalid_argument("instruction set '" + name +
-                              "' cannot run on this processor; choose from " + choices);
+                              "' is not built or cannot run here; choose from " + choices);
 }
 
 }  // namespace torch_ginar::kernels::cpu

@@ -104,7 +104,7 @@ def test_unknown_names_are_refused():
     with pytest.raises(RuntimeError, match=r"backend must be .* got 'metal'"):
         torch_ginar.use_backend("metal")
     with (
-        pytest.raises(ValueError, match="'mmx' cannot run"),
+        pytest.raises(ValueError, match="'mmx' is not built or cannot run"),
         torch_ginar.use_instruction_set("mmx"),
     ):
         pass

@@ -1,6 +1,8 @@
 // Listing and choosing OpenCL devices. Each call throws, with the reason, if OpenCL cannot run.
 #pragma once
 
+#include <c10/core/Device.h>
+
 #include <cstdint>
 #include <map>
 #include <string>
@@ -62,5 +64,12 @@ struct Timings {
 // In between, the host waits for each transfer and each kernel, which slows it.
 void start_timing();
 Timings stop_timing();
+
+// The current OpenCL device as torch's device "ocl". The first call takes torch's one slot for an
+// extension's device, and ties it to that OpenCL device for good. It throws if the slot is taken.
+c10::Device device();
+
+// How often each ATen operator has run on the CPU, for want of a kernel on the device.
+std::map<std::string, std::uint64_t> fallbacks(bool clear = false);
 
 }  // namespace torch_ginar::opencl
