@@ -55,7 +55,7 @@ def scores(
         windows = forecaster.windows(table)
         windows.hide(hidden_set(table.shape[1], share, 0))
         if "ridge" in baselines:
-            methods["ridge"] = ridge.fitted(windows, ends)
+            methods["ridge"] = ridge.fitted(forecaster, windows, ends)
         for method, predict in methods.items():
             errors = protocol.errors(windows, ends[1], predict)
             error = errors.square() if name == "etth1" else errors.abs()

@@ -60,7 +60,7 @@ def main() -> None:
             f"GinAR, worst of {HIDDEN_SETS} hidden sets": max(ours),
             "Naive": naive_errors(windows, speeds, training_end, test_start).abs().mean(),
             "Ridge": protocol.errors(
-                windows, test_start, ridge.fitted(windows, (training_end, test_start))
+                windows, test_start, ridge.fitted(forecaster, windows, (training_end, test_start))
             )
             .abs()
             .mean(),

@@ -6,12 +6,14 @@ import protocol
 import torch
 from torch import Tensor
 
+from torch_ginar import Forecaster
 from torch_ginar.forecast.pipeline.windows import Batch, Windows
 
 
-def fitted(windows: Windows, ends: tuple[int, int]) -> protocol.Method:
+def fitted(forecaster: Forecaster, windows: Windows, ends: tuple[int, int]) -> protocol.Method:
     """For the variables that `windows` hides. Validation picks the penalty and the number of rows,
     since with one penalty for all of them, many rows mostly add noise."""
+    calendar_channels = forecaster.fitted.network.known.widths[0]
     known = windows.targets[: ends[0]]
     mean = known.nanmean(0)
     spread = (known - mean).square().nanmean().sqrt()  # one scale, since all share a unit
@@ -22,7 +24,7 @@ def fitted(windows: Windows, ends: tuple[int, int]) -> protocol.Method:
     def features(batch: Batch, rows: int) -> Tensor:
         history = batch.history[:, -rows:].where(~batch.history[:, -rows:].isnan(), batch.latest)
         history = ((history - mean) / spread)[..., reports].flatten(1).nan_to_num(0)
-        calendar = batch.covariates[:, -1].double()
+        calendar = batch.known[:, windows.input_len - 1, :calendar_channels].double()
         return torch.cat([history, 10 * calendar, torch.full_like(calendar[:, :1], 10)], 1)
 
     def fits(rows: int) -> Iterator[protocol.Method]:

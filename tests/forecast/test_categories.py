@@ -7,6 +7,7 @@ from tables import quick, sensors
 
 from torch_ginar import Forecaster, read_table
 from torch_ginar.cli import main
+from torch_ginar.data.static_features import read_static_features, standardised_features
 
 EFFECTS = {"sun": 0, "rain": -20, "snow": 20}
 TABLE = sensors(404, 3)
@@ -118,6 +119,20 @@ def test_static_features_are_matched_by_name_saved_and_grown(tmp_path):
         loaded.fit(TABLE).predict(TABLE), fitted.predict(TABLE), rtol=1e-3
     )
     assert loaded.update(sensors(440, 4), add_variables=True).predict(sensors(440, 4)).shape[1] == 4
+
+
+@pytest.mark.parametrize("name", ["elevation", "Latitude", "region_code", "price index"])
+def test_a_static_feature_whose_name_sounds_like_a_label_is_kept(name, tmp_path):
+    features = pd.DataFrame({"lanes": [2.0, 4, 3], name: [120.0, 7, 35]}, TABLE.columns)
+    features.reset_index(names="sensor_id").to_csv(tmp_path / "roads.csv")
+    found = read_static_features(tmp_path / "roads.csv", TABLE.columns)
+    assert found.to_dict() == features.to_dict()
+
+
+def test_a_column_of_ids_names_the_static_features_before_the_count_of_the_rows():
+    features = pd.DataFrame({"id": [2, 0, 1], "lanes": [3, 1, 2]})
+    found = standardised_features(features, pd.RangeIndex(3))
+    assert found.to_dict("list") == {"lanes": pytest.approx([-(1.5**0.5), 0, 1.5**0.5])}
 
 
 @pytest.mark.parametrize(

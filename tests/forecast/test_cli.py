@@ -92,7 +92,7 @@ def test_a_graph_file_has_reading_flags_of_its_own(command, tmp_path):
         ("fit data.csv --out model --horizon 0", "horizon must be at least 1"),
         ("fit data.csv --out model --horizon 999", "one window needs"),
         ("fit data.csv --out model --cycle 24", "no option 'cycle'"),
-        ("fit data.csv --out model --device cuda:99", "device 'cuda:99'"),
+        ("fit data.csv --out model --device cuda:99", "device cuda:99 cannot"),
         ("fit data.csv --out model --encoding klingon", "klingon"),
         ("forecast data.csv data.csv", "not a torch_ginar checkpoint"),
     ],

@@ -10,7 +10,7 @@ from tables import prices, quick, sensors
 
 from torch_ginar.data import frames
 from torch_ginar.forecast import plots
-from torch_ginar.forecast.pipeline.calendar_features import feature_values, wall_seconds
+from torch_ginar.forecast.pipeline.calendar_features import calendar_channels, wall_seconds
 
 
 def with_gaps(table):
@@ -50,7 +50,7 @@ def test_the_calendar_is_that_of_pandas(zone):
     day = (index.hour * 3600 + index.minute * 60 + index.second) / 86400
     turns = [day, 2 * day, (index.day_of_week + day) / 7, index.day_of_year / 365.25]
     expected = [wave(2 * np.pi * turn) for turn in turns for wave in (np.sin, np.cos)]
-    found = feature_values(index, ["day", "week", "year", "weekend"])
+    found = calendar_channels(wall_seconds(index), ["day", "week", "year", "weekend"]).numpy()
     np.testing.assert_allclose(found.T, [*expected, index.day_of_week >= 5], atol=1e-7)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import graphs
-from ..forecast.pipeline.networks import GinARNetwork
+from .._native import operators
 from ..models import SCNN, GinAR
 from ..nn import SCNNLayer
 from . import flex, plain_models, plain_ops
@@ -48,7 +48,7 @@ def ginar(task: Task) -> Workload:
     x = torch.randn(shape.batch, shape.steps, shape.nodes, 3)
     learned = trained("ginar", shape) if task.trained else None
     if learned:
-        x = GinARNetwork.model_input(learned.values, learned.covariates)
+        x = operators._with_calendar(learned.values, learned.calendar)
     model = GinAR(
         shape.nodes,
         shape.sizes["horizon"],

@@ -10,6 +10,7 @@ import torch
 from matplotlib.backend_bases import FigureCanvasBase
 
 from .. import opencl
+from .._devices import checked_device
 from ..backends import available_backends, instruction_set, instruction_sets, why_unavailable
 from .presets import PRESETS
 from .propagation import PRODUCTS
@@ -116,10 +117,7 @@ def _parser(program: str | None) -> argparse.ArgumentParser:
 def chosen_device(name: str | None) -> torch.device:
     if name is None:
         name = "cpu" if why_unavailable("cuda") else "cuda"
-    try:
-        device = torch.empty(0, device=opencl.resolved(name)).device
-    except (RuntimeError, AssertionError) as error:  # torch asserts that it was built with CUDA
-        raise ValueError(f"--device {name} cannot be used: {str(error).splitlines()[0]}") from None
+    device = torch.empty(0, device=checked_device(name, "--device")).device
     if device.type not in _BASELINES:
         raise ValueError(f"--device must be a CPU, a CUDA device or ocl, got {name}")
     return device

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..forecast import Forecaster
-from ..forecast.pipeline.calendar_features import feature_values
+from ..forecast.pipeline.calendar_features import calendar_channels, wall_seconds
 from ..synthetic import sensor_network
 from .tasks import Shape
 
@@ -41,7 +41,7 @@ class Trained:
 
     weights: dict[str, Tensor]
     values: Tensor  # [B, T, N], standardised
-    covariates: Tensor  # [B, T, features]
+    calendar: Tensor  # [B, T, features]
 
     def load_into(self, model: torch.nn.Module) -> None:
         for name, parameter in model.named_parameters():
@@ -56,5 +56,5 @@ def trained(model: str, shape: Shape) -> Trained:
     table = sensor_network(shape.nodes, days=7 + shape.steps // 96)
     rows = torch.randint(len(table) - shape.steps, (shape.batch, 1)) + torch.arange(shape.steps)
     values = torch.tensor(((table - table.mean()) / table.std()).to_numpy(), dtype=torch.float32)
-    covariates = torch.from_numpy(feature_values(table.index, fitted.features))
-    return Trained(fitted.network.model.state_dict(), values[rows], covariates[rows])
+    calendar = calendar_channels(wall_seconds(table.index), fitted.features)
+    return Trained(fitted.network.model.state_dict(), values[rows], calendar[rows])

@@ -17,6 +17,7 @@ from .._files import AnyPath
 from .formats import refuse_unused, tables_in
 from .joining import Part, joined
 from .markers import warn_of_markers
+from .messages import blaming
 from .names import listed
 from .options import OPTION_NAMES, READING, ReadOptions
 from .writing import write_table
@@ -27,7 +28,10 @@ Paths = AnyPath | Sequence[AnyPath]
 
 _SEARCHED_CELLS = 2_000_000  # for markers; `fit` searches them all
 # What the libraries raise for a damaged file.
-_DAMAGE = (EOFError, KeyError, MemoryError, OverflowError, RuntimeError, SyntaxError)
+_DAMAGE = (
+    *(EOFError, KeyError, MemoryError, OSError, OverflowError, RuntimeError, SyntaxError),
+    *(csv.Error, zipfile.BadZipFile, zlib.error, pyarrow.ArrowException),
+)
 
 
 def read_table(path: Paths, *more: AnyPath, **options: Any) -> pd.DataFrame:
@@ -56,7 +60,7 @@ def read_as_before(
     if not paths:
         raise ValueError("path names no file")
     asked = ReadOptions(**options)
-    with blaming(paths[0]):
+    with blaming_file(paths[0]):
         refuse_unused(paths, asked)
     earlier = dict(reading.get("evidence", {}))
     settled = ReadOptions(
@@ -73,7 +77,7 @@ def read_as_before(
         # Files may come from different sources, so they share nothing but the grid.
         shared = {name: value for name, value in settled.evidence.items() if name == "grid"}
         own = replace(settled, evidence=earlier | shared)
-        with blaming(each, note):
+        with blaming_file(each, note):
             parts += tables_in(each, own)
         settled.evidence.update(own.evidence)
     table = joined(parts, settled)
@@ -84,14 +88,11 @@ def read_as_before(
 
 
 @contextmanager
-def blaming(path: AnyPath, note: str = "") -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.filename is not None:
-            raise
-        raise ValueError(f"{path}: it is damaged: {error}") from None
-    except (ValueError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path}{note}: {error}") from None
-    except (*_DAMAGE, csv.Error, zlib.error, pyarrow.ArrowException) as error:
-        raise ValueError(f"{path}: it is damaged: {error}") from None
+def blaming_file(path: AnyPath, note: str = "") -> Iterator[None]:
+    with blaming(f"{path}{note}"):
+        try:
+            yield
+        except _DAMAGE as error:
+            if getattr(error, "filename", None) is not None:  # it could not be opened
+                raise
+            raise ValueError(f"it is damaged: {error}") from None

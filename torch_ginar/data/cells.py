@@ -1,7 +1,6 @@
 """From a text or a sheet to named columns of cells, indexed by row number."""
 
 import re
-import warnings
 from dataclasses import replace
 from itertools import islice
 
@@ -10,6 +9,7 @@ import pandas as pd
 from .body import read_body
 from .layout import SAMPLE, Header, Layout, Row, filled, is_remark, middle_of
 from .lines import Lines
+from .messages import warn
 from .names import is_counter_name, is_identifier_name, is_time_name, key
 from .numbers import decimal_votes, is_missing, is_number, plain_pattern
 from .options import ReadOptions, as_texts
@@ -34,7 +34,7 @@ def cells_of_text(content: bytes, options: ReadOptions) -> tuple[pd.DataFrame, R
     numeric = _plain_columns(header, options) if is_settled else []
     cells = read_body(lines, header.width, numeric, options.decimal or ".", options.markers)
     if header.width == 1 and len(cells) and len(cells) <= cells.index[-1] - cells.index[0]:
-        warnings.warn("passing over empty lines; write NaN for a missing value", stacklevel=4)
+        warn("passing over empty lines; write NaN for a missing value")
     cells = _without_repeated_header(_named(cells, header.names, layout.dates))
     return cells, replace(options, separator=lines.separator)
 
@@ -69,7 +69,7 @@ def _before_broken_line(lines: Lines) -> int:
     if not is_cut or not row[0][:1].isdigit():  # a footer is short too
         return lines.end
     text = lines.content[start:].decode()
-    warnings.warn(f"ignoring the unfinished last line {text[:60]!r}", stacklevel=5)
+    warn(f"ignoring the unfinished last line {text[:60]!r}")
     return start
 
 

@@ -20,6 +20,7 @@ from .cells import cells_of_sheet, cells_of_text
 from .hdf import read_hdf
 from .layout import Row
 from .lines import Lines
+from .messages import blaming
 from .names import listed, named, only_table, symbol_of
 from .options import OPTION_NAMES, ReadOptions
 from .reshape import to_wide
@@ -60,11 +61,9 @@ def tables_in(path: Path, options: ReadOptions) -> Iterator[tuple[PurePath, pd.D
         if not names:
             raise ValueError("it holds no table")
         for member in names:
-            try:
+            with blaming(member):
                 name, content = PurePath(member), io.BytesIO(archive.read(member))
                 yield name, _table(name, content, replace(options, sheet=None))
-            except ValueError as error:
-                raise ValueError(f"{member}: {error}") from None
 
 
 def rows_in(path: Path, options: ReadOptions) -> tuple[dict[int, Row], str]:

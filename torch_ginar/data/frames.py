@@ -1,8 +1,6 @@
 """Checks what users pass, and turns it into a wide float64 frame, oldest row first."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 
 from . import limits
 from .categories import with_indicators
+from .messages import blaming, warn
 from .names import is_variable_name, listed
 from .numbers import to_numbers
 from .options import READING, ReadOptions
@@ -44,7 +43,7 @@ class Table:
         options = ReadOptions(
             freq=freq, takes_all_fields=is_covariate, takes_categories=is_covariate
         )
-        with self._blamed():
+        with blaming(self.name):
             cells = _with_checked_index(frame, options)
             self._cells = with_indicators(cells) if is_covariate else cells
         grid = (self.reading.get("evidence", {}) | options.evidence).get("grid")
@@ -57,7 +56,7 @@ class Table:
     def read(self, rows: slice = slice(None), columns: Any = None) -> pd.DataFrame:
         """These positions in float64, oldest row first."""
         cells = self._cells.iloc[rows if self._order is None else self._order[rows]]
-        with self._blamed():
+        with blaming(self.name):
             return to_numbers(cells if columns is None else cells.iloc[:, columns], ".", None)
 
     def last_values(
@@ -78,13 +77,6 @@ class Table:
             end, rows = end - rows, min(4 * rows, _SEARCHED_CELLS // len(columns))
         found[1, np.isnan(found[0])] = np.nan
         return found
-
-    @contextmanager
-    def _blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except ValueError as error:
-            raise ValueError(f"{self.name}: {error}") from None
 
 
 def aligned(table: pd.DataFrame, columns: pd.Index, name: str) -> pd.DataFrame:
@@ -117,10 +109,7 @@ def positions_of(columns: pd.Index, among: pd.Index, name: str) -> NDArray[np.in
             f"{name} has none of the model's columns ({listed(wanted)}); it has {listed(given)}"
         )
     if len(unknown):
-        warnings.warn(
-            f"ignoring columns of {name} that the model does not know: {listed(unknown, 50)}",
-            stacklevel=4,
-        )
+        warn(f"ignoring columns of {name} that the model does not know: {listed(unknown, 50)}")
     return given.get_indexer(wanted)
 
 

@@ -1,10 +1,8 @@
 """Graphs from files: a matrix, a list of edges, or coordinates."""
 
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +15,14 @@ from .._checks import require_choice
 from .._edges import Edges
 from .._files import AnyPath
 from ..graphs import coordinate_graph
-from . import blaming, limits
-from .formats import check_expanded_size, rows_in
+from . import blaming_file
+from .formats import check_expanded_size
 from .labelled_graph import LabelledGraph
-from .layout import filled, is_remark
-from .names import is_identifier_name, key, listed, unescaped
+from .messages import warn
+from .names import is_identifier_name, key, listed, matched, unescaped
 from .numbers import is_number, to_numbers
 from .options import ReadOptions
+from .side_tables import names_of, rows_for, text_cells
 
 _ENDS = r"(from|source|src|origin|to|target|dst|dest|destination)(id|node|sensor|station)?"
 _WEIGHTS = r".*(weight|similarity|strength|corr|affinity).*|w"
@@ -105,7 +104,10 @@ def read_coordinates(
             for name in places.columns
             if key(name).startswith(start)
         ]
-        numeric = [is_number(cell) for cell in places.iloc[0]]
+        numeric = [
+            is_number(cell) and (name in degrees or not is_identifier_name(name))
+            for name, cell in places.iloc[0].items()
+        ]
         chosen = places[degrees] if len(degrees) == 2 else places.loc[:, numeric]
         points = to_numbers(chosen, options.decimal, options.separator).to_numpy()
         if points.shape[1] == 0 or np.isnan(points).any():
@@ -120,49 +122,14 @@ def read_coordinates(
     return LabelledGraph(names, Edges.of_matrix(matrix))
 
 
-def names_of(variables: Sequence[Any] | pd.Index) -> list[str]:
-    """Under two-level columns a graph links the variables, and serves every field."""
-    return [
-        *dict.fromkeys(str(name[-1] if isinstance(name, tuple) else name) for name in variables)
-    ]
-
-
 @contextmanager
 def _blaming_graph(path: AnyPath) -> Iterator[None]:
     """A graph often comes from another source than the table, so it has flags of its own."""
     try:
-        with blaming(path):
+        with blaming_file(path):
             yield
     except ValueError as error:
         raise ValueError(re.sub(r"\(--(?=decimal|encoding)", "(--graph-", str(error))) from None
-
-
-def text_cells(path: AnyPath, options: ReadOptions) -> tuple[pd.DataFrame, ReadOptions]:
-    """With the separator settled."""
-    lines, separator = rows_in(Path(path), options)
-    rows = {line: row for line, row in lines.items() if not is_remark(row)}
-    widest = max(map(filled, rows.values()), default=0)
-    rows = {line: row for line, row in rows.items() if filled(row) > (widest > 2)}  # not a title
-    if not rows:
-        raise ValueError("it is empty")
-    limits.check_text(len(rows), max(map(len, rows.values())))
-    cells = pd.DataFrame(list(rows.values()), list(rows), dtype=object).fillna("")
-    return cells.loc[:, (cells != "").any()], replace(options, separator=separator)
-
-
-def _positions(labels: Any, names: list[str]) -> NDArray[np.intp]:
-    """-1 for a label that is no name. Spreadsheets drop leading zeros, so those do not count."""
-
-    def loose(text: str) -> str:
-        return re.sub(r"^0+(?=\d+$)|(?<=\d)\.0$", "", unescaped(text).casefold())
-
-    places = {loose(name): i for i, name in enumerate(names)}
-    exact = {name: i for i, name in enumerate(names)}
-    return np.array([exact.get(each, places.get(loose(each), -1)) for each in labels], np.intp)
-
-
-def _counts_rows(column: pd.Series) -> bool:
-    return any(column.tolist() == [*map(str, range(i, len(column) + i))] for i in (0, 1))
 
 
 def _edge_columns(cells: pd.DataFrame, names: list[str], is_list: bool) -> list[int] | None:
@@ -174,7 +141,7 @@ def _edge_columns(cells: pd.DataFrame, names: list[str], is_list: bool) -> list[
         return None
     ends = [1, 2] if cells.shape[1] == 4 else [0, 1]
     labels = cells.iloc[int(len(cells) > 1) :, ends].to_numpy().ravel()
-    are_names = np.mean(_positions(labels, names) >= 0) > 0.5 and {*labels} - {"0", "1"}
+    are_names = np.mean(matched(labels, names) >= 0) > 0.5 and {*labels} - {"0", "1"}
     is_square = abs(len(cells) - cells.shape[1]) <= 1 and cells.shape[1] >= len(names)
     return ends if is_list or are_names or not is_square else None
 
@@ -188,12 +155,10 @@ def _from_edges(
     directed: bool,
 ) -> LabelledGraph:
     first = cells.iloc[0]
-    has_header = (
-        not is_number(first.iloc[ends[1]]) and (_positions(first.iloc[ends], names) < 0).all()
-    )
+    has_header = not is_number(first.iloc[ends[1]]) and (matched(first.iloc[ends], names) < 0).all()
     rows, column = cells.iloc[int(has_header) :], max(ends) + 1
     labels = rows.iloc[:, ends].to_numpy().T.ravel()
-    nodes = _positions(labels, names)
+    nodes = matched(labels, names)
     if (nodes < 0).all() and all(map(str.isdigit, labels)) and len(labels):
         nodes = labels.astype(np.intp)  # as in the PEMS files, which count from 0
         if nodes.max() >= len(names):
@@ -202,7 +167,7 @@ def _from_edges(
         if (nodes < 0).any() or len(nodes) == 0:
             strangers = listed(dict.fromkeys(labels[nodes < 0]))
             raise ValueError(f"the edge list has no {listed(unlinked)}, but has {strangers}")
-        warnings.warn(f"the edge list links nothing to {listed(unlinked)}", stacklevel=3)
+        warn(f"the edge list links nothing to {listed(unlinked)}")
     pairs = nodes.reshape(2, -1)
     known = (pairs >= 0).all(0)
     weights = np.ones(known.sum())
@@ -275,31 +240,3 @@ def _matrix(cells: pd.DataFrame, names: list[str], options: ReadOptions) -> pd.D
     values = to_numbers(cells.iloc[top:, left:], options.decimal, options.separator).to_numpy()
     index = [*map(unescaped, cells.iloc[top:, 0])] if left else None
     return pd.DataFrame(values, index, [*map(unescaped, cells.iloc[0, left:])] if top else None)
-
-
-def rows_for(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """Each variable's row, without the columns that name or count the rows."""
-    if cells.empty:
-        raise ValueError("it has no rows of data")
-    columns = [cells.iloc[:, i] for i in range(cells.shape[1])]
-    matches = [_positions(column, names) for column in columns]
-    is_label = [
-        is_identifier_name(column.name) and key(column.name)[:3] not in ("lat", "lon", "lng")
-        for column in columns
-    ]
-    is_label[0] = is_label[0] or (_counts_rows(columns[0]) and len(columns) > 2)
-    best = max(range(len(columns)), key=lambda i: (len(set(matches[i]) - {-1}), is_label[i], i))
-    found = matches[best]
-    if (found < 0).all():
-        has_names = any(not _counts_rows(each) for each, flag in zip(columns, is_label) if flag)  # noqa: B905
-        is_numbered = names == [*map(str, range(len(names)))]
-        is_bare = not has_names and all(map(is_number, cells.iloc[0]))
-        if len(cells) == len(names) and (is_bare or is_numbered):
-            return cells.loc[:, [not flag for flag in is_label]]
-    if unplaced := [names[i] for i in np.setdiff1d(np.arange(len(names)), found)]:
-        raise ValueError(f"it has no row for {listed(unplaced)}")
-    if (twice := np.bincount(found[found >= 0]) > 1).any():
-        raise ValueError(f"it has more than one row for {names[twice.argmax()]!r}")
-    is_label[best] = True
-    rows = np.argsort(found, kind="stable")[-len(names) :]
-    return cells.iloc[rows, [not flag for flag in is_label]]

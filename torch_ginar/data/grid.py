@@ -1,6 +1,5 @@
 """Putting later rows on the columns and the clock of the rows that a model has learned from."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +8,7 @@ import pandas as pd
 
 from .calendars import Calendar, Clock, infer_calendar
 from .frames import Table, aligned
+from .messages import warn
 from .spacing import (
     DAY,
     Grid,
@@ -20,30 +20,6 @@ from .spacing import (
     wall_clock,
 )
 from .zones import is_daily, offsets_of
-
-
-def conformed(
-    data: Any, known: pd.DataFrame, calendar: Calendar, name: str, grid: Grid | None, window: int
-) -> pd.DataFrame:
-    """`data` with the columns, zone and grid of `known`, and with no row absent or stray."""
-    table = placed(data, known, calendar, name, grid)
-    return calendar.completed(without_far_ends(table, window, name), name)
-
-
-def placed(
-    data: Any, known: pd.DataFrame, calendar: Calendar, name: str, grid: Grid | None
-) -> pd.DataFrame:
-    """As `conformed`, but absent rows stay absent."""
-    table = in_zone_of(aligned(Table(data, name).read(), known.columns, name), known.index, name)
-    grid = grid_for(table, calendar, grid, name)
-    return table if grid is None else grid.applied(table)
-
-
-def grid_for(table: pd.DataFrame, calendar: Calendar, grid: Grid | None, name: str) -> Grid | None:
-    """The model's `grid`, or else one for a later table whose rows have come to jitter."""
-    return (
-        needed_grid(table, name) if grid is None and is_off_steps(table.index, calendar) else grid
-    )
 
 
 def on_own_grid(
@@ -97,10 +73,9 @@ def index_in_zone_of(index: pd.Index, known: pd.Index, name: str) -> pd.Index:
         if known[-1].tz_convert(index.tz).utcoffset() == offset:
             return index
     elif offset and abs(offsets_of(index[-1:])[0] - offset) == pd.Timedelta(hours=1):
-        warnings.warn(
+        warn(
             f"{name} is in {index.tz} and the training rows were in {known.tz}, whose hours the "
-            "model keeps. If the clocks have changed, give timezone= (--timezone)",
-            stacklevel=5,
+            "model keeps. If the clocks have changed, give timezone= (--timezone)"
         )
     return index.tz_convert(known.tz)
 
@@ -146,10 +121,7 @@ def without_far_ends(table: pd.DataFrame, window: int, name: str) -> pd.DataFram
 def warn_of_strays(strays: pd.Index, nearest: Any, name: str) -> None:
     side = "past" if strays[0] > nearest else "before"
     rows = f"the row of {name} at" if len(strays) == 1 else f"{len(strays)} rows of {name} from"
-    warnings.warn(
-        f"leaving out {rows} {strays[0]}, far {side} {nearest}: too few rows confirm that date",
-        stacklevel=5,
-    )
+    warn(f"leaving out {rows} {strays[0]}, far {side} {nearest}: too few rows confirm that date")
 
 
 @dataclass(frozen=True)
@@ -168,6 +140,18 @@ class Prepared:
         table, grid = on_own_grid(table, freq, given.grid)
         calendar = infer_calendar(table.index, grid, closures)
         return cls(calendar.completed(table, given.name), calendar, grid, given.reading)
+
+    def placed(self, data: Any, name: str) -> pd.DataFrame:
+        """Other rows, with this table's columns, zone and grid."""
+        table = aligned(Table(data, name).read(), self.table.columns, name)
+        table = in_zone_of(table, self.table.index, name)
+        grid = self.grid_for(table, name)
+        return table if grid is None else grid.applied(table)
+
+    def grid_for(self, table: pd.DataFrame, name: str) -> Grid | None:
+        """This table's, or else one for a later table whose rows have come to jitter."""
+        is_needed = self.grid is None and is_off_steps(table.index, self.calendar)
+        return needed_grid(table, name) if is_needed else self.grid
 
     def before(self, row: int) -> "Prepared":
         return replace(self, table=without_blank_end(self.table.iloc[:row]))

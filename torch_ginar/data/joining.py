@@ -1,6 +1,5 @@
 """Several files as one table: they continue each other, add variables, or are a sensor each."""
 
-import warnings
 from collections import Counter
 from itertools import pairwise
 from pathlib import PurePath
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from . import limits
+from .messages import warn
 from .options import ReadOptions
 from .reshape import STATION
 
@@ -21,10 +21,9 @@ def joined(parts: list[Part], options: ReadOptions) -> pd.DataFrame:
     if per_file is None and _are_sensors([table for _, table in parts]):
         per_file = options.evidence["per_file"] = True
         if options.repeats is not None:
-            warnings.warn(
+            warn(
                 "the files cover the same times with other values, so each is taken for a sensor; "
-                "per_file=False (--no-per-file) merges them by repeats",
-                stacklevel=4,
+                "per_file=False (--no-per-file) merges them by repeats"
             )
     if per_file:
         parts = _named_apart(parts)

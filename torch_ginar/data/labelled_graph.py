@@ -9,7 +9,7 @@ import torch
 
 from .._edges import Edges
 from ..graphs import adjacency_edges
-from .names import listed
+from .names import listed, matched
 
 
 @dataclass
@@ -68,9 +68,7 @@ def _positions(wanted: list[str], among: list[str], what: str) -> Any:
     if len(set(among)) < len(among):
         twice = pd.Index(among)[pd.Index(among).duplicated()]
         raise ValueError(f"adjacency names {listed(twice)} more than once")
-    places = {name.casefold(): i for i, name in enumerate(among)}
-    places |= {name: i for i, name in enumerate(among)}
-    found = np.array([places.get(name, places.get(name.casefold(), -1)) for name in wanted])
+    found = matched(wanted, among)
     if (found < 0).any():
         absent = [name for name, place in zip(wanted, found, strict=True) if place < 0]
         raise ValueError(

@@ -1,13 +1,13 @@
 """Where in a text or a sheet its header, its rows of data and its footer lie."""
 
 import re
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
 import pandas as pd
 
+from .messages import warn
 from .names import is_time_name, key, unescaped
 from .numbers import is_missing, is_number
 from .options import ReadOptions
@@ -104,9 +104,7 @@ class Layout:
             footer += [] if is_empty else [row]
             end = begin
         if summaries := [next(filter(None, row)) for row in footer if self.holds_numbers(row)]:
-            warnings.warn(
-                f"ignoring the rows below the data, from {summaries[-1][:60]!r} on", stacklevel=5
-            )
+            warn(f"ignoring the rows below the data, from {summaries[-1][:60]!r} on")
         return end
 
     def holds_numbers(self, row: Row) -> bool:

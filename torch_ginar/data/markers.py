@@ -1,11 +1,10 @@
 """Noticing numbers, such as -9999, that stand for a missing value."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .messages import warn
 from .names import listed
 
 _BLOCK_CELLS = 1_000_000
@@ -19,10 +18,9 @@ def warn_of_markers(table: pd.DataFrame) -> None:
         for column, marker in _markers(np.asfortranarray(values[:, first : first + width])):
             found.setdefault(marker, []).append(table.columns[first + column])
     for marker, names in sorted(found.items(), key=lambda item: -len(item[1]))[:3]:
-        warnings.warn(
+        warn(
             f"{marker:.10g} lies far outside the other values of {listed(names)}. If it means "
-            f"missing, give read_table na_values={marker:.10g} (--na-values={marker:.10g})",
-            stacklevel=4,
+            f"missing, give read_table na_values={marker:.10g} (--na-values={marker:.10g})"
         )
 
 

@@ -4,6 +4,9 @@ import re
 import unicodedata
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 _TIME = (
     r"(observation|trade|utc|local|gmt|open|mess)?(date|time|datetime|timestamp|datum)"
     r"(utc|local|gmt|ms|s)?|yyyymm(dd)?(hh)?(mm)?"
@@ -14,10 +17,8 @@ _VARIABLE = (
     r"|location|store)"
     r"s?(id|name|no|code|number)?|id|name"
 )
-_IDENTIFIER = (
-    r"(.*[\W_])?(id|no|nr|number|code|cd|index|row|lat|latitude|lon|long|lng|longitude|elevation"
-    r"|altitude|stn|record|unnamed: 0)\W*"
-)
+_PLACE = r"(.*[\W_])?(lat|latitude|lon|long|lng|longitude|elevation|altitude)\W*"
+_IDENTIFIER = rf"{_PLACE}|(.*[\W_])?(id|no|nr|number|code|cd|index|row|stn|record|unnamed: 0)\W*"
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -36,6 +37,10 @@ def is_counter_name(name: object) -> bool:
 
 def is_variable_name(name: object) -> bool:
     return re.fullmatch(_VARIABLE, key(name)) is not None
+
+
+def is_place_name(name: object) -> bool:
+    return re.fullmatch(_PLACE, str(name), re.IGNORECASE) is not None
 
 
 def is_identifier_name(name: object) -> bool:
@@ -61,6 +66,19 @@ def named(names: Any, wanted: str, option: str) -> Any:
     if len(found) != 1:
         raise ValueError(f"{option} is {wanted!r}, but the choices are {listed(found or names)}")
     return found[0]
+
+
+def matched(labels: Any, names: Any) -> NDArray[np.intp]:
+    """Each label's place among the names, or -1. Where no name is spelt alike, letter case does not
+    count, nor do the leading zeros that a spreadsheet drops."""
+
+    def loose(text: str) -> str:
+        return re.sub(r"^0+(?=\d+$)|(?<=\d)\.0$", "", unescaped(text).casefold())
+
+    exact = {str(name): i for i, name in enumerate(names)}
+    alike = {loose(name): i for name, i in exact.items()}
+    places = (exact[x] if x in exact else alike.get(loose(x), -1) for x in map(str, labels))
+    return np.fromiter(places, np.intp)
 
 
 def only_table(names: list[str], sheet: str | None) -> str:

@@ -1,30 +1,33 @@
 """Putting a table that keeps its own pace, such as a covariate, on another table's rows."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from . import limits
-from .calendars import Calendar
-from .grid import grid_for
-from .spacing import DAY, UNEVEN, Grid, usual_delta, wall_clock
+from .frames import Table
+from .grid import Prepared, in_zone_of
+from .spacing import DAY, UNEVEN, usual_delta, wall_clock
 
 
-def on_rows_of(
-    frame: pd.DataFrame, known: pd.DatetimeIndex, calendar: Calendar, grid: Grid | None, name: str
-) -> pd.DataFrame:
-    """Faster readings are averaged, and slower ones held. `known` are some of the rows."""
+def on_rows_of(data: Any, name: str, like: Prepared) -> pd.DataFrame:
+    """Faster readings are averaged, and slower ones held."""
+    frame, known, grid = Table(data, name, is_covariate=True).read(), like.table.index, like.grid
+    if isinstance(frame.index, pd.DatetimeIndex) != isinstance(known, pd.DatetimeIndex):
+        raise ValueError(f"{name} and the table must both have times, or both have numbered rows")
+    if not isinstance(known, pd.DatetimeIndex):
+        return frame
+    frame = in_zone_of(frame, known, name)
     if len(frame) < 2:
         return frame if grid is None else grid.applied(frame)
-    deltas, step = (
-        np.diff(wall_clock(pd.DatetimeIndex(frame.index))),
-        usual_delta(np.diff(wall_clock(known))),
-    )
-    own = usual_delta(deltas)
+    deltas = np.diff(wall_clock(pd.DatetimeIndex(frame.index)))
+    own, step = usual_delta(deltas), usual_delta(np.diff(wall_clock(known)))
     if grid is not None or step / 1.4 < own < step * 1.4:
-        grid = grid_for(frame, calendar, grid, name)
+        grid = like.grid_for(frame, name)
         frame = frame if grid is None else grid.applied(frame)
     times = wall_clock(pd.DatetimeIndex(frame.index))
-    rows = calendar.rows_between(times[0] - 2 * step, times[-1] + max(own, 2 * step), known)
+    rows = like.calendar.rows_between(times[0] - 2 * step, times[-1] + max(own, 2 * step), known)
     limits.check_table(len(rows), frame.shape[1])
     if frame.index.isin(rows).all() and own < step * 1.4:
         return frame

@@ -1,6 +1,5 @@
 """From wide, long, turned or bar columns to one float column per variable."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +8,7 @@ import pandas as pd
 
 from .categories import MOST_CATEGORIES, categories_of, with_indicators
 from .long import key_columns, pivoted, series_of
+from .messages import warn
 from .names import is_identifier_name, is_time_name, is_variable_name, key, listed, named, unescaped
 from .numbers import as_text, is_number, to_numbers
 from .options import ReadOptions, as_texts
@@ -73,7 +73,7 @@ def _without_repeated_notes(cells: pd.DataFrame) -> pd.DataFrame:
         )
     if not is_value.all():
         names = listed(cells.columns[~is_value].unique())
-        warnings.warn(f"ignoring columns that hold only text: {names}", stacklevel=6)
+        warn(f"ignoring columns that hold only text: {names}")
     return cells.loc[:, is_value]
 
 
@@ -270,7 +270,7 @@ def _measured(
     for what, names in said.items():
         if names:
             override = "" if names is words else "; field= (--field) chooses the columns"
-            warnings.warn(f"ignoring columns that {what}: {listed(names)}{override}", stacklevel=6)
+            warn(f"ignoring columns that {what}: {listed(names)}{override}")
     return cells.drop(columns=[*words, *identifiers])
 
 

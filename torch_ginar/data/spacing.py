@@ -3,13 +3,14 @@
 A *delta* is the time from one row or reading to the next, in nanoseconds.
 """
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from .messages import warn
 
 Integers = NDArray[np.int64]
 
@@ -212,9 +213,7 @@ def _check_rate(index: pd.DatetimeIndex, deltas: Integers, step: int, name: str)
         )
         if is_faster.any() or other % step:
             raise ValueError(f"{change}; {_ADVICE}")
-        warnings.warn(
-            f"{change}. The step is taken as {spoken(step)}; otherwise {_ADVICE}", stacklevel=5
-        )
+        warn(f"{change}. The step is taken as {spoken(step)}; otherwise {_ADVICE}")
 
 
 def spoken(nanoseconds: int) -> str:

@@ -2,12 +2,13 @@
 
 import datetime
 import re
-import warnings
 import zoneinfo
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from .messages import warn
 
 # Many zones share their offsets. These stand for the rules that most clocks follow.
 _USUAL_ZONES = (
@@ -58,7 +59,7 @@ def zone_from_text(text: str) -> str:
     try:
         return str(checked_zone("UTC" if text == "tzutc()" else text))
     except ValueError:
-        warnings.warn(f"the saved time zone {text!r} is unknown here; using UTC", stacklevel=2)
+        warn(f"the saved time zone {text!r} is unknown here; using UTC")
         return "UTC"
 
 

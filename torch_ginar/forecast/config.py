@@ -10,7 +10,6 @@ from .._checks import require_choice, require_counts, require_numbers
 from ..data import limits
 from ..data.names import listed
 from ..data.spacing import checked_freq
-from ..opencl import resolved
 from .pipeline.bounds import checked_bounds
 from .pipeline.neighbours import (
     Neighbours,
@@ -160,14 +159,3 @@ class ImputerConfig(Config):
     @property
     def arguments(self) -> dict[str, Any]:
         return {k: v for k, v in super().arguments.items() if k not in ("max_hidden", "patience")}
-
-
-def checked_device(device: str | torch.device) -> torch.device:
-    try:
-        place = resolved(device)
-        torch.empty(0, device=place)
-    except (RuntimeError, ValueError, AssertionError) as error:  # torch asserts that it has CUDA
-        raise ValueError(
-            f"device {device!r} cannot be used: {str(error).splitlines()[0]}"
-        ) from None
-    return torch.device(place)

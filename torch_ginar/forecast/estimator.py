@@ -11,10 +11,11 @@ import pandas as pd
 import torch
 
 from .. import checkpoints
+from .._devices import checked_device
 from .._files import AnyPath, digest_of, is_stream, under_lock
 from ..backends import current_backend, use_backend
 from ..data import Paths, read_as_before
-from .config import AnyConfig, checked_device
+from .config import AnyConfig
 from .records import Record
 from .training.capture import check_capture
 from .training.fitted_base import FittedBase

@@ -13,7 +13,7 @@ from ..data.names import label
 from ..data.zones import zone_name
 from .pipeline.covariates import KINDS
 from .pipeline.pipeline import Pipeline
-from .predicting import ends_of
+from .pipeline.quantiles import ends_of
 from .training.fitted import Fitted
 
 OPSET = 18

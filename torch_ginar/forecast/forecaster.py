@@ -3,7 +3,6 @@
 import copy
 import functools
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,11 +11,13 @@ import pandas as pd
 import torch
 
 from .._checks import require_choice, require_counts
+from .._devices import checked_device
 from .._files import AnyPath
 from ..data.frames import Table
 from ..data.grid import Prepared
+from ..data.messages import warn
 from . import exporting, predicting
-from .config import ForecasterConfig, Settings, checked_device
+from .config import ForecasterConfig, Settings
 from .estimator import Estimator, plain_torch
 from .evaluation import backtesting, explaining, scoring
 from .evaluation.results import Evaluation
@@ -24,6 +25,7 @@ from .history import History
 from .pipeline.neighbours import Neighbours
 from .pipeline.networks import NETWORKS
 from .pipeline.pipeline import Pipeline
+from .pipeline.quantiles import ends_of, require_probability
 from .pipeline.windows import Windows
 from .records import Record
 from .training import given_covariates, preparation, splits, updating
@@ -176,7 +178,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
     @property
     def pipeline(self) -> Pipeline:
         """One module from raw tensors to the forecast and, if it has one, its 90% interval."""
-        return Pipeline(self._finished.network, predicting.ends_of(0.9))
+        return Pipeline(self._finished.network, ends_of(0.9))
 
     @property
     def has_intervals(self) -> bool:
@@ -292,7 +294,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
             future_covariates: A frame of values that are known for the horizon too.
         """
         _, lower, upper = self._forecast(
-            history, predicting.ends_of(level), past_covariates, future_covariates
+            history, ends_of(level), past_covariates, future_covariates
         )
         return lower, upper
 
@@ -316,7 +318,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
         levels = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
         require_counts(**{"the number of quantiles": len(levels)})
         for level in levels:
-            predicting.require_probability(quantiles=level)
+            require_probability(quantiles=level)
         frames = self._forecast(history, levels, past_covariates, future_covariates)[1:]
         return dict(zip(levels, frames, strict=True))
 
@@ -345,7 +347,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
         batch_size = self.config.settings.batch_size if batch_size is None else batch_size
         require_counts(batch_size=batch_size)
         require_counts(seed=seed, least=0)
-        predicting.require_probability(level=level)
+        require_probability(level=level)
         frames = self._frames(frame, by_kind(past_covariates, future_covariates))
         with self._on_backend():
             return scoring.evaluate(
@@ -385,7 +387,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
         require_counts(folds=folds, stride=stride)
         require_counts(seed=seed, least=0)
         require_choice("refit", refit, (False, True, "update"))
-        predicting.require_probability(level=level)
+        require_probability(level=level)
         given = by_kind(past_covariates, future_covariates)
         with self._on_backend():
             prepared, first, is_usable = self._rows_to_backtest(frame, refit is True)
@@ -418,7 +420,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
                     backtesting.forecasts(model.fitted, windows, table.index, starts, level, size)
                 )
         if not model.has_intervals:
-            warnings.warn("the model has no intervals, so lower and upper are NaN", stacklevel=2)
+            warn("the model has no intervals, so lower and upper are NaN")
         found = pd.concat(parts, ignore_index=True)
         found.attrs["folds"] = [part["cutoff"].iloc[0] for part in parts]
         return found
@@ -608,7 +610,7 @@ class Forecaster(Estimator[ForecasterConfig, Fitted]):
         """The table, its first row to test, and whether the model at hand may forecast that."""
         if self.is_fitted or not may_fit:
             fitted = self.fitted
-            prepared = Prepared(self.prepare(frame), fitted.calendar, fitted.grid, fitted.reading)
+            prepared = replace(fitted.last_rows, table=self.prepare(frame))
             seen = fitted.rows_seen(prepared.table)
             if not may_fit or seen + self.horizon <= len(prepared.table):
                 return prepared, seen, True

@@ -1,6 +1,5 @@
 """The end of a table, which is all that a forecast reads."""
 
-import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +11,7 @@ from .._native import operators
 from ..data.calendars import Calendar
 from ..data.frames import Table, positions_of, with_columns
 from ..data.grid import far_end, in_zone_of, index_in_zone_of, is_off_steps, warn_of_strays
+from ..data.messages import warn
 from ..data.names import listed
 from ..data.spacing import needed_grid
 from .pipeline.scaling import Scaling
@@ -82,11 +82,10 @@ class History:
         is_missing = np.isnan(values[0].numpy())
         fitted.warn_of_outliers(self.table.iloc[-rows:], "history")
         if blank := int(is_missing.all(1)[::-1].cumprod().sum()):
-            warnings.warn(
+            warn(
                 f"history has no value {'in the last window, ' * (blank == rows)}from "
                 f"{self.table.index[-blank]} on; the forecast starts after those {blank} "
-                "empty rows",
-                stacklevel=4,
+                "empty rows"
             )
         is_stale = scaling.is_walk.numpy() & (scaling.spread.numpy() > 0) & is_missing.all(0)
         is_lost = np.isnan(latest.numpy()[0, 0])
@@ -96,9 +95,7 @@ class History:
         ):
             if chosen.any():
                 names = listed(fitted.columns[chosen], 20)
-                warnings.warn(
-                    f"no value in the last {rows} rows for {names}: {outcome}", stacklevel=4
-                )
+                warn(f"no value in the last {rows} rows for {names}: {outcome}")
 
 
 def _rows_in_reach(index: pd.Index, fitted: Fitted, rows: int) -> int:

@@ -10,11 +10,13 @@ import torch
 from numpy.typing import NDArray
 
 from .._checks import require_numbers
+from .._devices import checked_device
 from .._files import AnyPath
 from ..data.frames import Table, positions_of
-from ..data.grid import grid_for, index_in_zone_of
+from ..data.grid import index_in_zone_of
+from ..data.messages import warn
 from ..data.names import listed
-from .config import ImputerConfig, Settings, checked_device
+from .config import ImputerConfig, Settings
 from .estimator import Estimator
 from .evaluation.suspects import suspects
 from .pipeline.outliers import warn_of_dropped, without_outliers
@@ -129,7 +131,7 @@ class Imputer(Estimator[ImputerConfig, FittedImputer]):
         assert fitted.network.bounds is not None
         bounded = fitted.network.bounds.applied(values[..., None], seen)[..., 0]
         times = index_in_zone_of(own.index, table.index, "frame")
-        grid = grid_for(own.set_axis(times), fitted.calendar, fitted.grid, "frame")
+        grid = fitted.last_rows.grid_for(own.set_axis(times), "frame")
         rows = (
             times
             if grid is None or not isinstance(times, pd.DatetimeIndex)
@@ -148,9 +150,7 @@ class Imputer(Estimator[ImputerConfig, FittedImputer]):
         fills[positions < 0] = np.nan  # a stray row has no neighbours in time
         filled = own.where(own.notna(), pd.DataFrame(fills, own.index, own.columns)).sort_index()
         if len(unfilled := filled.columns[filled.isna().any().to_numpy()]):
-            warnings.warn(
-                f"nothing to go on for {listed(unfilled)}, whose gaps remain", stacklevel=2
-            )
+            warn(f"nothing to go on for {listed(unfilled)}, whose gaps remain")
         is_reordered = isinstance(frame, pd.DataFrame) and filled.index.equals(
             frame.index.sort_values()
         )

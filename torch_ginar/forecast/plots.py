@@ -64,15 +64,8 @@ def plot_forecast(
         axes.plot(forecast.iloc[:, position], ".-", color="tab:blue", label="forecast")
         if bounds is not None:
             lower, upper = (bound.iloc[:, position] for bound in bounds)
-            axes.fill_between(
-                forecast.index,
-                lower,
-                upper,
-                color="tab:blue",
-                alpha=0.2,
-                label=f"{level:.0%} interval",
-            )
-        axes.set_title(label(recent.columns[position]), loc="left", parse_math=False)
+            _draw_band(axes, forecast.index, lower, upper, f"{level:.0%} interval")
+        _set_title(axes, label(recent.columns[position]))
     return _with_dates(_with_legend(figure), recent.index)
 
 
@@ -132,20 +125,10 @@ def plot_backtest(
         )
         axes.plot(truth, color="0.3", linewidth=1, label="what happened")
         axes.plot(ahead["forecast"], color="tab:blue", linewidth=1, label=f"forecast, {step} ahead")
-        axes.fill_between(
-            ahead.index,
-            ahead["lower"],
-            ahead["upper"],
-            color="tab:blue",
-            alpha=0.2,
-            linewidth=0,
-            label="interval",
-        )
+        _draw_band(axes, ahead.index, ahead["lower"], ahead["upper"], "interval")
         state = ", hidden" if rows["hidden"].mean() > 0.5 else ""
         error = (rows["forecast"] - rows["actual"]).abs().mean()
-        axes.set_title(
-            f"{label(names[position])}{state}: MAE {error:.4g}", loc="left", parse_math=False
-        )
+        _set_title(axes, f"{label(names[position])}{state}: MAE {error:.4g}")
     return _with_dates(_with_legend(figure), pd.Index(backtest["time"]))
 
 
@@ -187,7 +170,7 @@ def plot_filled(
                 & suspects["time"].isin(whole.index)
             ]
             axes.plot(own["time"], own["value"], "x", color="tab:red", label="suspect")
-        axes.set_title(label(whole.name), loc="left", parse_math=False)
+        _set_title(axes, label(whole.name))
     return _with_dates(_with_legend(figure), filled.index)
 
 
@@ -212,7 +195,7 @@ def plot_components(forecaster: Forecaster, history: Any, variable: Any = None) 
     for axes, (title, values) in zip(panels, [(whole, total), *series.items()], strict=True):
         axes.plot(values, color="0.3" if values is total else "tab:blue", linewidth=1.2)
         _shade_gaps(axes, observed)
-        axes.set_title(title, loc="left", parse_math=False)
+        _set_title(axes, title)
     return _with_dates(figure, observed.index)
 
 
@@ -236,7 +219,7 @@ def plot_sources(forecaster: Forecaster, history: Any, variable: Any = None) -> 
     axes.set_yticks(range(len(shares)), map(str, shares.index), parse_math=False)
     axes.invert_yaxis()
     axes.set_xlabel("share of the forecast's sensitivity to its inputs, %")
-    axes.set_title(f"What {variable} draws on when it is missing", loc="left", parse_math=False)
+    _set_title(axes, f"What {variable} draws on when it is missing")
     return figure
 
 
@@ -267,18 +250,18 @@ def _with_legend(figure: Figure) -> Figure:
 
 def _draw_usual_range(axes: Axes, forecaster: Forecaster, position: int, index: pd.Index) -> None:
     season = forecaster.fitted.season
-    if (
-        season.lows is None
-        or season.highs is None
-        or forecaster.fitted.network.scaling.is_walk[position]
-    ):
-        return
-    low, high = (
-        each[season.positions(index), position].numpy() for each in (season.lows, season.highs)
-    )
-    axes.fill_between(
-        index, low, high, color="0.5", alpha=0.2, linewidth=0, label="usual range, 10 to 90%"
-    )
+    is_walk = forecaster.fitted.network.scaling.is_walk[position]
+    if season.lows is not None and season.highs is not None and not is_walk:
+        low, high = (x[season.positions(index), position] for x in (season.lows, season.highs))
+        _draw_band(axes, index, low.numpy(), high.numpy(), "usual range, 10 to 90%", "0.5")
+
+
+def _draw_band(axes: Axes, x: Any, low: Any, high: Any, name: str, color: str = "tab:blue") -> None:
+    axes.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0, label=name)
+
+
+def _set_title(axes: Axes, title: str) -> None:
+    axes.set_title(title, loc="left", parse_math=False)  # a name may hold dollar signs
 
 
 def _shade_gaps(axes: Axes, series: pd.Series) -> None:

@@ -1,13 +1,10 @@
 """From a history to the frames of a forecast."""
 
-import warnings
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import torch
 
-from .._checks import require_numbers
+from ..data.messages import warn
 from ..data.names import listed
 from .history import History
 from .pipeline.calendar_features import wall_seconds
@@ -16,19 +13,6 @@ from .pipeline.windows import Batch
 from .training.fitted import Fitted, on_rows
 from .training.given_covariates import require_future, warn_of_sparse
 from .training.preparation import warn_of_unknown
-
-
-def require_probability(**given: Any) -> None:
-    require_numbers(**given, most=1)
-    for name, value in given.items():
-        if value in (0, 1):
-            raise ValueError(f"{name} must lie strictly between 0 and 1, got {value}")
-
-
-def ends_of(level: float) -> list[float]:
-    """The quantiles that bound an interval."""
-    require_probability(level=level)
-    return [0.5 - level / 2, 0.5 + level / 2]
 
 
 def last_batch(fitted: Fitted, history: History) -> tuple[Batch, pd.Index]:
@@ -44,7 +28,7 @@ def last_batch(fitted: Fitted, history: History) -> tuple[Batch, pd.Index]:
     index = past[-input_len:].append(future)
     covariates = {kind: rows[None] for kind, rows in on_rows(history.covariates, index).items()}
     known = fitted.network.known.columns(wall_seconds(index)[None], covariates)
-    return Batch.without_target(values[:, -input_len:], latest, age, known, values), future
+    return Batch(values[:, -input_len:], latest, age, known, values), future
 
 
 @torch.no_grad()
@@ -62,6 +46,6 @@ def forecast(fitted: Fitted, history: History, levels: list[float]) -> list[pd.D
         is_explained = scaling.mean.isnan() | (scaling.is_walk & batch.latest[0, 0].isnan())
         if (is_lost := ~found.mean[0].isfinite().all(0) & ~is_explained).any():
             names = listed(fitted.columns[is_lost.numpy()])
-            warnings.warn(f"the forecast of {names} is NaN or infinite", stacklevel=5)
+            warn(f"the forecast of {names} is NaN or infinite")
     parts = [found.mean, *(() if found.quantiles is None else found.quantiles.unbind(-1))]
     return [pd.DataFrame(part[0].numpy(), index, fitted.columns) for part in parts]

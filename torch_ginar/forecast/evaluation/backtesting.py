@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from ..pipeline.pipeline import Pipeline
-from ..pipeline.windows import Windows
+from ..pipeline.quantiles import ends_of
+from ..pipeline.windows import Windows, starts_in
 from ..training.fitted import Fitted
 
 MAX_ROWS = 30_000_000
@@ -14,8 +15,8 @@ MAX_ROWS = 30_000_000
 
 def starts_of(table: pd.DataFrame, first: int, input_len: int, horizon: int, stride: int) -> Tensor:
     """The windows to test, from row `first` on."""
-    unknown = torch.full((table.shape[1],), torch.nan, dtype=torch.float64)
-    starts = Windows(table, input_len, horizon, [], unknown).starts(first, len(table))[::stride]
+    values = torch.tensor(table.to_numpy())
+    starts = starts_in(values, first, len(table), input_len, horizon)[::stride]
     if (rows := len(starts) * horizon * table.shape[1]) > MAX_ROWS:
         raise ValueError(
             f"the backtest would have {rows:,} rows; the limit is {MAX_ROWS:,}. Raise stride"
@@ -28,7 +29,7 @@ def forecasts(
     fitted: Fitted, windows: Windows, index: pd.Index, starts: Tensor, level: float, batch_size: int
 ) -> pd.DataFrame:
     """A row for each window, step and variable."""
-    pipeline, parts = Pipeline(fitted.network, [0.5 - level / 2, 0.5 + level / 2]), []
+    pipeline, parts = Pipeline(fitted.network, ends_of(level)), []
     for batch in windows.batches(starts, batch_size):
         found = pipeline.forecast(batch)
         unknown = torch.full_like(found.mean, torch.nan)

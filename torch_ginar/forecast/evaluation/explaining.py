@@ -6,17 +6,17 @@ from typing import Any
 import pandas as pd
 import torch
 
-from ...data.names import label, listed
+from ...data.names import label, listed, matched
 from ...models import SCNN
 from ..pipeline.windows import Batch
 from ..training.fitted import Fitted
 
 
 def position_of(variable: Any, columns: pd.Index) -> int:
-    for names in ([*map(str, columns)], [*map(label, columns)]):
-        if str(variable) in names:
-            return names.index(str(variable))
-    raise ValueError(f"the model has no variable {str(variable)!r}; it has {listed(columns)}")
+    position = int(matched([label(variable)], map(label, columns))[0])
+    if position < 0:
+        raise ValueError(f"the model has no variable {str(variable)!r}; it has {listed(columns)}")
+    return position
 
 
 @torch.no_grad()

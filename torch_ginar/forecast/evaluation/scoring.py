@@ -1,6 +1,5 @@
 """A rolling test of the model beside two naive forecasts."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Real
@@ -13,8 +12,10 @@ from torch import Tensor
 
 from ..._checks import require_numbers
 from ...data import limits
+from ...data.messages import blaming, warn
 from ...data.names import listed
 from ..pipeline.pipeline import Pipeline
+from ..pipeline.quantiles import ends_of
 from ..pipeline.windows import Batch, Windows
 from ..training.fitted import Fitted
 from ..training.given_covariates import Frames, require_future, warn_of_sparse
@@ -51,12 +52,9 @@ def chosen_to_hide(hide: Any, columns: pd.Index, seed: int) -> Tensor:
     if isinstance(hide, Real) or not isinstance(hide, Iterable):
         require_numbers(hide=hide, most=1)
         return hidden_set(len(columns), float(hide), seed)
-    try:
-        positions = {
-            position_of(name, columns) for name in ([hide] if isinstance(hide, str) else hide)
-        }
-    except ValueError as error:
-        raise ValueError(f"hide: {error}") from None
+    names = [hide] if isinstance(hide, str) else hide
+    with blaming("hide"):
+        positions = {position_of(name, columns) for name in names}
     return torch.tensor(sorted(positions), dtype=torch.int64)
 
 
@@ -90,7 +88,7 @@ def evaluation(
     count, nonzero, absolute, squared, relative = torch.zeros(5, *shape, dtype=torch.float64)
     covered, width = torch.zeros(2, shape[0], shape[3], dtype=torch.float64)
     by_window: list[list[Tensor]] = [[] for _ in GROUPS]
-    pipeline = Pipeline(fitted.network, [0.5 - level / 2, 0.5 + level / 2])
+    pipeline = Pipeline(fitted.network, ends_of(level))
     for chosen in starts.split(batch_size):
         batch = windows.batch(chosen)
         found, last = pipeline.forecast(batch), last_value(fitted, batch)
@@ -214,5 +212,5 @@ def check_test(
     fitted.warn_of_outliers(table.iloc[first - input_len : end], "frame")
     notes = notes_on(fitted, table, seen)
     for note in notes:
-        warnings.warn(note, stacklevel=4)
+        warn(note)
     return notes

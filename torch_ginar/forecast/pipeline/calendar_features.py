@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ..._native import operators
@@ -36,8 +35,3 @@ def wall_seconds(index: pd.Index) -> Tensor:
 def calendar_channels(times: Tensor, features: Sequence[str]) -> Tensor:
     """`wall_seconds` [...] -> [..., channels], in float32."""
     return operators._calendar_channels(times, list(features))
-
-
-def feature_values(index: pd.Index, features: list[str]) -> NDArray[np.float32]:
-    """[rows, channels]"""
-    return calendar_channels(wall_seconds(index), features).numpy()

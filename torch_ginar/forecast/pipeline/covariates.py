@@ -1,6 +1,5 @@
 """The user's covariates: which variable reads which column, and on what scale."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._native import operators
+from ...data.messages import warn
 from ...data.names import listed
 from ..records import Record, labels_from, tensors_of
 
@@ -46,9 +46,7 @@ class Covariates:
         if len(empty := training.columns[training.isna().all().to_numpy()]) == training.shape[1]:
             raise ValueError(f"{name} has no value at the times of the training rows")
         if len(empty):
-            warnings.warn(
-                f"{name} has no value in the training rows for {listed(empty)}", stacklevel=5
-            )
+            warn(f"{name} has no value in the training rows for {listed(empty)}")
         pairs = [each if isinstance(each, tuple) else (each, "") for each in training.columns]
         owners = np.array([*map(str, variables.get_level_values(-1))])
         if _are_named_after(training.columns, owners):

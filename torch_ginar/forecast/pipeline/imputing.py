@@ -165,7 +165,7 @@ class ImputingNetwork(Trainable):
         return origin + unit * guess.to(values), unit * doubt.to(values), unit
 
     def prepare(self, batch: Batch, hidden: Tensor | None) -> list[Tensor]:
-        return [batch.history, batch.covariates, *([] if hidden is None else [hidden])]
+        return [batch.history, batch.known, *([] if hidden is None else [hidden])]
 
     def forward(self, values: Tensor, calendar: Tensor, hidden: Tensor | None = None) -> Loss:
         """hidden [B, 2, N] has the first and the last step of a gap to make in each variable.

@@ -173,10 +173,9 @@ class Network(Trainable):
     def encode(
         self, state: NamedState, batch: Batch, hidden: Tensor | None = None, is_clean: bool = False
     ) -> Encoded:
-        known = batch.covariates if batch.known is None else batch.known
         like = next(self.model.parameters())
         inputs, wide, origin, unit, history, *features = operators._encode(
-            *state, batch.history, batch.latest, known, like, hidden, is_clean
+            *state, batch.history, batch.latest, batch.known, like, hidden, is_clean
         )
         return Encoded(inputs, wide, origin, unit, history, features)
 
@@ -245,10 +244,6 @@ class GinARNetwork(Network):
         )
         favour_strong_edges(model, edges)
         return model
-
-    @staticmethod
-    def model_input(inputs: Tensor, covariates: Tensor) -> Tensor:
-        return operators._with_calendar(inputs, covariates)
 
     def run(self, state: NamedState, features: list[Tensor]) -> Output:
         x = operators._model_input(*state, features[0])

@@ -1,12 +1,11 @@
 """Taking markers and lone spikes out of whole tables. The rules are in csrc/forecast."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import torch
 
 from ..._native import operators
+from ...data.messages import warn
 from ...data.names import label
 from .autocorrelation import Floats
 from .scaling import Scaling, reach_of
@@ -73,10 +72,9 @@ def warn_of_dropped(given: pd.DataFrame, kept: pd.DataFrame, name: str) -> None:
     ]
     more = f" and {len(places) - 3:,} more" if len(places) > 3 else ""
     if cells:
-        warnings.warn(
+        warn(
             f"{name} has markers or lone spikes far outside their range, which count as missing: "
-            f"{', '.join(cells)}{more}. outliers='keep' (--outliers keep) believes them",
-            stacklevel=5,
+            f"{', '.join(cells)}{more}. outliers='keep' (--outliers keep) believes them"
         )
 
 

@@ -67,7 +67,7 @@ class Pipeline(nn.Module):
         window = operators._read_window(
             *self.network.state(), history, times, *map(given.get, KINDS), input_len
         )
-        found = self.forecast(Batch.without_target(*window))
+        found = self.forecast(Batch(*window))
         return found.mean, *(() if found.quantiles is None else found.quantiles.unbind(-1))
 
     def forecast(self, batch: Batch, hidden: Tensor | None = None) -> Forecast:

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -148,28 +149,30 @@ def _medians(
     left_out = [np.zeros_like(values)]
     for days in (0 * day, day >= 5, day):
         groups = time + days * len(day)
-        by_slot.append(by_slot[-1].copy())
-        left_out.append(left_out[-1].copy())
-        for group, rows in pd.Series(slots).groupby(groups[slots]).indices.items():
-            of_all, of_others = _median_of_others(values[rows])
-            for found, places, own in (
-                (by_slot, groups == group, of_all),
-                (left_out, rows, of_others),
-            ):
-                found[-1][places] = np.where(np.isnan(own), found[-1][places], own)
+        members, present = pd.factorize(groups[slots], sort=True)
+        of_all, of_others = _medians_of_groups(values, members)
+        places = pd.Index(present).get_indexer(pd.Index(groups))
+        of_all = np.where(places[:, None] >= 0, of_all[places], np.nan)
+        for found, own in ((by_slot, of_all), (left_out, of_others)):
+            found.append(np.where(np.isnan(own), found[-1], own))
     return by_slot[1:], left_out[1:]  # type: ignore[return-value]
 
 
-def _median_of_others(values: NDArray[np.float32]) -> tuple[Floats, Floats]:
-    """[rows, N] -> the median [1, N], and [rows, N] each row's without itself."""
-    order = values.argsort(0)
-    ordered = np.vstack([np.take_along_axis(values, order, 0), np.full_like(values[:1], np.nan)])
-    is_seen = ~np.isnan(values)
+def _medians_of_groups(values: NDArray[np.float32], groups: NDArray[np.intp]) -> tuple[Any, Any]:
+    """[groups, N]; and [rows, N], that of each row's group without the row itself."""
+    places = pd.Series(groups).groupby(groups).cumcount().to_numpy()
+    ordered = np.full((groups.max() + 1, places.max() + 2, values.shape[1]), np.nan, np.float32)
+    ordered[groups, places] = values
+    ordered.sort(1)
+    count = (~np.isnan(ordered)).sum(1, keepdims=True)
 
-    def median(count: NDArray[np.int64], skipped: NDArray[np.int64] | int) -> Floats:
-        middles = ((count - 1) // 2, count // 2)
-        picked = [np.take_along_axis(ordered, k + (k >= skipped), 0) for k in middles]
-        return (picked[0] + picked[1]) / 2
+    def at(rank: NDArray[np.intp]) -> NDArray[np.float32]:
+        return np.take_along_axis(ordered, rank, 1)[:, 0]  # NaN at -1
 
-    count = is_seen.sum(0, keepdims=True)
-    return median(count, len(values)), median(count - is_seen, order.argsort(0))
+    def among_others(rank: NDArray[np.intp]) -> NDArray[np.float32]:
+        own = at(rank)[groups]
+        return np.where(values > own, own, at(rank + 1)[groups])
+
+    median = (at((count - 1) // 2) + at(count // 2)) / 2
+    others = (among_others((count - 2) // 2) + among_others((count - 1) // 2)) / 2
+    return median, np.where(np.isnan(values), median[groups], others)

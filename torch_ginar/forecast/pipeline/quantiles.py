@@ -7,10 +7,12 @@ positions rise with the level, so quantiles never cross.
 """
 
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from ..._checks import require_numbers
 from ..._native import native
 from .autocorrelation import Floats
 
@@ -26,6 +28,19 @@ _NORMAL = NormalDist()
 _SCORES = np.linspace(-2.75, 2.75, 23)  # calibration holds a position for each of these z-scores
 _SHARES = np.array([*map(_NORMAL.cdf, _SCORES)])  # of the values, which lie below each
 _LEAST_BEYOND = 10  # held-out values, for a quantile to be measured
+
+
+def require_probability(**given: Any) -> None:
+    require_numbers(**given, most=1)
+    for name, value in given.items():
+        if value in (0, 1):
+            raise ValueError(f"{name} must lie strictly between 0 and 1, got {value}")
+
+
+def ends_of(level: float) -> list[float]:
+    """The quantiles that bound an interval."""
+    require_probability(level=level)
+    return [0.5 - level / 2, 0.5 + level / 2]
 
 
 def position_of(errors: Tensor, spacings: Tensor) -> Tensor:
@@ -53,8 +68,6 @@ def pooled(old: Floats, new: Floats, share: float) -> Floats:
 
     The mean of the two would be too narrow, since it lacks how they differ from each other.
     """
-    if share == 1:
-        return new
     places = np.sort(np.concatenate([old, new]))
     below_old, below_new = (np.interp(places, each, _SHARES) for each in (old, new))
     return _about_the_median(

@@ -2,31 +2,21 @@
 
 import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 import torch
 from torch import Tensor
-
-from .calendar_features import calendar_channels, wall_seconds
 
 
 @dataclass
 class Batch:
     history: Tensor  # [B, input_len, N], float64
     latest: Tensor  # [B, 1, N]: each variable's last value, however old
-    covariates: Tensor  # [B, input_len, features]
-    target: Tensor  # [B, horizon, N]; NaN past the table's end
-    known: Tensor | None = None  # [B, input_len + horizon, columns], for a model with a head
-    age: Tensor | None = None  # [B, 1, N]: the rows since `latest`
-    long_history: Tensor | None = None  # [B, any rows, N], which end in `history`; for a blend
-
-    @classmethod
-    def without_target(
-        cls, history: Tensor, latest: Tensor, age: Tensor, known: Tensor, long_history: Tensor
-    ) -> "Batch":
-        """`known` holds the calendar too."""
-        return cls(history, latest, known[..., :0], history[:, :0], known, age, long_history)
+    age: Tensor | None  # [B, 1, N]: the rows since then; only a random walk needs it
+    known: Tensor  # [B, input_len + horizon, columns]: the calendar, the profile and covariates
+    long_history: Tensor | None  # [B, any rows, N], which end in `history`; for a blend
+    target: Tensor = field(default_factory=Tensor)  # [B, horizon, N]; NaN past the table's end
 
 
 class Windows:
@@ -37,21 +27,18 @@ class Windows:
         frame: pd.DataFrame,
         input_len: int,
         horizon: int,
-        features: list[str],
+        known: Tensor,
         fallback: Tensor,
         fallback_from: int = 0,
     ) -> None:
-        """`fallback` is each variable's last value as it was known at row `fallback_from`."""
-        self.input_len, self.horizon = input_len, horizon
-        self.values = torch.from_numpy(frame.to_numpy().copy(order="C"))
-        self.targets = self.values
-        self.fallback = fallback
+        """`known` runs a horizon past the last row. `fallback` is each variable's last value as it
+        was at row `fallback_from`."""
+        self.input_len, self.horizon, self.known = input_len, horizon, known
+        self.targets = self.values = torch.from_numpy(frame.to_numpy().copy(order="C"))
+        self.fallback, self.fallback_from = fallback, fallback_from
         self.latest = torch.from_numpy(frame.ffill().to_numpy().copy(order="C"))
         later = self.latest[fallback_from:]
         later.copy_(later.where(~later.isnan(), fallback))
-        self.covariates = calendar_channels(wall_seconds(frame.index), features)
-        self.fallback_from = fallback_from
-        self.known: Tensor | None = None  # it runs a horizon past the last row
         self.latest_rows: Tensor | None = None
         self.long_rows = 0  # of each batch's long history
 
@@ -83,13 +70,7 @@ class Windows:
             self.latest_rows[:, variables] = self.fallback_from
 
     def starts(self, first: int, end: int) -> Tensor:
-        """The windows whose targets lie in rows [first, end) and are not all missing."""
-        first = max(first, self.input_len)
-        starts = torch.arange(first, max(first, end - self.horizon + 1))
-        seen = torch.cat(
-            [torch.zeros(1, dtype=torch.int64), (~self.targets.isnan()).any(1).cumsum(0)]
-        )
-        return starts[seen[starts + self.horizon] > seen[starts]]
+        return starts_in(self.targets, first, end, self.input_len, self.horizon)
 
     def batch(self, starts: Tensor) -> Batch:
         found = self.training_batch(starts)
@@ -106,13 +87,23 @@ class Windows:
         rows = len(self.values)
         target = self.targets[future.clamp_max(rows - 1)]
         target.masked_fill_((future >= rows)[..., None], torch.nan)
-        last = past[:, -1:]
-        found = Batch(self.values[past], self.latest[last], self.covariates[past], target)
-        if self.known is not None:
-            found.known = self.known[torch.cat([past, future], 1)]
+        last, age = past[:, -1:], None
         if self.latest_rows is not None:
-            found.age = (last[..., None] - self.latest_rows[last]).clamp_min(0)
-        return found
+            age = (last[..., None] - self.latest_rows[last]).clamp_min(0)
+        known = self.known[torch.cat([past, future], 1)]
+        return Batch(self.values[past], self.latest[last], age, known, None, target)
 
     def batches(self, starts: Tensor, size: int) -> Iterator[Batch]:
         return map(self.batch, starts.split(size))
+
+
+def starts_in(targets: Tensor, first: int, end: int, input_len: int, horizon: int) -> Tensor:
+    """The windows whose targets lie in rows [first, end) and are not all missing."""
+    first = max(first, input_len)
+    return with_values(targets, torch.arange(first, max(first, end - horizon + 1)), horizon)
+
+
+def with_values(table: Tensor, firsts: Tensor, rows: int) -> Tensor:
+    """Those of `firsts` from which on so many `rows` hold any value."""
+    filled = torch.nn.functional.pad((~table.isnan()).any(1).cumsum(0), (1, 0))
+    return firsts[filled[firsts + rows] > filled[firsts]]

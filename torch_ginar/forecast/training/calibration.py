@@ -20,19 +20,21 @@ _FURTHER_DRIFT = 0.5
 
 
 @torch.no_grad()
-def calibrate(network: Network, held: Split, settings: Settings, share: float = 1) -> None:
-    """For variables that report and for silent ones, apart. These rows count for `share`."""
+def calibrate(
+    network: Network, held: Split, settings: Settings, share: float | None = None
+) -> None:
+    """For reporting and for silent variables, apart. In an update, these rows have a `share`."""
     if network.head is None:
         return
     errors, spacings, is_silent = _errors(network, held, settings)
     rows = []
     for members, before in zip((~is_silent, is_silent), network.head.calibration, strict=True):
         own = errors.where(members, torch.nan)
-        if share == 1:  # later updates follow the drift as it comes
+        if share is None:  # later updates follow the drift as it comes
             own += _FURTHER_DRIFT * _lasting_offsets(own)
         positions = position_of(own, spacings)
         found = calibrated(positions[positions.isfinite()].numpy())
-        rows.append(pooled(before.cpu().numpy(), found, share))
+        rows.append(found if share is None else pooled(before.cpu().numpy(), found, share))
     network.head.calibration.copy_(torch.from_numpy(np.stack(rows)))
 
 

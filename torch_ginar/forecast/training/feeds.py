@@ -38,5 +38,5 @@ class Feed:
     def batch(self, starts: Tensor) -> Batch:
         if self.is_resident:
             return self.windows.training_batch(sent(starts, self.device))
-        parts = vars(self.windows.training_batch(starts)).items()
-        return Batch(**{name: sent(part, self.device) for name, part in parts if part is not None})
+        parts = vars(self.windows.training_batch(starts)).values()
+        return Batch(*(part if part is None else sent(part, self.device) for part in parts))

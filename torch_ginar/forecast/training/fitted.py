@@ -83,24 +83,14 @@ class Fitted(FittedBase):
             calibrate(self.network, trainer.validation, trainer.settings)
 
     def windows(self, table: pd.DataFrame, covariates: Mapping[str, pd.DataFrame]) -> Windows:
-        scaling, input_len = self.network.scaling, self.input_len
-        known_from = max(self.rows_seen(table) - 1, 0) if scaling.has_walks else 0
-        found = Windows(
-            self.without_outliers(table),
-            input_len,
-            self.horizon,
-            self.features,
-            scaling.last,
-            known_from,
-        )
+        scaling, clean = self.network.scaling, self.without_outliers(table)
+        index = table.index.append(self.calendar.following(table.index, self.horizon))
+        known = self.network.known.columns(wall_seconds(index), on_rows(covariates, index))
+        last_from = max(self.rows_seen(table) - 1, 0) if scaling.has_walks else 0
+        found = Windows(clean, self.input_len, self.horizon, known, scaling.last, last_from)
         found.long_rows = 0 if self.network.blend is None else self.history_len
-        if self.network.head is not None:
-            index = table.index.append(self.calendar.following(table.index, self.horizon))
-            found.known = self.network.known.columns(
-                wall_seconds(index), on_rows(covariates, index)
-            )
-            if scaling.has_walks:
-                found.track_ages()
+        if scaling.has_walks and self.network.head is not None:
+            found.track_ages()
         return found
 
     def remember(self, table: pd.DataFrame, covariates: Mapping[str, pd.DataFrame]) -> None:

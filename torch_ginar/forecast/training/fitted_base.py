@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..._edges import Edges
 from ...data.calendars import Calendar, calendar_from_record
-from ...data.grid import conformed
+from ...data.grid import Prepared, without_far_ends
 from ...data.labelled_graph import LabelledGraph
 from ...data.spacing import Grid
 from ..pipeline.networks import Trainable
@@ -38,8 +38,14 @@ class FittedBase:
     def features(self) -> list[str]:
         return self.network.known.features
 
+    @property
+    def last_rows(self) -> Prepared:
+        return Prepared(self.recent, self.calendar, self.grid, self.reading)
+
     def prepared(self, data: Any, name: str = "frame") -> pd.DataFrame:
-        return conformed(data, self.recent, self.calendar, name, self.grid, self.window)
+        """With the model's columns, zone and grid, and with no row absent or stray."""
+        table = without_far_ends(self.last_rows.placed(data, name), self.window, name)
+        return self.calendar.completed(table, name)
 
     def without_outliers(self, table: pd.DataFrame) -> pd.DataFrame:
         network = self.network

@@ -1,19 +1,17 @@
 """Putting the covariates that a call is given on a table's rows."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from ...data.calendars import Calendar
 from ...data.categories import with_absent_categories
 from ...data.frames import Table, aligned
 from ...data.grid import in_zone_of
+from ...data.messages import warn
 from ...data.names import listed
 from ...data.resampling import on_rows_of
-from ...data.spacing import Grid
 from ..pipeline.covariates import KINDS, Covariates
 from .fitted import Fitted
 
@@ -24,18 +22,6 @@ def by_kind(past: Any, future: Any) -> dict[str, Any]:
     return {
         kind: data for kind, data in zip(KINDS, (past, future), strict=True) if data is not None
     }
-
-
-def on_times(
-    data: Any, name: str, known: pd.Index, calendar: Calendar, grid: Grid | None
-) -> pd.DataFrame:
-    """In the zone and on the grid of the `known` rows."""
-    frame = Table(data, name, is_covariate=True).read()
-    if isinstance(frame.index, pd.DatetimeIndex) != isinstance(known, pd.DatetimeIndex):
-        raise ValueError(f"{name} and the table must both have times, or both have numbered rows")
-    if not isinstance(known, pd.DatetimeIndex):
-        return frame
-    return on_rows_of(in_zone_of(frame, known, name), known, calendar, grid, name)
 
 
 def require_alignment(data: Any, given: dict[str, Any], fitted: Fitted | None) -> None:
@@ -65,7 +51,7 @@ def _is_positional(data: Any) -> bool:
 
 def for_model(given: dict[str, Any], model: Fitted) -> Frames:
     """With the model's columns, and for times that they lack, the values that it has saved."""
-    fitted, known, calendar, grid = model.covariates, model.recent.index, model.calendar, model.grid
+    fitted = model.covariates
     for kind in sorted(given.keys() - fitted.keys()):
         raise ValueError(f"{kind} is given, but the model was fitted without")
     frames = {}
@@ -74,7 +60,7 @@ def for_model(given: dict[str, Any], model: Fitted) -> Frames:
             raise ValueError(
                 f"the model needs {kind} (--{kind.replace('_', '-')}): {listed(covariates.columns)}"
             )
-        frame = on_times(given[kind], kind, known, calendar, grid)
+        frame = on_rows_of(given[kind], kind, model.last_rows)
         frame = aligned(with_absent_categories(frame, covariates.columns), covariates.columns, kind)
         if model.network.drops_outliers:
             frame = covariates.without_markers(frame)
@@ -82,8 +68,8 @@ def for_model(given: dict[str, Any], model: Fitted) -> Frames:
         if len(lacking) and kind == KINDS[1]:
             raise ValueError(f"{kind} has no value for {listed(lacking)}")
         if len(lacking):
-            warnings.warn(f"{kind} has no value for {listed(lacking)}", stacklevel=4)
-        if isinstance(known, pd.DatetimeIndex):
+            warn(f"{kind} has no value for {listed(lacking)}")
+        if isinstance(frame.index, pd.DatetimeIndex):
             saved = in_zone_of(covariates.recent, frame.index, kind)
             frame = pd.concat([saved[saved.index < frame.index[0]], frame])
         frames[kind] = frame
@@ -94,10 +80,9 @@ def warn_of_sparse(frames: Frames, rows: pd.Index) -> None:
     for kind, frame in frames.items():
         count = int(frame.reindex(rows).notna().any(axis=1).sum())
         if 2 * count < len(rows):
-            warnings.warn(
+            warn(
                 f"{kind} has values at only {count:,} of the {len(rows):,} times from {rows[0]} to "
-                f"{rows[-1]}; the others count as missing",
-                stacklevel=5,
+                f"{rows[-1]}; the others count as missing"
             )
 
 

@@ -15,12 +15,12 @@ from ...data.labelled_graph import LabelledGraph
 from ...graphs import correlation_edges
 from ..config import ImputerConfig, Settings
 from ..pipeline.bounds import Bounds
-from ..pipeline.calendar_features import choose_features
+from ..pipeline.calendar_features import choose_features, wall_seconds
 from ..pipeline.imputing import GapFiller, ImputingNetwork
 from ..pipeline.known import Known
 from ..pipeline.outliers import without_own_outliers
 from ..pipeline.scaling import Scaling
-from ..pipeline.windows import Windows
+from ..pipeline.windows import Windows, with_values
 from ..records import Record
 from .fitted_base import FittedBase
 from .randomness import OwnRandomness
@@ -101,7 +101,8 @@ class FittedImputer(FittedBase):
 
     def trainer(self, table: pd.DataFrame, settings: Settings) -> GapTrainer:
         windows = self._windows(table)
-        starts = _with_values(windows, torch.arange(windows.input_len, len(table) + 1))
+        rows = windows.input_len
+        starts = with_values(windows.values, torch.arange(len(table) - rows + 1), rows) + rows
         return GapTrainer(self.network, settings, Split(windows, starts), None)
 
     @torch.no_grad()
@@ -111,14 +112,15 @@ class FittedImputer(FittedBase):
         excursion = self.network.scaling.excursion(torch.tensor(table.to_numpy())).numpy()
         windows = self._windows(table - excursion)
         rows = windows.input_len
-        starts = torch.arange(len(table), rows - 1, -max(rows // _OVERLAP, 1))
-        starts = _with_values(windows, torch.cat([starts, starts.new_tensor([rows])]).unique())
+        firsts = torch.arange(len(table) - rows, -1, -max(rows // _OVERLAP, 1))
+        firsts = torch.cat([firsts, firsts.new_zeros(1)]).unique()
+        starts = with_values(windows.values, firsts, rows) + rows
         steps = torch.arange(rows)
         weights = (1 + torch.minimum(steps, steps.flip(0)))[:, None].double()
         sums = torch.zeros(3, *table.shape, dtype=torch.float64)
         for chosen in starts.split(batch_size):
             batch = windows.batch(chosen)
-            guess, doubt, _ = self.network.filled(batch.history, batch.covariates)
+            guess, doubt, _ = self.network.filled(batch.history, batch.known)
             parts = torch.stack([guess, doubt, torch.ones_like(guess)]) * weights
             places = (chosen[:, None] - rows + steps).flatten()
             sums.index_add_(1, places, parts.where(~guess.isnan(), 0).flatten(1, 2))
@@ -149,8 +151,8 @@ class FittedImputer(FittedBase):
         return cls(**cls.fields_in(record), network=network, window=config.window)
 
     def _windows(self, table: pd.DataFrame) -> Windows:
-        rows = min(self.window, len(table))
-        return Windows(table, rows, 1, self.features, self.network.scaling.last)
+        known = self.network.known.columns(wall_seconds(table.index), {})
+        return Windows(table, min(self.window, len(table)), 0, known, self.network.scaling.last)
 
 
 def _network(
@@ -167,9 +169,3 @@ def _strongest_edges(matrix: Tensor, neighbours: int) -> Edges:
     edges = Edges.of_matrix(matrix).without_loops().positive().strongest(neighbours)
     largest = edges.weights.max() if len(edges.weights) else 1
     return Edges(edges.index, edges.weights / largest, edges.nodes)
-
-
-def _with_values(windows: Windows, starts: Tensor) -> Tensor:
-    """Without the windows that lie wholly in an outage."""
-    filled = torch.nn.functional.pad((~windows.values.isnan()).any(1).cumsum(0), (1, 0))
-    return starts[filled[starts] > filled[starts - windows.input_len]]

@@ -1,7 +1,6 @@
 """Setting a training run up: what is learned from the rows before the first step."""
 
 import copy
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,10 @@ import torch
 
 from ...data.grid import Prepared
 from ...data.labelled_graph import LabelledGraph
+from ...data.messages import warn
 from ...data.names import listed
 from ...data.options import READING
+from ...data.resampling import on_rows_of
 from ...data.static_features import standardised_features
 from ..config import ForecasterConfig, Settings
 from ..pipeline.blend import Blend
@@ -32,7 +33,7 @@ from ..pipeline.profile import Profile
 from ..pipeline.scaling import Scaling
 from ..pipeline.seasonal_medians import Season
 from .fitted import Fitted
-from .given_covariates import on_times, warn_of_sparse
+from .given_covariates import warn_of_sparse
 from .randomness import OwnRandomness
 from .splits import Rows, divide
 from .summary import summary_of
@@ -45,12 +46,10 @@ def start(
     """All that is learned before the first step, and the rows to train on."""
     if covariates and config.bare:
         raise ValueError(f"a bare model takes no {next(iter(covariates))}")
-    table, calendar, grid = given.table, given.calendar, given.grid
+    table = given.table
     config.for_table(config.window, table.shape[1])  # refuses a job that is too large
-    rows = divide(table, validation, calendar, config.input_len, config.horizon, grid)
-    rows.covariates = {
-        kind: on_times(data, kind, table.index, calendar, grid) for kind, data in covariates.items()
-    }
+    rows = divide(given, validation, config.input_len, config.horizon)
+    rows.covariates = {kind: on_rows_of(data, kind, given) for kind, data in covariates.items()}
     scaling, clean = _scaling_and_clean_rows(config, rows)
     training = clean.iloc[: rows.training_end]
     known = Known(choose_features(training.index))
@@ -77,8 +76,8 @@ def start(
         network=network.to(config.device),
         window=config.window,
         recent=training,
-        calendar=calendar,
-        grid=grid,
+        calendar=given.calendar,
+        grid=given.grid,
         reading=given.reading,
         graph=graph,
         digest=rows.digest(),
@@ -155,14 +154,12 @@ def _network(
 def warn_of_unknown(fitted: Fitted) -> None:
     if (is_unknown := np.isnan(fitted.network.scaling.mean.numpy())).any():
         names = listed(fitted.columns[is_unknown], 50)
-        warnings.warn(
-            f"no observation in the training rows for {names}: forecast as NaN", stacklevel=4
-        )
+        warn(f"no observation in the training rows for {names}: forecast as NaN")
 
 
 def trainer(fitted: Fitted, rows: Rows, settings: Settings) -> Trainer:
     windows = fitted.windows(rows.table, rows.covariates)
-    if fitted.profile is not None and windows.known is not None:
+    if fitted.profile is not None:
         own_rows = fitted.without_outliers(rows.table.iloc[: rows.training_end])
         left_out = fitted.profile.without_own_rows(own_rows, fitted.network.scaling)
         fitted.network.known.profile_in(windows.known)[: len(own_rows)] = left_out

@@ -71,7 +71,7 @@ def _neighbours(network: Network, training: Split) -> dict[str, Tensor]:
     count = max(_LEAST_ROWS, min(_MOST_ROWS, _MOST_PRODUCTS / len(scaling.mean) ** 2))
     rows = slice(0, end, math.ceil(end / count))
     departures = (windows.values[rows] - scaling.mean) / scaling.spread
-    if network.known.profile is not None and windows.known is not None:
+    if network.known.profile is not None:
         departures -= network.known.profile_in(windows.known)[rows]
     edges = correlation_edges(departures.masked_fill(scaling.is_walk, torch.nan), _NEIGHBOURS)
     sources, targets = edges.index

@@ -1,7 +1,7 @@
 """Dividing the rows between training and validation."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -10,9 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..._checks import require_numbers
-from ...data.calendars import Calendar
-from ...data.grid import far_end, in_zone_of, placed, warn_of_strays, without_blank_end
-from ...data.spacing import Grid
+from ...data.grid import Prepared, far_end, in_zone_of, warn_of_strays, without_blank_end
 from .fitted import Fitted
 from .seen import row_hashes
 
@@ -45,15 +43,9 @@ class Rows:
         return found.hexdigest()
 
 
-def divide(
-    table: pd.DataFrame,
-    validation: Any,
-    calendar: Calendar,
-    input_len: int,
-    horizon: int,
-    grid: Grid | None = None,
-) -> Rows:
+def divide(given: Prepared, validation: Any, input_len: int, horizon: int) -> Rows:
     """`validation` is None, a share of the table, or rows of its own."""
+    table = given.table
     if len(table) < input_len + horizon:
         raise ValueError(
             f"frame has {len(table)} rows, but one window needs input_len + horizon = "
@@ -64,7 +56,7 @@ def divide(
     if isinstance(validation, Real):
         require_numbers(validation=validation, most=1)
         return _hold_out(table, float(validation), input_len, horizon)
-    return _with_validation(table, validation, calendar, grid)
+    return _with_validation(given, validation)
 
 
 def as_before(
@@ -82,8 +74,8 @@ def as_before(
                 f"resume keeps the division of the rows, so validation cannot be {validation}"
             )
     elif validation is not None:
-        table = rows.table.iloc[: rows.training_end]
-        rows = _with_validation(table, validation, fitted.calendar, fitted.grid)
+        training = replace(fitted.last_rows, table=rows.table.iloc[: rows.training_end])
+        rows = _with_validation(training, validation)
     known, rows.covariates = fitted.recent.to_numpy(), covariates or {}
     if fitted.digest is not None:
         is_same = rows.digest() == fitted.digest
@@ -150,11 +142,10 @@ def _hold_out(table: pd.DataFrame, share: float | None, input_len: int, horizon:
     return Rows(table, end)
 
 
-def _with_validation(
-    table: pd.DataFrame, validation: Any, calendar: Calendar, grid: Grid | None
-) -> Rows:
+def _with_validation(training: Prepared, validation: Any) -> Rows:
     """Rows that follow the table may reach back into it for their history."""
-    validation = placed(validation, table, calendar, "validation", grid)
+    table, calendar = training.table, training.calendar
+    validation = training.placed(validation, "validation")
     validation = calendar.completed(without_blank_end(validation), "validation")
     later = validation[validation.index > table.index[-1]]
     overlap = validation.iloc[: len(validation) - len(later)]

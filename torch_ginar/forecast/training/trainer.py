@@ -290,10 +290,7 @@ class Trainer:
                 group.update(capturable=True, lr=self._totals.new_zeros(()).float())
                 self._captured = CapturedStep(step, self.device)
             step = self._captured
-        averages, weights = (
-            [*self._average.values()],
-            [w.detach() for w in self._parameters],
-        )
+        averages, weights = [*self._average.values()], [w.detach() for w in self._parameters]
         plan = enumerate(self.prepared_plan(epoch, epochs), (epoch - 1) * self.steps)
         for done, (arguments, rate) in plan:
             if self.settings.cuda_graph:
@@ -311,22 +308,20 @@ class Trainer:
         _require_finite(total + norms, f"in epoch {epoch}")
         return total / max(count, 1)
 
+    @torch.no_grad()
     def validation_loss(self) -> float:
         assert self.validation is not None
-        with self.network.scaled_by(self.scaling):
-            return self._validation_loss(self.validation)
-
-    @torch.no_grad()
-    def _validation_loss(self, split: Split) -> float:
         # The same variables are hidden in every epoch.
         generator = torch.Generator().manual_seed(int(self.settings.seed))
-        starts = split.starts[:: math.ceil(len(split.starts) / MAX_VALIDATION_WINDOWS)]
+        starts = self.validation.starts
+        starts = starts[:: math.ceil(len(starts) / MAX_VALIDATION_WINDOWS)]
         batches = starts.split(self.settings.batch_size)
         hidden = [self._hidden(len(chosen), generator) for chosen in batches]
         mine, totals = slice(self.rank, None, self.world), self._totals.new_zeros(2)
         self.network.eval()
-        for arguments in self._prepared(self._held_feed, batches[mine], hidden[mine]):
-            totals += torch.stack([each.to(totals) for each in self.network(*arguments)[:2]])
+        with self.network.scaled_by(self.scaling):
+            for arguments in self._prepared(self._held_feed, batches[mine], hidden[mine]):
+                totals += torch.stack([each.to(totals) for each in self.network(*arguments)[:2]])
         total, count = _summed_over_ranks(totals).tolist()
         _require_finite(total, "on the validation rows")
         return total / max(count, 1)

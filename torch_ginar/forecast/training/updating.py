@@ -1,6 +1,5 @@
 """Learning from rows that have arrived since, but only where that helps."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ...data.frames import Table
-from ...data.grid import placed
+from ...data.messages import warn
 from ..config import ForecasterConfig, Settings
 from ..pipeline.networks import Network
 from ..pipeline.pipeline import Pipeline
@@ -66,8 +65,8 @@ def placed_rows(fitted: Fitted, frame: Any, add_variables: bool) -> pd.DataFrame
         known = {str(name).casefold() for name in columns}
         is_added = [str(name).casefold() not in known for name in frame.columns]
         columns = columns.append(frame.columns[is_added & frame.notna().any().to_numpy()])
-    like = fitted.recent.reindex(columns=columns)
-    given = placed(frame, like, fitted.calendar, "frame", fitted.grid)
+    like = replace(fitted.last_rows, table=fitted.recent.reindex(columns=columns))
+    given = like.placed(frame, "frame")
     fitted.calendar.check_spacing(given.index, "frame")
     return given
 
@@ -90,10 +89,7 @@ def update(
         grow(fitted, table, config.changes, config.bounds)
         is_new[:first_new] = False  # the newcomers' earlier values correct nothing
     elif not is_new.any():
-        warnings.warn(
-            f"frame has no new value: the model has seen the rows up to {table.index[-1]}",
-            stacklevel=3,
-        )
+        warn(f"frame has no new value: the model has seen the rows up to {table.index[-1]}")
         return None
     warn_of_unknown(fitted)
     fitted.warn_of_outliers(table, "frame", first_new)
@@ -141,7 +137,7 @@ def _learn(
     shift = _shift_profile(fitted, windows, count, first_held)
     state = State(settings.epochs or 1, best_loss=old_loss - _LEAST_GAIN * abs(old_loss))
     Trainer(network, gently, training, held).run(state)
-    if fitted.profile is not None and windows.known is not None:
+    if fitted.profile is not None:
         if state.best_epoch > 0:
             fitted.profile.medians += shift
         else:
@@ -153,7 +149,7 @@ def _learn(
 
 def _shift_profile(fitted: Fitted, windows: Windows, count: int, end: int) -> Tensor | float:
     """Moves the windows' profile towards the level of the `count` rows before `end`."""
-    if fitted.profile is None or windows.known is None:
+    if fitted.profile is None:
         return 0.0
     scaling, rows = fitted.network.scaling, slice(max(end - count, 0), end)
     profile = fitted.network.known.profile_in(windows.known)
