@@ -27,8 +27,9 @@ def pytest_collection_modifyitems(config, items):
         name, build = item.callspec.params["target"], item.callspec.params.get("build")
         if build and not TARGETS[name].suits(build):
             return False
-        if TARGETS[name].is_variant:
-            return bool(item.get_closest_marker("can_race"))
+        if TARGETS[name].variant_of and not item.get_closest_marker("can_race"):
+            return False
+        name = TARGETS[name].variant_of or name
         return all(name in mark.args for mark in item.iter_markers("targets"))
 
     def thinned(cases):

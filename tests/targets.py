@@ -17,8 +17,8 @@ class Target:
     backend: str
     device: str = "cpu"
     repeats: int = 20  # of the test for races
-    # The same GPU kernels as another target, in another thread order or with copied buffers.
-    is_variant: bool = False
+    # The target whose GPU kernels it runs, in another thread order or with copied buffers.
+    variant_of: str | None = None
 
     def suits(self, build):
         """A composition calls kernels that have their own cases, so one target of a kind does."""
@@ -52,10 +52,10 @@ TARGETS = {
         *(Target(name, "cpu") for name in torch_ginar.instruction_sets()),
         Target("reference", "reference", repeats=2),
         Target("opencl", "opencl", repeats=200),
-        Target("opencl-staged", "opencl", is_variant=True),
+        Target("opencl-staged", "opencl", variant_of="opencl"),
         Target("emulated-forward", "emulated-forward", repeats=2),
-        Target("emulated-reverse", "emulated-reverse", repeats=2, is_variant=True),
-        Target("emulated-shuffled", "emulated-shuffled", repeats=2, is_variant=True),
+        Target("emulated-reverse", "emulated-reverse", repeats=2, variant_of="emulated-forward"),
+        Target("emulated-shuffled", "emulated-shuffled", repeats=2, variant_of="emulated-forward"),
         Target("cuda", "cuda", "cuda", repeats=200),
         Target("opencl-on-cuda", "opencl", "cuda"),
     )

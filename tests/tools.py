@@ -35,7 +35,8 @@ def run(*command, environment=None, **options):
     return done.stdout
 
 
-def run_python(source, *arguments, launcher=(), **options):
+def run_fresh_python(source, *arguments, launcher=(), **options):
+    """For what happens at import or at exit. Otherwise `processes.run_python` is quicker."""
     return run(
         *launcher, sys.executable, "-c", source, *map(str, arguments), timeout=600, **options
     )

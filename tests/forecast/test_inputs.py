@@ -3,13 +3,12 @@
 Where a test says "or says so", a refusal that names the cause passes too. A warning does not.
 """
 
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from processes import run_python
 
 import torch_ginar
 from torch_ginar import read_table
@@ -68,9 +67,7 @@ def test_fit_ends_where_most_days_have_no_row(name, following):
         "f = tg.Forecaster(epochs=1, channels=4, layers=1, progress=False).fit(t);"
         "print(f.predict(t).index[0])"
     )
-    command = [sys.executable, "-c", program, FILES / name]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=40, check=False)
-    assert done.stdout.strip() == following, done.stderr
+    assert run_python(program, FILES / name, timeout=40).strip() == following
 
 
 # Covariates

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from fitted_kinds import fitted_kind
+from processes import run_python
 from tables import prices, quick, sensors
-from tools import ROOT, run_python
+from tools import ROOT
 
 import torch_ginar
 from torch_ginar import Forecaster

@@ -5,7 +5,8 @@ from functools import partial
 import cases
 import pytest
 import torch
-from tools import program, run_python
+from processes import run_python
+from tools import program
 
 from devtools.cost_report import estimates, steps
 from devtools.cost_report.budgets import Costs

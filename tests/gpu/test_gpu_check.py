@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from tools import require, run_python
+from processes import run_python
+from tools import require
 
 from devtools.gpu_check import judges, nvidia_opencl
 from devtools.gpu_check.jobs import RESULT, Finished, Job

@@ -22,6 +22,7 @@ def built(build, size, channels, *batch, **options):
     ("size", "channels"), [(1, 4), (17, 12), (130, 16), (33, 20), (70, 32), (18, 48), (65, 64)]
 )
 @pytest.mark.can_race
+@pytest.mark.pairwise
 def test_sizes(target, build, size, channels):
     assert_matches_formula(built(build, size, channels), target)
 
@@ -30,6 +31,7 @@ def test_sizes(target, build, size, channels):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("channels", [16, 32, 64])
 @pytest.mark.can_race
+@pytest.mark.pairwise
 def test_narrow_types(target, build, dtype, channels):
     assert_matches_formula(cases.without_corners(built(build, 41, channels, (1,))), target, dtype)
 
@@ -37,6 +39,7 @@ def test_narrow_types(target, build, dtype, channels):
 @pytest.mark.parametrize("build", BUILDERS[2:], ids=lambda build: build.__name__)
 @pytest.mark.parametrize(("steps", "channels"), [(1, 8), (16, 8), (17, 8), (50, 8), (35, 36)])
 @pytest.mark.can_race
+@pytest.mark.pairwise
 def test_steps_across_tiles(target, build, steps, channels):
     assert_matches_formula(build(3, channels, steps=steps), target)
 

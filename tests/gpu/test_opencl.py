@@ -12,8 +12,9 @@ import cases
 import formulas
 import pytest
 import torch
+from processes import run_python
 from targets import TARGETS
-from tools import ROOT, program, require, run, run_python
+from tools import ROOT, program, require, run, run_fresh_python
 
 import torch_ginar
 from torch_ginar import opencl, ops
@@ -245,7 +246,7 @@ def test_oclgrind_finds_no_race_and_no_bad_access(tmp_path):
     launcher = [program("oclgrind"), "--data-races", "--uniform-writes", "--check-api"]
     launcher += ["--local-mem-size", str(48 * 1024)]  # as on NVIDIA; only float64 needs over 32 KiB
     launcher += ["--inst-counts", "--log", log]
-    output = run_python(EVERY_KERNEL, launcher=launcher)
+    output = run_fresh_python(EVERY_KERNEL, launcher=launcher)
     assert log.read_text() == ""
     sources = "".join(path.read_text() for path in (ROOT / "kernels" / "gpu").rglob("*.cl"))
     kernels = re.findall(r"(?m)^KERNEL\((\w+)\)", sources)

@@ -1,10 +1,10 @@
 """torch's device "ocl". It changes its process for good, so each test here starts another."""
 
-import sys
 from pathlib import Path
 
 import pytest
-from tools import ROOT, build_project, require, run, run_python
+from processes import run_python
+from tools import ROOT, build_project, require, run, run_fresh_python
 
 import torch_ginar
 from torch_ginar.synthetic import sensor_network
@@ -19,7 +19,8 @@ def _with_opencl():
 @pytest.mark.parametrize("name", ["tensors", "models", "interop"])
 def test_on_the_device(name):
     path = Path(__file__).with_name("on_device") / f"ocl_{name}.py"
-    assert " passed" in run(sys.executable, "-m", "pytest", "-q", "--tb=short", path, cwd=ROOT)
+    source = "import sys, pytest; sys.exit(pytest.main())"
+    assert " passed" in run_python(source, "-q", "--tb=short", path)
 
 
 TAKEN = """
@@ -59,18 +60,19 @@ print(x.grad.tolist())
 
 
 def test_it_works_after_a_backward_pass_and_after_running_out_of_memory():
-    printed = run_python(LATE_AND_SHORT_OF_MEMORY, environment={"POCL_MEMORY_LIMIT": "1"})
+    printed = run_fresh_python(LATE_AND_SHORT_OF_MEMORY, environment={"POCL_MEMORY_LIMIT": "1"})
     assert printed.splitlines() == ["0", "8", "[3.0, 3.0]"]
 
 
-def test_the_command_line(tmp_path):
+def test_the_command_line(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     sensor_network(5, days=1).iloc[:60].to_csv(tmp_path / "table.csv")
-    command = [sys.executable, "-m", "torch_ginar"]
+    command = "import sys, torch_ginar.cli; sys.exit(torch_ginar.cli.main())"
     small = ["--epochs", "1", "--input-len", "8", "--horizon", "2", "--channels", "4"]
-    run(*command, "fit", "table.csv", "--out", "model", "--device", "ocl", *small, cwd=tmp_path)
+    run_python(command, "fit", "table.csv", "--out", "model", "--device", "ocl", *small)
     for device in ("ocl", "cpu"):
         forecast = ["forecast", "model", "table.csv", "--out", f"{device}.csv", "--device", device]
-        run(*command, *forecast, cwd=tmp_path)
+        run_python(command, *forecast)
     found, expected = (torch_ginar.read_table(tmp_path / f"{name}.csv") for name in ("ocl", "cpu"))
     assert found.to_numpy() == pytest.approx(expected.to_numpy(), rel=1e-3)
 

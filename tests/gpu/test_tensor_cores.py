@@ -8,7 +8,8 @@ import cases
 import formulas
 import pytest
 import torch
-from tools import ROOT, require, run_python
+from processes import run_python
+from tools import ROOT, require
 
 from torch_ginar.bench.measure import product_precision
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from tools import ROOT, require, run, run_python
+from tools import ROOT, require, run, run_fresh_python
 
 import torch_ginar
 
@@ -69,13 +69,13 @@ def test_other_frameworks(name, library, tmp_path):
 
 def test_the_layers_alone_import_nothing_heavy():
     source = "import sys, torch_ginar; print({'pandas', 'matplotlib'} & sys.modules.keys())"
-    assert run_python(source).strip() == "set()"
+    assert run_fresh_python(source).strip() == "set()"
 
 
 def test_another_torch_gives_the_reinstall_command(tmp_path):
     package = shutil.copytree(Path(torch_ginar.__file__).parent, tmp_path / "torch_ginar")
     (package / "_build_info.json").write_text('{"torch": "2.0.1+cpu"}')
     source = "try:\n import torch_ginar\nexcept ImportError as error:\n print(error)"
-    message = run_python(source, cwd=tmp_path)
+    message = run_fresh_python(source, cwd=tmp_path)
     assert "built for torch 2.0.1+cpu" in message
     assert "pip install --force-reinstall" in message

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from cases import as_tuple
 from modules import EDGES, MODULES, inputs, outputs_and_gradients
-from tools import run_python
+from tools import run_fresh_python
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.export import Dim, export
@@ -203,6 +203,6 @@ def test_edges_in_the_masks_place_get_a_hint(edges):
 def test_cached_compiled_code_is_keyed_by_the_build_and_by_the_users_own_tag():
     (library,) = (Path(torch_ginar.__file__).parent / "lib").glob("libtorch_ginar.*")
     source = "import torch, torch_ginar; print(torch.compiler.config.cache_key_tag)"
-    tag = run_python(source, environment={"TORCH_COMPILE_CACHE_KEY_TAG": "mine"})
+    tag = run_fresh_python(source, environment={"TORCH_COMPILE_CACHE_KEY_TAG": "mine"})
     assert tag.startswith("mine")
     assert f"{zlib.crc32(library.read_bytes()):08x}" in tag

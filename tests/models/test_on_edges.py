@@ -9,7 +9,7 @@ import pytest
 import torch
 from cases import random_edges
 from modules import EDGES, outputs_and_gradients
-from tools import run_python
+from processes import run_python
 
 from torch_ginar import _edges, graphs, nn
 from torch_ginar.bench import plain_edges, plain_ops

@@ -4,7 +4,7 @@ import cases
 import pytest
 import torch
 from cases import assert_matches_formula, on_edges, run_both_ways
-from tools import run_python
+from processes import run_python
 
 from torch_ginar import ops
 from torch_ginar.check.inputs import edge_graphs, normalised_edges

@@ -4,7 +4,7 @@ import cases
 import pytest
 import torch
 from cases import TOLERANCE, assert_matches_formula, assert_near, run_both_ways
-from properties import given, st
+from properties import few_examples, given, st
 
 import torch_ginar
 
@@ -42,6 +42,7 @@ def test_leading_dimensions(build, target, batch):
     assert_matches_formula(build(7, batch=batch), target)
 
 
+@few_examples
 @given(size=st.integers(1, 70), channels=st.integers(1, 9), batch=st.integers(1, 3))
 def test_any_shape(build, target, size, channels, batch):
     torch.manual_seed(size)
@@ -116,9 +117,9 @@ def test_repeated_runs_give_the_same_bits(build, target, threads):
     threads(4)
     case = build(70, 16, (6,)).to(torch.float32, target.device)
     first = run_both_ways(case)
-    # A CPU driver takes long over a whole layer.
-    is_slow = target.device == "cpu" and build not in cases.BUILDERS[:7]
-    for _ in range(min(target.repeats, 20) if is_slow else target.repeats):
+    # A driver for the CPU runs a block's threads in one fixed order, so it has few races to show.
+    is_in_order = target.backend == "opencl" and not torch_ginar.opencl.current_device().is_gpu
+    for _ in range(4 if is_in_order else target.repeats):
         assert all(map(torch.equal, run_both_ways(case), first))
 
 

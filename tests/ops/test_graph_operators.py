@@ -6,7 +6,7 @@ import formulas
 import pytest
 import torch
 from cases import assert_matches_formula
-from tools import run_python
+from processes import run_python
 
 from torch_ginar import ops
 

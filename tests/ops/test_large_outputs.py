@@ -4,7 +4,7 @@ import resource
 
 import pytest
 import torch
-from tools import run_python
+from processes import run_python
 
 from torch_ginar import ops
 from torch_ginar._native import native

@@ -3,7 +3,7 @@
 import cases
 import pytest
 import torch
-from tools import run_python
+from processes import run_python
 
 
 @pytest.mark.parametrize(
