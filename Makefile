@@ -4,6 +4,8 @@ TORCH ?= torch==2.13.0
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(PATH):$(BIN)
+# Many containers set this, and each new process would then compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
 
 NATIVE := $(shell find csrc kernels cmake build_support -type f -not -name '*.pyc') CMakeLists.txt setup.py
 FORMATTED := $(shell find csrc kernels tests examples -path tests/data -prune -o -regex '.*\.\(h\|cpp\|c[lu]\|cuh\|inc\)' -print)
@@ -11,8 +13,7 @@ FORMATTED := $(shell find csrc kernels tests examples -path tests/data -prune -o
 .PHONY: install demo frameworks test kernel-check lint format cost-report gpu-check gpu-rehearsal
 install: $(VENV)/installed
 
-# Python compiles the few modules that are used sooner than pip would compile them all.
-PIP := $(BIN)/pip install --no-compile --disable-pip-version-check
+PIP = $(BIN)/pip install --disable-pip-version-check $(PIP_FLAGS)
 
 $(VENV)/installed $(VENV)/installed-for-this-cpu: $(NATIVE) pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -20,6 +21,8 @@ $(VENV)/installed $(VENV)/installed-for-this-cpu: $(NATIVE) pyproject.toml
 	$(PIP) --editable .
 	touch $@
 $(VENV)/installed-for-this-cpu: export TORCH_GINAR_ONLY_THIS_CPU = ON
+# Python compiles the few modules that the demo uses sooner than pip would compile them all.
+$(VENV)/installed-for-this-cpu: PIP_FLAGS = --no-compile
 
 # The packages of one of pyproject.toml's extras, without building this one again.
 $(VENV)/with-%: pyproject.toml | $(VENV)/installed

@@ -1,5 +1,7 @@
 """Gets batches to the model's device, without ever waiting for that device."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -38,5 +40,6 @@ class Feed:
     def batch(self, starts: Tensor) -> Batch:
         if self.is_resident:
             return self.windows.training_batch(sent(starts, self.device))
-        parts = vars(self.windows.training_batch(starts)).values()
-        return Batch(*(part if part is None else sent(part, self.device) for part in parts))
+        batch = self.windows.training_batch(starts)
+        parts = {name: sent(x, self.device) for name, x in vars(batch).items() if x is not None}
+        return replace(batch, **parts)
