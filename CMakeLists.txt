@@ -35,6 +35,23 @@ endif()
 include(cmake/LibTorch.cmake)
 torch_ginar_read_torch_version("${TORCH_GINAR_TORCH_ROOT}" TORCH_GINAR_TORCH_VERSION)
 
+# Sets `name` to ON, OFF or AUTO, from -D or else from the environment.
+macro(torch_ginar_switch name)
+  if(NOT DEFINED ${name})
+    set(${name} "$ENV{${name}}")
+  endif()
+  if(${name} MATCHES "^(|AUTO|auto)$")
+    set(${name} AUTO)
+  elseif(${name})
+    set(${name} ON)
+  else()
+    set(${name} OFF)
+  endif()
+endmacro()
+
+# These take the longest. Declared first, they start first, and no core waits for them at the end.
+include(cmake/CpuKernels.cmake)
+
 # Files that include torch cost 15 s each however short they are, so they compile in batches.
 file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS csrc/dispatch/*.cpp csrc/ops/*.cpp csrc/layers/*.cpp
   csrc/forecast/*.cpp csrc/checkpoint/*.cpp)
@@ -50,26 +67,13 @@ list(FILTER torch_sources INCLUDE REGEX "csrc/(layers|forecast|checkpoint)/")
 set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP layers)
 list(FILTER torch_sources INCLUDE REGEX "(modules|csrc/checkpoint/.*)\\.cpp$")
 set_source_files_properties(${torch_sources} PROPERTIES UNITY_GROUP modules)
+target_sources(torch_ginar PRIVATE ${cpu_kernel_objects})
 target_compile_options(torch_ginar PRIVATE $<$<CONFIG:Release>:-O2>)
 target_include_directories(torch_ginar PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include> $<INSTALL_INTERFACE:include>)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 target_link_libraries(torch_ginar PUBLIC torch_ginar::torch PRIVATE OpenMP::OpenMP_CXX)
 
-# Sets `name` to ON, OFF or AUTO, from -D or else from the environment.
-macro(torch_ginar_switch name)
-  if(NOT DEFINED ${name})
-    set(${name} "$ENV{${name}}")
-  endif()
-  if(${name} MATCHES "^(|AUTO|auto)$")
-    set(${name} AUTO)
-  elseif(${name})
-    set(${name} ON)
-  else()
-    set(${name} OFF)
-  endif()
-endmacro()
-include(cmake/CpuKernels.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/OpenCL.cmake)
 
