@@ -55,6 +55,7 @@ def test_cuda_gets_every_baseline_and_a_graph_of_our_own():
 
 
 @pytest.mark.parametrize("name", ["interposition_attention", "adaptive_graph_conv", "ginar"])
+@pytest.mark.external
 def test_the_cuda_baselines_trace_whole_and_agree(name, monkeypatch):
     """FlexAttention runs its unfused formula here, and a mock stands for CUDA's graphs."""
     monkeypatch.setattr("torch.nn.attention.flex_attention._validate_device", lambda *_: None)
@@ -72,6 +73,7 @@ def test_the_cuda_baselines_trace_whole_and_agree(name, monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["dense", "dense, flattened", "sparse"])
+@pytest.mark.external
 def test_each_product_with_a_graph_compiles_whole_and_has_the_gradient(method):
     torch.compiler.reset()
     matrix = torch.rand(7, 7) * (torch.rand(7, 7) < 0.3)

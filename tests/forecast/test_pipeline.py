@@ -19,6 +19,7 @@ def with_gaps(table):
 
 @pytest.mark.parametrize("make", [sensors, prices])
 @pytest.mark.parametrize("options", [{}, {"model": "scnn", "probabilistic": True}], ids=str)
+@pytest.mark.external
 def test_it_gives_the_forecasts_and_exports_with_a_dynamic_batch(make, options):
     table = with_gaps(make(200))
     forecaster = quick(**options, epochs=1, layers=1, changes=make is prices).fit(table)

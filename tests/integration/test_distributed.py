@@ -2,6 +2,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 import torch
 from tables import quick, sensors
 from tools import run
@@ -9,6 +10,7 @@ from tools import run
 from torch_ginar import Forecaster
 
 
+@pytest.mark.external
 def test_two_processes_train_as_one(tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

@@ -109,13 +109,19 @@ def test_dropout_spreads_the_forecasts_as_the_authors_does():
 
 
 @each_model
-def test_saving_copying_and_tracing_keep_the_model(name, tmp_path):
+def test_saving_and_copying_keep_the_model(name, tmp_path):
     model, x, y, expected = recorded(name)
     torch_ginar.save(model, tmp_path / "model")
     loaded = torch_ginar.load(tmp_path / "model")
     assert repr(loaded) == repr(model)
     assert_same(loaded, loaded(x), y, expected)
     assert_near(copy.deepcopy(model)(x), y, 1e-7)
+
+
+@each_model
+@pytest.mark.external
+def test_tracing_keeps_the_model(name):
+    model, x, y, _ = recorded(name)
     torch.compiler.reset()
     assert_near(torch.compile(model, fullgraph=True, backend="aot_eager")(x), y, 1e-7)
     program = torch.export.export(model, (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}])

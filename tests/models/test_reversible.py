@@ -60,6 +60,7 @@ def test_revin_honours_gaps(subtract_last, is_masked):
     assert layer(torch.ones(1, 1, 2), "denorm").tolist() == [[[7 if subtract_last else 5, 1]]]
 
 
+@pytest.mark.external
 def test_revin_compiles_and_exports_with_any_batch_and_length():
     class Wrapped(torch.nn.Module):
         def __init__(self):

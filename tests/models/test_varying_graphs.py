@@ -98,6 +98,7 @@ def test_it_takes_a_batch_of_graphs_as_one_or_as_weights_for_each_sample():
     torch.testing.assert_close(model(x, edge_index=first, graph=graphs), torch.cat(each))
 
 
+@pytest.mark.external
 def test_it_saves_and_compiles_once_for_all_sizes(tmp_path):
     model = any_nodes()
     torch_ginar.save(model, tmp_path / "model")

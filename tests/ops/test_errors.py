@@ -84,6 +84,7 @@ def test_backward_names_the_argument(build):
 
 
 @each_kernel
+@pytest.mark.external
 def test_backward_operator_passes_opcheck(build):
     operator, arguments = recorded_backward(build(6))
     detached = {k: v.detach() if isinstance(v, torch.Tensor) else v for k, v in arguments.items()}

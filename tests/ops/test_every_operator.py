@@ -50,6 +50,7 @@ def test_any_shape(build, target, size, channels, batch):
 
 
 @pytest.mark.parametrize("batch", [1, 7])
+@pytest.mark.targets(*torch_ginar.instruction_sets())
 @pytest.mark.pairwise
 def test_more_threads_than_samples(build, target, threads, batch):
     threads(5)

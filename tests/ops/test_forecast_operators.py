@@ -54,6 +54,7 @@ def test_an_absent_target_counts_for_nothing_whatever_its_error(target):
 
 
 @pytest.mark.parametrize("build", [forecast_head, forecast_loss])
+@pytest.mark.external
 def test_opcheck(build):
     case = build(5).to(torch.float32)
     torch.library.opcheck(getattr(operators, case.name).default, tuple(case.tensors.values()))

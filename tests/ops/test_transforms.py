@@ -149,6 +149,7 @@ def test_autocast_stays_out_of_an_operator(build, backend):
 @pytest.mark.parametrize(
     "transform", [lambda f: vmap(grad(f)), hessian, lambda f: jacrev(jacrev(f))]
 )
+@pytest.mark.external
 def test_transforms_compile(transform):
     derivative = transform(lambda x: ops.adaptive_graph_conv(x, x).sin().sum())
     compiled = torch.compile(derivative, backend="aot_eager", fullgraph=True)

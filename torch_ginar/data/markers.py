@@ -24,6 +24,7 @@ def warn_of_markers(table: pd.DataFrame) -> None:
         )
 
 
+@np.errstate(over="ignore")
 def _markers(values: NDArray[np.float64]) -> list[tuple[int, float]]:
     """Each column's lowest or highest value, where it stands apart."""
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
