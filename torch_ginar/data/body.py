@@ -22,8 +22,8 @@ _REMARK = r"^(#|--|==|__|\*\*| +$)"  # how a row that may be no data begins
 
 def read_body(
     lines: Lines, width: int, numeric: Sequence[int], decimal: str, markers: Sequence[str]
-) -> pd.DataFrame:
-    """By line and position. The `numeric` columns are floats where they can be, the rest text."""
+) -> tuple[pa.Table, pd.Index]:
+    """And each row's line. The `numeric` columns are floats where they can be, the rest text."""
     names, numbers = [*map(str, range(width))], lines.numbers()
     limits.check_text(len(numbers), width)
     thousand_rows = 1000 * len(lines.view()) // max(len(numbers), 1)
@@ -47,9 +47,9 @@ def read_body(
             with suppress(pa.ArrowInvalid):
                 table = parsed(lines.view(), separator, types)
                 if len(table) == len(numbers) and not _may_have_remarks(table[0]):
-                    return _frame(table, numbers)
+                    return table, numbers
     content, kept = _evened(lines, width)
-    return _frame(parsed(content, ",", texts), kept)
+    return parsed(content, ",", texts), kept
 
 
 def _may_have_remarks(first: pa.ChunkedArray) -> bool:
@@ -60,7 +60,9 @@ def _may_have_remarks(first: pa.ChunkedArray) -> bool:
     return bool(pc.any(pc.match_substring_regex(others.unique(), _REMARK)).as_py())
 
 
-def _frame(table: pa.Table, numbers: pd.Index) -> pd.DataFrame:
+def as_frame(table: pa.Table, numbers: pd.Index) -> pd.DataFrame:
+    """By line and position."""
+
     def typed(column: pa.ChunkedArray) -> pa.ChunkedArray:
         if column.type in (pa.null(), pa.int64(), pa.float64()):
             return column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)

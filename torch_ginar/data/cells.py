@@ -3,10 +3,11 @@
 import re
 from dataclasses import replace
 from itertools import islice
+from typing import IO
 
 import pandas as pd
 
-from .body import read_body
+from .body import as_frame, read_body
 from .layout import SAMPLE, Header, Layout, Row, filled, is_remark, middle_of
 from .lines import Lines
 from .messages import warn
@@ -15,9 +16,9 @@ from .numbers import decimal_votes, is_missing, is_number, plain_pattern
 from .options import ReadOptions, as_texts
 
 
-def cells_of_text(content: bytes, options: ReadOptions) -> tuple[pd.DataFrame, ReadOptions]:
+def cells_of_text(file: IO[bytes], options: ReadOptions) -> tuple[pd.DataFrame, ReadOptions]:
     """The cells, and the options with the separator and the decimal mark that the text shows."""
-    lines = Lines.of(content, options)
+    lines = Lines.of(file.read(), options)
     layout = Layout.of(lines.sample())
     header = layout.find_header(lines.forwards(), options)
     lines = replace(lines, start=header.end)
@@ -32,11 +33,13 @@ def cells_of_text(content: bytes, options: ReadOptions) -> tuple[pd.DataFrame, R
         options = replace(options, decimal=marks[0])
     is_settled = options.decimal is not None or (lines.separator == "," and not marks)
     numeric = _plain_columns(header, options) if is_settled else []
-    cells = read_body(lines, header.width, numeric, options.decimal or ".", options.markers)
+    body = read_body(lines, header.width, numeric, options.decimal or ".", options.markers)
+    options = replace(options, separator=lines.separator)
+    del lines  # the frame can then have the text's memory
+    cells = as_frame(*body)
     if header.width == 1 and len(cells) and len(cells) <= cells.index[-1] - cells.index[0]:
         warn("passing over empty lines; write NaN for a missing value")
-    cells = _without_repeated_header(_named(cells, header.names, layout.dates))
-    return cells, replace(options, separator=lines.separator)
+    return _without_repeated_header(_named(cells, header.names, layout.dates)), options
 
 
 def cells_of_sheet(rows: list[Row], options: ReadOptions) -> pd.DataFrame:

@@ -120,7 +120,7 @@ def _table(name: PurePath, file: IO[bytes], options: ReadOptions) -> pd.DataFram
         cells = cells_of_sheet(_from_workbook(file, options.sheet), options)
         options = replace(options, separator=",")  # its numbers are spelt as such a text has them
     else:
-        cells, options = cells_of_text(file.read(), options)
+        cells, options = cells_of_text(file, options)
     return to_wide(cells, options, symbol_of(name.stem))
 
 

@@ -97,8 +97,6 @@ class Lines:
 
 
 def _in_utf8(content: bytes, encoding: str | None) -> bytes:
-    if not encoding and content.isascii():  # ten times quicker than decoding it
-        return content
     encodings = [encoding] if encoding else _ENCODINGS
     # A table is no prose. With nothing sampled to judge it by, the first encoding that fits wins.
     match = charset_normalizer.from_bytes(
