@@ -129,6 +129,17 @@ def test_a_static_feature_whose_name_sounds_like_a_label_is_kept(name, tmp_path)
     assert found.to_dict() == features.to_dict()
 
 
+@pytest.mark.parametrize("groups", ["Road,Size,,", "Road,Size,Size,Kind"])
+def test_static_features_under_a_header_of_two_rows(groups, tmp_path):
+    path, rows = tmp_path / "roads.csv", "a,2,7.5,Forêt\nb,4,9,FORE\u0302T\n"
+    path.write_text(f"{groups}\nroad,lanes,width,kind\n{rows}", "utf-8")
+    found = read_static_features(path, pd.Index(["a", "b"])).to_dict("list")
+    assert found == {"lanes": [2, 4], "width": [7.5, 9], "kind=forêt": [1, 1]}
+    path.write_text(f"{groups}\n{rows}", "utf-8")
+    with pytest.raises(ValueError, match="each column a name of its own"):
+        read_static_features(path, pd.Index(["a", "b"]))
+
+
 def test_a_column_of_ids_names_the_static_features_before_the_count_of_the_rows():
     features = pd.DataFrame({"id": [2, 0, 1], "lanes": [3, 1, 2]})
     found = standardised_features(features, pd.RangeIndex(3))

@@ -215,6 +215,25 @@ def test_a_long_frame_on_numbered_rows():
     assert_clean(as_wide(long, "frame"), pd.DataFrame({"a": [1.0, 3], "b": [2.0, 4]}, [1, 2]))
 
 
+@pytest.mark.parametrize("spelling", ["ZÜRICH", "Zu\u0308rich", "\uff3aürich"])
+def test_a_long_table_may_spell_a_name_in_two_ways(spelling, tmp_path):
+    long = CLEAN.melt(var_name="sensor", ignore_index=False)
+    long.iloc[5:7, 0] = spelling
+    long.to_csv(tmp_path / "long.csv")
+    assert_clean(read_table(tmp_path / "long.csv"))
+    assert_clean(as_wide(long, "frame"))
+
+
+@pytest.mark.parametrize("delay", ["0h", "12h"])
+def test_series_whose_names_differ_only_in_case_stay_apart(delay):
+    parts = [
+        pd.DataFrame({"time": TIMES + shift * pd.Timedelta(delay), "id": name, "value": shift})
+        for shift, name in enumerate(["aB", "Ab", *["c"] * (delay != "0h")])
+    ]
+    found = as_wide(pd.concat(parts), "frame")
+    assert found[["aB", "Ab"]].mean().tolist() == [0, 1]
+
+
 def test_pems_archives(tmp_path):
     data = np.arange(24.0).reshape(4, 2, 3)
     np.savez(tmp_path / "pems.npz", data=data)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .names import folded
 from .numbers import as_text, is_missing, is_value
 from .sampling import mostly, text_columns
 from .times import is_clock, is_date
@@ -76,7 +77,7 @@ def _is_no_word(cell: str) -> bool:
 
 def _spelt(column: pd.Series) -> np.ndarray:
     codes, texts = as_text(column)
-    tidy = ["" if is_missing(text) else text.strip().casefold() for text in texts.to_pylist()]
+    tidy = ["" if is_missing(text) else folded(text.strip()) for text in texts.to_pylist()]
     return np.array([*tidy, ""], object)[codes]
 
 

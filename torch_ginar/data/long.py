@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from . import limits
-from .names import is_variable_name, key, listed, named, unescaped
+from .names import folded, is_variable_name, key, listed, named, unescaped
 from .options import ReadOptions, as_texts
 from .sampling import word_columns
 from .spacing import Grid, wall_clock
@@ -63,7 +63,7 @@ def key_columns(cells: pd.DataFrame, index: pd.Index, options: ReadOptions) -> l
     return sorted(pair, key=lambda name: is_variable_name(name) and key(name) != "variable")
 
 
-def series_of(keys: pd.DataFrame) -> tuple[NDArray[np.intp], pd.Index]:
+def series_of(keys: pd.DataFrame, index: pd.Index) -> tuple[NDArray[np.intp], pd.Index]:
     """Each row's series, and their names in order of appearance."""
     codes, levels = np.zeros(len(keys), np.intp), list[list[Any]]()
     for name, column in keys.items():
@@ -71,6 +71,8 @@ def series_of(keys: pd.DataFrame) -> tuple[NDArray[np.intp], pd.Index]:
         if own.min() < 0 or "" in set(distinct):
             row = (column.isna() | column.isin([""])).idxmax()
             raise ValueError(f"column {str(name)!r} has no name at row {row}")
+        if len({*map(folded, distinct)}) < len(distinct):
+            own, distinct = pd.factorize(_spelt_alike(keys.reset_index(drop=True), name, index))
         codes = codes * len(distinct) + own if levels else own
         levels.append([unescaped(each) if isinstance(each, str) else each for each in distinct])
     if len(levels) == 1:
@@ -80,6 +82,20 @@ def series_of(keys: pd.DataFrame) -> tuple[NDArray[np.intp], pd.Index]:
     order = np.lexsort([variables, fields])
     names = [(levels[0][fields[i]], levels[1][variables[i]]) for i in order]
     return order.argsort()[codes], pd.MultiIndex.from_tuples(names)
+
+
+def _spelt_alike(keys: pd.DataFrame, name: Any, index: pd.Index) -> pd.Series:
+    """The spellings of a name, such as "Ring" and "ring", take the usual one. They stay apart if
+    they report at the same time, or together far more often than any other name."""
+    given, rows = keys[name].astype(object), keys.assign(**{" ": index})
+    alike = given.map(folded)
+    are_repeats = rows.duplicated()
+    rows[name] = alike
+    groups = given.groupby(alike)
+    sizes = groups.size()
+    too_many = sizes.index[sizes > 1.5 * sizes[groups.nunique() == 1].max()]
+    is_apart = alike.isin([*alike[rows.duplicated() & ~are_repeats].unique(), *too_many])
+    return given.where(is_apart, alike.map(groups.agg(lambda each: each.value_counts().index[0])))
 
 
 def pivoted(

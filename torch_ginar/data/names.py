@@ -22,9 +22,14 @@ _IDENTIFIER = rf"{_PLACE}|(.*[\W_])?(id|no|nr|number|code|cd|index|row|stn|recor
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
+def folded(name: object) -> str:
+    """Without case, and with one spelling of each accented or wide letter."""
+    return unicodedata.normalize("NFKC", str(name)).casefold()
+
+
 def key(name: object) -> str:
     """Without case, spaces or punctuation: "<ADJ CLOSE>" gives "adjclose"."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
+    return re.sub(r"[\W_]", "", folded(name))
 
 
 def is_time_name(name: object) -> bool:
@@ -73,7 +78,7 @@ def matched(labels: Any, names: Any) -> NDArray[np.intp]:
     count, nor do the leading zeros that a spreadsheet drops."""
 
     def loose(text: str) -> str:
-        return re.sub(r"^0+(?=\d+$)|(?<=\d)\.0$", "", unescaped(text).casefold())
+        return re.sub(r"^0+(?=\d+$)|(?<=\d)\.0$", "", folded(unescaped(text)))
 
     exact = {str(name): i for i, name in enumerate(names)}
     alike = {loose(name): i for name, i in exact.items()}

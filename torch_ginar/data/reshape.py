@@ -166,7 +166,7 @@ def _with_two_levels(cells: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
 def _from_long(
     index: pd.Index, keys: pd.DataFrame, cells: pd.DataFrame, options: ReadOptions
 ) -> pd.DataFrame:
-    series, names = series_of(keys)
+    series, names = series_of(keys, index)
     own = set(map(key, cells.columns))
     by_key = replace(options, field=[f for f in options.fields if key(f) not in own])
     fields = _chosen(

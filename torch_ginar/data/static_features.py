@@ -8,6 +8,7 @@ from .._files import AnyPath
 from . import blaming_file
 from .categories import with_indicators
 from .messages import blaming
+from .names import matched
 from .numbers import to_numbers
 from .options import ReadOptions
 from .side_tables import names_of, rows_for, text_cells
@@ -15,11 +16,20 @@ from .side_tables import names_of, rows_for, text_cells
 
 def read_static_features(path: AnyPath, variables: pd.Index) -> pd.DataFrame:
     """From a file with a header, and a row for each variable."""
+    names = names_of(variables)
     with blaming_file(path):
         cells, options = text_cells(path, ReadOptions())
+        if len(cells) > 1 and not _are_names(cells.iloc[0]):  # it may group the names below it
+            cells = cells.iloc[1:]
+            if not _are_names(cells.iloc[0]) or matched(cells.iloc[0], names).max() >= 0:
+                raise ValueError("its header must give each column a name of its own")
         cells = cells.iloc[1:].set_axis(cells.iloc[0].tolist(), axis=1)
-        cells = rows_for(cells, names_of(variables))
+        cells = rows_for(cells, names)
         return to_numbers(with_indicators(cells), None, options.separator)
+
+
+def _are_names(row: pd.Series) -> bool:
+    return all(row.iloc[1:]) and row.is_unique
 
 
 def standardised_features(features: Any, variables: pd.Index) -> pd.DataFrame:
