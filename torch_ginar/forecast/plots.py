@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..data.names import label
-from .evaluation.explaining import position_of
+from .evaluation.explaining import named_positions, position_of
 from .forecaster import Forecaster
 
 __all__ = [
@@ -53,7 +53,7 @@ def plot_forecast(
     if variables is None:
         positions = _most_and_least_observed(forecaster, recent, forecast)
     else:
-        positions = [position_of(variable, recent.columns) for variable in variables]
+        positions = named_positions(variables, recent.columns)
     figure, panels = _panels(len(positions))
     for axes, position in zip(panels, positions, strict=True):
         past = recent.iloc[:, position]
@@ -115,7 +115,7 @@ def plot_backtest(
             )
         ]
     else:
-        positions = [position_of(variable, names) for variable in variables]
+        positions = named_positions(variables, names)
     figure, panels = _panels(len(positions))
     for axes, position in zip(panels, positions, strict=True):
         rows = backtest[codes == position]
@@ -151,7 +151,7 @@ def plot_filled(
     if variables is None:
         positions = np.argsort(-is_filled.sum(0), kind="stable")[:MOST_PANELS].tolist()
     else:
-        positions = [position_of(variable, filled.columns) for variable in variables]
+        positions = named_positions(variables, filled.columns)
     # The stretch with the most gaps that still have readings to compare with.
     shares = pd.DataFrame(is_filled[:, positions]).rolling(min(MOST_ROWS, len(table))).mean()
     end = int((shares * (1 - shares)).sum(axis=1, skipna=False).fillna(-1).argmax()) + 1

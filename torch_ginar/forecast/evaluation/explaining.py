@@ -1,5 +1,6 @@
 """What lies behind a forecast."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +13,17 @@ from ..pipeline.windows import Batch
 from ..training.fitted import Fitted
 
 
+def named_positions(variables: Iterable[Any], columns: pd.Index) -> list[int]:
+    wanted = list(variables)
+    positions: list[int] = matched(map(label, wanted), map(label, columns)).tolist()
+    if -1 in positions:
+        unknown = str(wanted[positions.index(-1)])
+        raise ValueError(f"the model has no variable {unknown!r}; it has {listed(columns)}")
+    return positions
+
+
 def position_of(variable: Any, columns: pd.Index) -> int:
-    position = int(matched([label(variable)], map(label, columns))[0])
-    if position < 0:
-        raise ValueError(f"the model has no variable {str(variable)!r}; it has {listed(columns)}")
-    return position
+    return named_positions([variable], columns)[0]
 
 
 @torch.no_grad()

@@ -19,7 +19,7 @@ from ..pipeline.quantiles import ends_of
 from ..pipeline.windows import Batch, Windows
 from ..training.fitted import Fitted
 from ..training.given_covariates import Frames, require_future, warn_of_sparse
-from .explaining import position_of
+from .explaining import named_positions
 from .results import GROUPS, METHODS, METRICS, Evaluation, is_significant
 
 
@@ -54,7 +54,7 @@ def chosen_to_hide(hide: Any, columns: pd.Index, seed: int) -> Tensor:
         return hidden_set(len(columns), float(hide), seed)
     names = [hide] if isinstance(hide, str) else hide
     with blaming("hide"):
-        positions = {position_of(name, columns) for name in names}
+        positions = set(named_positions(names, columns))
     return torch.tensor(sorted(positions), dtype=torch.int64)
 
 
