@@ -8,10 +8,11 @@ namespace torch_ginar::kernels {
 // The head learns the quantiles at these levels and at their mirror images, by the four spacings
 // between them and the forecast.
 inline constexpr double kOuterLevel = 0.05, kInnerLevel = 0.25;
-// The small network's first inputs, which it can add up.
-inline constexpr int kSmallNetworkLevels = 5;
 inline constexpr std::int64_t kSpacings = 4;
 inline constexpr double kLeastSpacing = 1e-3;
+
+// The small network's first inputs, which it can add up.
+inline constexpr int kSmallNetworkLevels = 5;
 
 struct HeadInputs {
   std::int64_t samples, horizon, nodes, features, width;

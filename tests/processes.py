@@ -1,5 +1,5 @@
 """Python in a process of its own. It is forked from one that has only imported the libraries,
-which takes a twentieth of the time that importing them again would."""
+which is far quicker than importing them again."""
 
 import multiprocessing
 import os
